@@ -1,0 +1,45 @@
+"""RF shimming and T1ρ mapping beside the MRI scanner."""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from scanside.errors import BusyError, InputError, LimitError, ScansideError, SetupError
+
+if TYPE_CHECKING:
+    from scanside.jobs.shim import ShimResult, design_shim
+    from scanside.jobs.t1rho import T1rhoResult, fit_t1rho
+
+# ONNX Runtime reads this once, on import. Beside patient data nothing may call out unasked.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+__version__ = "0.1.0"
+__all__ = [
+    "BusyError",
+    "InputError",
+    "LimitError",
+    "ScansideError",
+    "SetupError",
+    "ShimResult",
+    "T1rhoResult",
+    "design_shim",
+    "fit_t1rho",
+]
+
+# Loaded on first use, so that `scanside --help` does not wait for NumPy and numba.
+_HOMES = {
+    "ShimResult": "jobs.shim",
+    "T1rhoResult": "jobs.t1rho",
+    "design_shim": "jobs.shim",
+    "fit_t1rho": "jobs.t1rho",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'scanside' has no attribute {name!r}")
+    return getattr(import_module(f"scanside.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,33 @@
+"""What goes into a reader, and what comes out of a writer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Upload:
+    """A file held in memory. Its name is a label and never becomes a path."""
+
+    name: str
+    content: bytes | memoryview
+
+
+Source = NDArray[Any] | Path | Upload
+"""An array, a file or folder on disk, or a file that came over the network."""
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """One output file, in chunks that may be views of the result's arrays."""
+
+    media_type: str
+    filename: str
+    chunks: Sequence[bytes | memoryview]
+
+    @property
+    def size(self) -> int:
+        return sum(memoryview(chunk).nbytes for chunk in self.chunks)

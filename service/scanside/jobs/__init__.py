@@ -1,0 +1,1 @@
+"""Read, solve, write: the one path that every door calls."""

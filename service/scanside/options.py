@@ -1,0 +1,104 @@
+"""What all options share: one parser, so that every door accepts and refuses the same things."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, field_validator
+
+from scanside.errors import InputError
+
+_LONGEST_ECHO = 40
+
+
+def quoted(text: object) -> str:
+    """A user's text for a message: short, and with control characters escaped."""
+    return repr(str(text)[:_LONGEST_ECHO])
+
+
+def unknown_name(name: str, known: Iterable[str]) -> InputError:
+    """The error for an option or part that does not exist, with the nearest one that does."""
+    names = sorted(known)
+    nearest = get_close_matches(name[:_LONGEST_ECHO].lower(), names, n=1, cutoff=0.5)
+    remedy = f"Did you mean {nearest[0]}?" if nearest else f"Known names: {', '.join(names)}."
+    return InputError(f"{quoted(name)}: unknown option. {remedy}")
+
+
+def split_list(value: Any) -> Any:
+    """The items of a list as people type it: `0, 10, 30`, `0 10 30`, `[0;10;30]` or one per line."""
+    if not isinstance(value, str):
+        return value if isinstance(value, Iterable) else [value]
+    text = value.strip().strip("[](){}").strip().rstrip(",;")
+    if re.search(r"\d,\d", text) and re.search(r"\d\s*[;\s]\s*\d", text):
+        raise ValueError(
+            "mixes commas with another separator, so a comma may be a decimal mark. "
+            "Write decimals with a point and use one separator, as in 0.5, 10, 30"
+        )
+    return re.split(r"\s*[,;]\s*|\s+", text) if text else []
+
+
+def _lower_case(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+AnyCase = BeforeValidator(_lower_case)
+"""For choices: `mode: Annotated[Literal["volume", "slice"], AnyCase]`."""
+
+Numbers = Annotated[tuple[float, ...], BeforeValidator(split_list)]
+Integers = Annotated[tuple[int, ...], BeforeValidator(split_list)]
+
+
+def _holds_nan(value: Any) -> bool:
+    if isinstance(value, Mapping):
+        return any(map(_holds_nan, value.values()))
+    if isinstance(value, tuple | list):
+        return any(map(_holds_nan, value))
+    return isinstance(value, float) and math.isnan(value)
+
+
+class Options(BaseModel):
+    """Base of every options model. A field's docstring is its help text at every door."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        use_attribute_docstrings=True,
+        ser_json_inf_nan="strings",
+        defer_build=True,
+    )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _from_numpy(cls, value: Any) -> Any:
+        return value.tolist() if hasattr(value, "tolist") else value
+
+    @field_validator("*")
+    @classmethod
+    def _refuse_nan(cls, value: Any) -> Any:
+        if _holds_nan(value):
+            raise ValueError("is NaN. Give a number")
+        return value
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any] | Iterable[tuple[str, Any]]) -> Self:
+        """Options from Python values or from text, refusing unknown and repeated names."""
+        values: dict[str, Any] = {}
+        for name, value in given.items() if isinstance(given, Mapping) else given:
+            if name not in cls.model_fields:
+                raise unknown_name(name, cls.model_fields)
+            if name in values:
+                raise InputError(f"{name}: given more than once. Give it once.")
+            values[name] = value
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            raise InputError(describe(error)) from None
+
+
+def describe(error: ValidationError) -> str:
+    """The first fault as `field: cause.`, without the input that pydantic would echo."""
+    fault = error.errors(include_input=False, include_url=False)[0]
+    cause = fault["msg"].removeprefix("Value error, ").rstrip(".")
+    return f"{fault['loc'][0]}: {cause}." if fault["loc"] else f"{cause}."

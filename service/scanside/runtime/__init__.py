@@ -1,0 +1,1 @@
+"""Device choice, ONNX sessions, kernel compilation and the worker pool."""

@@ -1,0 +1,62 @@
+"""A trained model on disk: a folder with `card.json` and one ONNX file per graph."""
+
+import hashlib
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ValidationError
+
+from scanside.errors import SetupError
+from scanside.options import describe
+from scanside.settings import settings
+
+SHIPPED_MODELS = Path(__file__).parents[1] / "pretrained"
+CARD_FILE = "card.json"
+
+
+class ModelCard(BaseModel):
+    format_version: Literal[1] = 1
+    name: str
+    """The role that the model fills, such as `t1rho-mono`; also the name of its folder."""
+    command: str
+    seed: int
+    data: str
+    error: dict[str, float]
+    """Measured on data that training did not see."""
+    serves: dict[str, Any] = {}
+    """What its job must know to run it: the architecture, and the inputs that it was made for."""
+    graphs: dict[str, str] = {}
+    """The SHA-256 of each `<graph>.onnx`."""
+
+    @property
+    def identity(self) -> str:
+        digest = hashlib.sha256("".join(sorted(self.graphs.values())).encode())
+        return f"{self.name}@{digest.hexdigest()[:12]}"
+
+
+def model_folders() -> dict[str, Path]:
+    """Every model by name. A site's model replaces the shipped one of its name."""
+    roots = [root for root in (SHIPPED_MODELS, settings().models) if root is not None]
+    folders = (folder for root in roots for folder in sorted(root.iterdir()))
+    return {folder.name: folder for folder in folders if folder.is_dir() and not folder.name.startswith(".")}
+
+
+def read_card(folder: Path) -> ModelCard:
+    try:
+        return ModelCard.model_validate_json((folder / CARD_FILE).read_bytes())
+    except OSError as error:
+        raise SetupError(f"Model {folder}: cannot read {CARD_FILE} ({error.strerror}).") from None
+    except ValidationError as error:
+        raise SetupError(f"Model {folder}: {CARD_FILE} is not a model card. {describe(error)}") from None
+
+
+def read_graph(folder: Path, card: ModelCard, graph: str) -> bytes:
+    try:
+        content = (folder / f"{graph}.onnx").read_bytes()
+    except OSError as error:
+        raise SetupError(f"Model {folder}: cannot read {graph}.onnx ({error.strerror}).") from None
+    if hashlib.sha256(content).hexdigest() != card.graphs[graph]:
+        raise SetupError(
+            f"Model {folder}: {graph}.onnx is not the file that its card describes. Copy it again."
+        )
+    return content

@@ -1,0 +1,58 @@
+"""How numba kernels are compiled and cached."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from functools import cache
+from pathlib import Path
+from types import FunctionType, ModuleType
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numba.extending import register_jitable
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Full fastmath would drop NaN checks, and make a voxel's bits depend on the length of its loop.
+_ARITHMETIC = {"fastmath": {"contract"}, "error_model": "numpy"}
+
+
+def inline(function: Function) -> Function:
+    """A step that kernels inline, and that stays a plain Python function outside them."""
+    return cast(Function, register_jitable(forceinline=True, **_ARITHMETIC)(function))
+
+
+def kernel(function: Function) -> Function:
+    """A serial kernel that releases the GIL, compiled on its first call and cached on disk.
+
+    It may close over `inline` steps and constants, so that a factory gives one kernel per variant.
+    """
+    # numba names the cache file after the function, and would miss an edit in a step that it inlines.
+    digest = hashlib.sha256(b"".join(_ingredients(function, set())))
+    function.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:12]}"
+    return cast(Function, numba.njit(nogil=True, cache=True, **_ARITHMETIC)(function))
+
+
+def _ingredients(value: Any, seen: set[FunctionType]) -> Iterator[bytes]:
+    """The source files and constants that a kernel is compiled from."""
+    value = getattr(value, "py_func", getattr(value, "__wrapped__", value))
+    if isinstance(value, tuple):
+        for item in value:
+            yield from _ingredients(item, seen)
+    elif isinstance(value, FunctionType):
+        yield value.__name__.encode()
+        if value not in seen:
+            seen.add(value)
+            yield _file_digest(value.__code__.co_filename)
+            named = [value.__globals__.get(name) for name in value.__code__.co_names]
+            enclosed = [cell.cell_contents for cell in value.__closure__ or ()]
+            yield from _ingredients((*named, *enclosed), seen)
+    elif isinstance(value, ModuleType) and value.__name__.startswith("scanside"):
+        yield _file_digest(value.__file__)
+    elif isinstance(value, int | float | complex | str | np.generic | np.ndarray):
+        yield np.asarray(value).tobytes()
+
+
+@cache
+def _file_digest(path: str) -> bytes:
+    return hashlib.sha256(Path(path).read_bytes()).digest()

@@ -1,0 +1,32 @@
+"""Trained models, loaded once and run from any thread."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from scanside.errors import SetupError
+from scanside.runtime.cards import model_folders, read_card, read_graph
+from scanside.runtime.device import open_session
+
+
+class Network:
+    def __init__(self, folder: Path) -> None:
+        self.card = read_card(folder)
+        self.device = "cpu"
+        self._sessions: dict[str, Any] = {}
+        for graph in self.card.graphs:
+            self._sessions[graph], self.device = open_session(read_graph(folder, self.card, graph))
+
+    def run(self, graph: str, **inputs: NDArray[Any]) -> list[NDArray[Any]]:
+        outputs: list[NDArray[Any]] = self._sessions[graph].run(None, inputs)
+        return outputs
+
+
+@cache
+def load_network(name: str) -> Network:
+    folders = model_folders()
+    if name not in folders:
+        raise SetupError(f"There is no model {name}. Train it, and put its folder in SCANSIDE_MODELS.")
+    return Network(folders[name])

@@ -1,0 +1,67 @@
+"""One request's handle on the workers: its priority, cancellation, progress and stage timings."""
+
+import itertools
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any, TypeVar
+
+from scanside.errors import StoppedError
+from scanside.runtime.pool import Pool, shared_pool
+
+Tile = TypeVar("Tile")
+Outcome = TypeVar("Outcome")
+
+
+class Priority(IntEnum):
+    URGENT = 0
+    NORMAL = 1
+
+
+@dataclass
+class Run:
+    pool: Pool = field(default_factory=shared_pool)
+    priority: Priority = Priority.NORMAL
+    cancelled: threading.Event = field(default_factory=threading.Event)
+    deadline: float | None = None
+    """On the clock of `time.monotonic`."""
+    progress: Callable[[str, int, int], None] | None = None
+    """Called from any thread with the stage's name, its tiles done and its tiles in all."""
+    timing_ms: dict[str, float] = field(default_factory=dict)
+    current_stage: str = ""
+
+    def check(self) -> None:
+        """Raises `StoppedError` once nobody waits for the result."""
+        if self.cancelled.is_set():
+            raise StoppedError("The request was cancelled.")
+        if self.deadline is not None and time.monotonic() > self.deadline:
+            raise StoppedError("The request's deadline passed. Send less at once, or allow more time.")
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        """Names the work inside for `progress`, and adds its wall time to `timing_ms`."""
+        self.check()
+        outer, self.current_stage = self.current_stage, name
+        start = time.perf_counter()
+        try:
+            yield
+        finally:
+            self.current_stage = outer
+            self.timing_ms[name] = self.timing_ms.get(name, 0.0) + 1e3 * (time.perf_counter() - start)
+
+    def map(self, work: Callable[[Tile], Outcome], tiles: Sequence[Tile]) -> list[Outcome]:
+        """`work` on each tile, on the pool. Outcomes keep the tiles' order, so reductions are repeatable."""
+        outcomes: list[Any] = [None] * len(tiles)
+        done = itertools.count(1)
+
+        def run_tile(index: int) -> None:
+            self.check()
+            outcomes[index] = work(tiles[index])
+            if self.progress is not None:
+                self.progress(self.current_stage, next(done), len(tiles))
+
+        self.pool.for_each(run_tile, len(tiles), self.priority)
+        return outcomes

@@ -1,0 +1,1 @@
+"""Admission, priority, deadlines, drain and metrics, shared by every door that listens."""

@@ -1,0 +1,1 @@
+"""RF shimming: arrays in, weights out."""

@@ -1,0 +1,1 @@
+"""T1ρ mapping: arrays in, maps out."""
