@@ -1,0 +1,175 @@
+"""What a design returns."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field, fields, is_dataclass
+from decimal import ROUND_DOWN, Context
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scanside.shim.options import ShimOptions
+
+if TYPE_CHECKING:
+    from scanside.shim.limits import Limits
+
+
+@dataclass(frozen=True)
+class Metrics:
+    """Of weights as driven. Ratios are over the baseline driven to the target over the whole mask."""
+
+    cov: float
+    rmse: float
+    null_voxels: int
+    power_ratio: float
+    peak_channel_ratio: float
+    """Of forward power in the most loaded channel."""
+    sar_ratio: float | None
+    mean_field: float
+    pattern_error: float
+    """RMS difference of the field and the target map, each over its mean; the CoV when there is no map."""
+    power: float
+    peak_amplitude: float
+    local_sar: float | None
+    global_sar: float | None
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    magnitude: NDArray[np.float64]
+    """Of unit L2 norm."""
+    phase_deg: NDArray[np.float64]
+    scale: float
+
+    @property
+    def weights(self) -> NDArray[np.complex128]:
+        """The complex weights as driven."""
+        return from_polar(self.scale * self.magnitude, self.phase_deg)
+
+
+@dataclass(frozen=True, eq=False)
+class Baseline(Weights):
+    """`scale` drives it to the target over the whole mask."""
+
+    estimated: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Shim(Weights):
+    slices: list[int]
+    voxels: int
+    reached: float
+    """The fraction of the target that the limits leave."""
+    metrics: Metrics
+    baseline: Metrics
+
+
+@dataclass(frozen=True, eq=False)
+class TradeoffPoint:
+    """The design under one value of `max_power_ratio` or `max_sar_ratio`."""
+
+    limit: float
+    cov: float
+    """The mean over the shims."""
+    overall: Metrics
+    shims: list[Shim]
+
+
+@dataclass(frozen=True, eq=False)
+class Tradeoff:
+    option: str
+    """The option that `limit` is a value of."""
+    points: list[TradeoffPoint]
+
+
+@dataclass(frozen=True, eq=False)
+class RoundedShims:
+    """Shims for a coarse format. Shim `i` is driven as `scale * magnitude[i]` at `phase_deg[i]`."""
+
+    magnitude: NDArray[np.float64]
+    """`(shims, channels)`, at most 1."""
+    phase_deg: NDArray[np.float64]
+    scale: float
+    """Has six significant digits."""
+
+
+@dataclass(frozen=True, eq=False)
+class ShimDesign:
+    shims: list[Shim]
+    overall: Metrics
+    """The whole mask as driven. Power and SAR are means over the shims, and peaks are the highest."""
+    overall_baseline: Metrics
+    target: float
+    baseline: Baseline
+    tradeoff: Tradeoff | None
+    voxels: int
+    voxels_without_signal: int
+    """Left out of the mask, because every channel is 0 or NaN there."""
+    dead_channels: list[int]
+    """Counted from 1, like `weak_channels`."""
+    weak_channels: list[int]
+    warnings: list[str]
+    method: str
+    device: str
+    model: str | None
+    timing_ms: dict[str, float]
+    options: ShimOptions
+
+    mask: NDArray[np.bool_] = field(repr=False)
+    """`(x, y, z)`: the voxels that were shimmed."""
+    b1: NDArray[np.complexfloating] = field(repr=False)
+    """`(x, y, z, channels)`: the request's own array, not a copy."""
+    limits: Limits = field(repr=False)
+
+    def reply(self) -> dict[str, Any]:
+        """Everything but the images, ready for JSON."""
+        reply: dict[str, Any] = _plain(self)
+        return reply
+
+    def field(self) -> NDArray[np.float32]:
+        """`(x, y, z)`: the field as driven, inside and outside the mask. NaN in slices that have no shim."""
+        image = np.full(self.mask.shape, np.nan, np.float32)
+        for shim in self.shims:
+            for index in shim.slices:
+                image[:, :, index] = _field(self.b1[:, :, index], shim.weights)
+        return image
+
+    def baseline_field(self) -> NDArray[np.float32]:
+        """`(x, y, z)`: the field of the baseline, driven to the target."""
+        planes = [_field(plane, self.baseline.weights) for plane in np.moveaxis(self.b1, 2, 0)]
+        return np.stack(planes, axis=2, dtype=np.float32)
+
+    def rounded(self, decimals: int) -> RoundedShims:
+        """The shims at fewer decimals, with their relative scale kept and every limit held as driven."""
+        top = max(shim.scale for shim in self.shims)
+        magnitude = np.round([shim.magnitude * (shim.scale / top) for shim in self.shims], decimals)
+        phase_deg = np.round([shim.phase_deg for shim in self.shims], decimals) + 0.0  # No "-0.000".
+        allowed = self.limits.most_scale(from_polar(magnitude, phase_deg)).min()
+        return RoundedShims(magnitude, phase_deg, round_down(min(top, allowed), 6))
+
+
+def from_polar(magnitude: NDArray[np.float64], phase_deg: NDArray[np.float64]) -> NDArray[np.complex128]:
+    return np.asarray(magnitude * np.exp(1j * np.radians(phase_deg)))
+
+
+def round_down(value: float, digits: int) -> float:
+    """The largest number of so many significant digits that is not above `value`."""
+    return float(Context(prec=digits, rounding=ROUND_DOWN).create_decimal(repr(float(value))))
+
+
+def _field(b1: NDArray[np.complexfloating], weights: NDArray[np.complex128]) -> NDArray[np.float64]:
+    return np.asarray(np.abs(np.einsum("...c,c", np.where(np.isfinite(b1), b1, 0), weights)))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Metrics):
+        return dict(vars(value))
+    if is_dataclass(value):
+        return {item.name: _plain(getattr(value, item.name)) for item in fields(value) if item.repr}
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if isinstance(value, ShimOptions):
+        return json.loads(value.model_dump_json())  # Only the text form writes a lifted limit as "inf".
+    return value.tolist() if isinstance(value, np.ndarray) else value
