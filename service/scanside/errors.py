@@ -27,3 +27,7 @@ class StoppedError(ScansideError):
 
 class SetupError(ScansideError):
     """A setting, a model or the device cannot be used."""
+
+
+class DeviceError(ScansideError):
+    """The GPU failed during a request, and cannot be trusted until a restart."""

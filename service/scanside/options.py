@@ -31,10 +31,11 @@ def split_list(value: Any) -> Any:
     if not isinstance(value, str):
         return value if isinstance(value, Iterable) else [value]
     text = value.strip().strip("[](){}").strip().rstrip(",;")
-    if re.search(r"\d,\d", text) and re.search(r"\d\s*[;\s]\s*\d", text):
+    mixed_separators = re.search(r"\d,\d", text) and re.search(r"[;\s]", text)
+    if mixed_separators or re.search(r"\d,0\d", text):
         raise ValueError(
-            "mixes commas with another separator, so a comma may be a decimal mark. "
-            "Write decimals with a point and use one separator, as in 0.5, 10, 30"
+            "has a comma that may be a decimal mark. "
+            "Write decimals with a point and use one separator throughout, as in 0.5, 10, 30"
         )
     return re.split(r"\s*[,;]\s*|\s+", text) if text else []
 

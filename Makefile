@@ -1,0 +1,46 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock --editable
+
+.PHONY: install install-dev demo serve test test-external lint bench lock
+
+install: .venv/service.stamp
+install-dev: .venv/dev.stamp
+
+demo: install
+	$(BIN)/scanside demo
+
+serve: install
+	$(BIN)/scanside serve
+
+test: install-dev
+	$(BIN)/pytest
+
+# Needs the programs that .ci/run installs.
+test-external: install-dev
+	$(BIN)/pytest -m external
+
+lint: install-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# `make bench ONLY="shim http"` runs some areas.
+bench: install-dev
+	$(BIN)/python -m benchmarks $(ONLY)
+
+lock: install-dev
+	$(BIN)/uv pip compile pyproject.toml --quiet --all-extras --universal --python-version 3.11 \
+		--no-annotate --custom-compile-command "make lock" --output-file requirements.lock
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/service.stamp: pyproject.toml requirements.lock | $(BIN)/python
+	$(INSTALL) .
+	touch $@
+
+.venv/dev.stamp: pyproject.toml requirements.lock | $(BIN)/python
+	$(INSTALL) ".[train,dev]"
+	touch $@ .venv/service.stamp

@@ -1,0 +1,69 @@
+import multiprocessing
+import threading
+import time
+
+import pytest
+
+from scanside.errors import StoppedError
+from scanside.runtime.pool import Pool
+from scanside.runtime.run import Priority, Run
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_outcomes_keep_their_order_even_when_maps_nest(threads):
+    run = Run(Pool(threads))
+    assert run.map(lambda n: sum(run.map(abs, range(n))), range(50)) == [sum(range(n)) for n in range(50)]
+
+
+def test_urgent_tiles_go_between_the_tiles_of_earlier_work():
+    pool, order = Pool(1), []
+    urgent = threading.Thread(target=Run(pool, Priority.URGENT).map, args=(order.append, ["u0", "u1"]))
+
+    def normal(tile):
+        order.append(tile)
+        if tile == "n0":
+            urgent.start()
+            while len(pool._waiting) < 2:
+                time.sleep(0.001)
+
+    Run(pool).map(normal, ["n0", "n1", "n2"])
+    urgent.join()
+    assert order == ["n0", "u0", "u1", "n1", "n2"]
+
+
+def test_an_error_stops_the_other_tiles_and_spares_the_pool():
+    run, seen = Run(Pool(1)), []
+    with pytest.raises(ZeroDivisionError):
+        run.map(lambda n: seen.append(1 / n), [1, 0, 2, 4])
+    assert seen == [1]
+    assert run.map(abs, [-1, -2]) == [1, 2]
+
+
+def test_work_stops_when_cancelled_or_late():
+    run, seen = Run(Pool(1)), []
+    with pytest.raises(StoppedError, match="cancelled"):
+        run.map(lambda n: (seen.append(n), run.cancelled.set()), range(9))
+    assert seen == [0]
+    with pytest.raises(StoppedError, match="deadline"):
+        Run(deadline=time.monotonic() - 1).map(abs, [1, 2])
+
+
+def test_progress_names_the_stage_and_counts_tiles():
+    calls = []
+    run = Run(Pool(1), progress=lambda *call: calls.append(call))
+    with run.stage("refine"):
+        run.map(abs, [1, 2])
+    assert calls == [("refine", 1, 2), ("refine", 2, 2)]
+    assert list(run.timing_ms) == ["refine"]
+
+
+def _exit_with_a_sum():
+    raise SystemExit(sum(Run().map(abs, [-3, -4])))
+
+
+def test_a_forked_child_gets_workers_of_its_own():
+    Run().map(abs, [1, 2])
+    child = multiprocessing.get_context("fork").Process(target=_exit_with_a_sum, daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 7

@@ -1,0 +1,55 @@
+from typing import Annotated, Literal
+
+import numpy as np
+import pytest
+
+from scanside import InputError
+from scanside.options import AnyCase, Numbers, Options
+
+
+class Example(Options):
+    max_power_ratio: float = 2
+    mode: Annotated[Literal["volume", "slice"], AnyCase] = "volume"
+    tsl_ms: Numbers = ()
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "0,10,30",
+        "0, 10, 30,",
+        "0 10 30",
+        "[0;10;30]",
+        "0\r\n10\r\n30\r\n",
+        "0\t10\t30",
+        np.array([0, 10, 30]),
+    ],
+)
+def test_a_list_as_people_type_it(typed):
+    assert Example.parse({"tsl_ms": typed}).tsl_ms == (0, 10, 30)
+
+
+@pytest.mark.parametrize("typed", ["0,5; 10; 30", "0,5 10 30", "0,5\n10,0\n30,0", "0,5, 10, 30", "0,05,0,6"])
+def test_a_decimal_comma_is_never_read_as_a_separator(typed):
+    with pytest.raises(InputError, match="decimal mark"):
+        Example.parse({"tsl_ms": typed})
+
+
+def test_choices_in_any_case_and_a_lifted_limit():
+    options = Example.parse([("mode", " Slice"), ("max_power_ratio", "inf")])
+    assert options.model_dump_json() == '{"max_power_ratio":"Infinity","mode":"slice","tsl_ms":[]}'
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ([("max_pwr_ratio", 1)], "Did you mean max_power_ratio"),
+        ([("mode", "slice"), ("mode", "slice")], "mode: given more than once"),
+        ([("max_power_ratio", "nan")], "max_power_ratio: is NaN"),
+        ([("tsl_ms", "1,nan")], "tsl_ms: is NaN"),
+        ([("mode", "slab")], "mode: Input should be 'volume' or 'slice'"),
+    ],
+)
+def test_refusals_name_the_option(given, message):
+    with pytest.raises(InputError, match=message):
+        Example.parse(given)
