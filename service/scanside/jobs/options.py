@@ -1,0 +1,102 @@
+"""A request's options: the solver's own, and those that say how to read its files and write its reply."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from scanside.formats.weights_text import parse_weights
+from scanside.options import AnyCase, Integers, Numbers, Options, quoted
+from scanside.shim.options import ShimOptions
+from scanside.t1rho.options import T1rhoOptions
+
+
+def _split_variables(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    names: dict[str, str] = {}
+    for entry in filter(None, re.split(r"[,;\s]+", "=".join(map(str.strip, value.split("="))))):
+        part, _, name = entry.partition("=")
+        if not name or part.lower() in names:
+            raise ValueError(f"{quoted(entry)} does not name a part's variable once. Write it as mask=roi")
+        names[part.lower()] = name
+    return names
+
+
+def _read_weights(value: Any) -> Any:
+    return parse_weights(value) if isinstance(value, str) else value
+
+
+def _micro_as_u(value: Any) -> Any:
+    return re.sub("[µμ]", "u", value) if isinstance(value, str) else value
+
+
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Axis = Annotated[int, Field(ge=-4, le=3)]
+AnyMicro = BeforeValidator(_micro_as_u)
+WeightRows = Annotated[tuple[tuple[complex, ...], ...], BeforeValidator(_read_weights)]
+
+
+class FileOptions(Options):
+    variables: Annotated[dict[str, str], BeforeValidator(_split_variables)] | None = None
+    """Which variable of an .npz or .mat holds which part, as `b1=tx,mask=M`, where the names leave it open."""
+    series: Integers | None = None
+    """The numbers of the DICOM series to read, where the files hold several that could be meant."""
+
+
+class ShimRequest(FileOptions, ShimOptions):
+    format: Annotated[Literal["json", "text", "pulseq", "nifti", "npz", "mat", "html"], AnyCase] = "json"
+    """The reply: the weights as `json`, `text` or `pulseq`; the predicted field as `nifti`; both as `npz`,
+    `mat` or an `html` report."""
+    baseline: WeightRows | None = Field(default=None, exclude=True)
+    """The scanner's default weights, as pairs of magnitude and degrees. By default from the files, else
+    estimated."""
+    weights: WeightRows | None = Field(default=None, exclude=True)
+    """Weights to assess instead of designing, as pairs of magnitude and degrees, one line per shim."""
+    channel_axis: Axis | None = None
+    """The maps' channel axis, counted from 0, when it is not the last."""
+    vop_axis: Annotated[Literal["first", "last"], AnyCase] | None = None
+    """The axis that counts the VOPs. Needed only when there are as many VOPs as channels."""
+    vop_type: Integers | None = None
+    """The `ZZtype` of local SAR in a Siemens `SarDataUser`. By default 6."""
+    vop_convention: Annotated[Literal["maps", "scanner"], AnyCase] | None = None
+    """Whether the SAR matrices act on the maps' weights or the scanner's. Needed only at a site whose
+    scanner conjugates or reorders weights."""
+    b1_unit: Annotated[Literal["nt/v", "ut/v"], AnyCase, AnyMicro] | None = None
+    """The maps' unit, nT/V or uT/V, where the files do not give it."""
+    flip_angle_deg: Positive | None = None
+    """The target as a mean flip angle. The reply then gives volts. Needs `pulse_ms` and the maps' unit."""
+    pulse_ms: Positive | None = None
+    """The duration of the pulse that `flip_angle_deg` is for."""
+    pulse_integral: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """That pulse's area over its peak times its duration: 1 for a rectangle."""
+
+    @model_validator(mode="after")
+    def _check_pulse(self) -> Self:
+        if self.flip_angle_deg is None:
+            if self.pulse_ms is not None or self.pulse_integral != 1:
+                raise ValueError("flip_angle_deg: is needed for the pulse to have an effect. Give it too")
+        elif self.pulse_ms is None:
+            raise ValueError("pulse_ms: is needed to turn a flip angle into a field. Give the duration")
+        elif self.target is not None:
+            raise ValueError("flip_angle_deg: cannot be combined with target. Give one of them")
+        return self
+
+
+class T1rhoRequest(FileOptions, T1rhoOptions):
+    tsl_ms: Numbers | None = None
+    """Spin-lock times in ms, in the images' order. By default from the files."""
+    format: Annotated[Literal["npz", "nifti", "dicom", "mat", "json", "csv", "html"], AnyCase] = "npz"
+    """The reply: the maps as `npz`, `nifti`, `dicom` or `mat`; the summary as `json`; the regions as `csv`;
+    or an `html` report."""
+    time_axis: Axis | None = None
+    """The images' time axis, counted from 0, when it is not the last."""
+    tsl_tag: Annotated[str, Field(min_length=1, max_length=100)] | None = None
+    """Where the files record the spin-lock time: a DICOM keyword, a tag as `0019,10A3`, a Siemens protocol
+    entry as `sWipMemBlock.alFree[3]`, or a key of the JSON sidecars."""
+    tsl_unit: Annotated[Literal["s", "ms", "us"], AnyCase, AnyMicro] | None = None
+    """The unit at `tsl_tag`. By default ms in DICOM and s in sidecars."""
+    spin_lock_hz: Positive | None = None
+    """The spin-lock frequency, to record with the maps. By default from the sidecars."""
+    with_images: bool = False
+    """Adds the images as they were read to an `npz` or `mat` reply."""
