@@ -36,8 +36,12 @@ def test_a_decimal_comma_is_never_read_as_a_separator(typed):
 
 
 def test_choices_in_any_case_and_a_lifted_limit():
-    options = Example.parse([("mode", " Slice"), ("max_power_ratio", "inf")])
-    assert options.model_dump_json() == '{"max_power_ratio":"Infinity","mode":"slice","tsl_ms":[]}'
+    options = Example.parse([("mode", " Slice"), ("max_power_ratio", "inf"), ("tsl_ms", "1 inf")])
+    assert options.model_dump(mode="json") == {
+        "max_power_ratio": "inf",
+        "mode": "slice",
+        "tsl_ms": [1, "inf"],
+    }
 
 
 @pytest.mark.parametrize(

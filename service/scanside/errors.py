@@ -13,6 +13,10 @@ class LimitError(InputError):
     """The request is larger than a configured limit."""
 
 
+class IncompleteError(InputError):
+    """Images of a DICOM series are missing; more files may complete it."""
+
+
 class BusyError(ScansideError):
     """The service is full or shutting down; the same request can succeed later."""
 

@@ -6,7 +6,15 @@ from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, field_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    field_serializer,
+    field_validator,
+)
 
 from scanside.errors import InputError
 
@@ -59,16 +67,17 @@ def _holds_nan(value: Any) -> bool:
     return isinstance(value, float) and math.isnan(value)
 
 
+def _spell_infinity(value: Any) -> Any:
+    """JSON has no infinity, and null would read as an option left out."""
+    if isinstance(value, tuple | list):
+        return [_spell_infinity(item) for item in value]
+    return str(value) if isinstance(value, float) and math.isinf(value) else value
+
+
 class Options(BaseModel):
     """Base of every options model. A field's docstring is its help text at every door."""
 
-    model_config = ConfigDict(
-        frozen=True,
-        extra="forbid",
-        use_attribute_docstrings=True,
-        ser_json_inf_nan="strings",
-        defer_build=True,
-    )
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, defer_build=True)
 
     @field_validator("*", mode="before")
     @classmethod
@@ -81,6 +90,10 @@ class Options(BaseModel):
         if _holds_nan(value):
             raise ValueError("is NaN. Give a number")
         return value
+
+    @field_serializer("*", mode="wrap", when_used="json")
+    def _write_infinity(self, value: Any, serialize: SerializerFunctionWrapHandler) -> Any:
+        return _spell_infinity(serialize(value))
 
     @classmethod
     def parse(cls, given: Mapping[str, Any] | Iterable[tuple[str, Any]]) -> Self:

@@ -21,7 +21,9 @@ def body_mask(b1: NDArray[np.complexfloating[Any, Any]]) -> NDArray[np.bool_]:
     It depends neither on the maps' scale nor on a phase common to one voxel's channels.
     """
     precision = np.complex128 if b1.dtype == np.complex128 else np.complex64
-    coherent = _coherent(np.ascontiguousarray(b1, precision))
+    maps = np.ascontiguousarray(b1, precision).view()
+    maps.flags.writeable = False  # Else uploads, which are read-only, would need a kernel of their own.
+    coherent = _coherent(maps)
     # An in-plane opening drops chance agreements, and the scalp and ragged edges, which map poorly.
     return _over_disc(np.logical_or, _over_disc(np.logical_and, coherent))
 

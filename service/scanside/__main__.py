@@ -1,0 +1,5 @@
+import sys
+
+from scanside.cli import main
+
+sys.exit(main())

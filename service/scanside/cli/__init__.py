@@ -1,0 +1,49 @@
+"""The command line.
+
+It is built on argparse, and loads only the chosen command, because start-up is most of a command's time.
+"""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from scanside import __version__
+from scanside.cli.parser import Parser
+from scanside.errors import InputError, ScansideError
+
+# Each command is a function of that name in its module: `(parser, arguments) -> exit code`.
+_COMMANDS = {
+    "shim": ("job_command", "Design transmit weights from B1+ maps."),
+    "t1rho": ("job_command", "Fit T1rho maps to spin-lock images."),
+    "serve": ("site_commands", "Run the service."),
+    "doctor": ("site_commands", "Check the installation, the device and a known answer for both jobs."),
+    "demo": ("demo", "Start a service, do both jobs on simulated data, and leave pictures."),
+}
+_INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        return _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+    except (ScansideError, OSError) as error:
+        return fail(error)
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+
+
+def fail(error: Exception) -> int:
+    """Prints the one message, and gives the exit code: 2 for bad input, else 1."""
+    print(f"error: {error}", file=sys.stderr)
+    return 2 if isinstance(error, InputError) else 1
+
+
+def _dispatch(arguments: list[str]) -> int:
+    parser = Parser(prog="scanside", description="RF shimming and T1rho mapping beside the MRI scanner.")
+    parser.add_argument("--version", action="version", version=f"scanside {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, (_, summary) in _COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    name = parser.parse_args(arguments[:1] or ["--help"]).command
+    module, summary = _COMMANDS[name]
+    command = getattr(import_module(f"scanside.cli.{module}"), name)
+    return int(command(Parser(prog=f"scanside {name}", description=summary), arguments[1:]) or 0)

@@ -1,0 +1,68 @@
+"""`scanside shim` and `scanside t1rho`."""
+
+import json
+import sys
+from argparse import ArgumentParser
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from scanside.cli.job_arguments import JobArguments, parse_job_arguments
+from scanside.cli.progress import stage_progress
+from scanside.cli.tables import describe_summary
+from scanside.errors import InputError
+from scanside.jobs.catalog import SHIM, T1RHO
+from scanside.jobs.job import Job, Result
+from scanside.options import Options
+
+_PRINTABLE_FORMATS = ("json", "text", "pulseq", "csv")
+
+Solver = Callable[[dict[str, list[Path]], Options], Result]
+
+
+def shim(parser: ArgumentParser, arguments: list[str]) -> int:
+    return _run(SHIM, parse_job_arguments(SHIM, parser, arguments))
+
+
+def t1rho(parser: ArgumentParser, arguments: list[str]) -> int:
+    return _run(T1RHO, parse_job_arguments(T1RHO, parser, arguments))
+
+
+def _run(job: Job, given: JobArguments) -> int:
+    options = job.options.parse(given.options)
+    if given.switches.cohort:
+        from scanside.cli.cohort import run_cohort
+
+        return run_cohort(job, given, options, partial(_solve, job))
+
+    output: Path | None = given.switches.output
+    chosen = options.model_dump(include={"format"})["format"]
+    wanted = chosen if "format" in options.model_fields_set else None
+    if output is not None:
+        # Checked before the work, which may be long; `save` checks again.
+        options = options.model_copy(update={"format": job.format_for(output, wanted)})
+        if output.is_file() and not given.switches.force:
+            raise InputError(f"output: {output} exists. Choose another name, or add --force to overwrite it.")
+    elif chosen not in _PRINTABLE_FORMATS and (wanted or not given.switches.json):
+        raise InputError(f"output: is needed for format {chosen}. Add -o PATH.")
+
+    result = _solve(job, given.parts, options)
+    for warning in result.warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+    if output is not None:
+        result.save(output, format=job.format_for(output, wanted), force=given.switches.force)
+    if given.switches.json:
+        print(json.dumps(result.summary, indent=2))
+    elif output is None and wanted is not None:
+        sys.stdout.buffer.writelines(result.encode().chunks)
+    else:
+        print(describe_summary(job.name, result.summary))
+    return 0
+
+
+def _solve(job: Job, parts: dict[str, list[Path]], options: Options) -> Result:
+    from scanside.runtime.run import Run
+
+    prepared = job.prepare(parts, options)
+    with stage_progress() as progress:
+        return prepared.solve(Run(progress=progress))
