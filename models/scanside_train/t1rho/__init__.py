@@ -1,1 +1,1 @@
-"""Training of the T1ρ networks."""
+"""Trains the T1ρ networks on simulated voxels, and reproduces the HDNLS paper."""

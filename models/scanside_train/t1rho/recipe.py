@@ -1,0 +1,78 @@
+"""What defines a training run. The same recipe gives the same model on the same machine."""
+
+import shlex
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, model_validator
+
+from scanside.options import AnyCase, Numbers, Options
+from scanside.t1rho.models import MODELS, Bounds, SignalModel
+from scanside.t1rho.options import T1rhoOptions
+
+PAPER_TSL_MS = (0.05, 0.6, 1.6, 6.0, 16.0, 36.0)
+PAPER_NOISE = 0.02
+_DEFAULT_SAMPLES = {"adaptive": 1_000_000, "paper": 100_000}
+
+
+class Recipe(Options):
+    model: Annotated[Literal["mono", "stretched", "biexp"], AnyCase] = "mono"
+    """The signal model."""
+    network: Annotated[Literal["adaptive", "paper"], AnyCase] = "adaptive"
+    """`adaptive`: small and fast, like the shipped ones. `paper`: 7×512, as published."""
+    tsl_ms: Annotated[Numbers, AfterValidator(lambda times: tuple(sorted(times)))] | None = None
+    """The only times that the model will serve. By default any times; for `paper`, the paper's."""
+    bounds: str | None = None
+    """The bounds to train within, written as for a fit. By default any; for `paper`, a fit's default."""
+    noise: Annotated[float, Field(gt=0, le=0.5)] = PAPER_NOISE
+    """The noise's standard deviation over the amplitude. `adaptive` trains on 0.4 to 2.5 times this."""
+    epochs: PositiveInt = 100
+    """Passes of training. A checkpoint is saved after each."""
+    samples: Annotated[int, Field(ge=1000, le=10_000_000)] | None = None
+    """Simulated voxels: for `adaptive`, new ones per epoch (1,000,000); for `paper`, in all (100,000)."""
+    seed: Annotated[NonNegativeInt, Field(lt=2**63)] = 0
+    """Of the simulation and the first weights."""
+
+    @model_validator(mode="after")
+    def _check_bounds(self) -> Self:
+        self.fit_options()
+        return self
+
+    def fit_options(self, **others: Any) -> T1rhoOptions:
+        return T1rhoOptions.parse({"model": self.model, "bounds": self.bounds, **others})
+
+    @property
+    def name(self) -> str:
+        return f"t1rho-{self.model}"
+
+    @property
+    def signal_model(self) -> SignalModel:
+        return MODELS[self.model]
+
+    @property
+    def sample_count(self) -> int:
+        return self.samples or _DEFAULT_SAMPLES[self.network]
+
+    @property
+    def main_tsl_ms(self) -> tuple[float, ...]:
+        """The times that the model's error is measured at."""
+        return PAPER_TSL_MS if self.tsl_ms is None else self.tsl_ms
+
+    @property
+    def main_bounds(self) -> Bounds:
+        return self.fit_options().bounds_for(self.signal_model)
+
+    @property
+    def serves_any_times(self) -> bool:
+        return self.network == "adaptive" and self.tsl_ms is None
+
+    @property
+    def serves_any_bounds(self) -> bool:
+        return self.network == "adaptive" and self.bounds is None
+
+    @property
+    def command(self) -> str:
+        words = ["scanside-train", "t1rho"]
+        for name, value in self.model_dump(exclude_none=True).items():
+            text = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
+            words += [f"--{name.replace('_', '-')}", text]
+        return shlex.join(words)

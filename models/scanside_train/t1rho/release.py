@@ -1,0 +1,61 @@
+"""From a recipe to a served model: trains the network, measures it, and writes it with its card."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from scanside.runtime.cards import ModelCard
+from scanside.t1rho.network import Serves
+from scanside_train.export import export_model
+from scanside_train.t1rho.adaptive import AdaptiveLesson
+from scanside_train.t1rho.metrics import mnad
+from scanside_train.t1rho.paper import PaperLesson
+from scanside_train.t1rho.recipe import Recipe
+from scanside_train.t1rho.training import Lesson, Losses, train_showing_progress
+
+
+def train_and_release(recipe: Recipe, output: Path) -> tuple[ModelCard, list[Losses]]:
+    """Leaves the model's folder in `output`, and a checkpoint beside it until then."""
+    checkpoint = output / f"{recipe.name}.checkpoint"
+    lesson = PaperLesson(recipe) if recipe.network == "paper" else AdaptiveLesson(recipe)
+    history = train_showing_progress(lesson, checkpoint)
+    card = _release(lesson, history[-1], output / recipe.name)
+    checkpoint.unlink()
+    return card, history
+
+
+def _release(lesson: Lesson, last: Losses, folder: Path) -> ModelCard:
+    recipe, network = lesson.recipe, lesson.network
+    serves = Serves(
+        architecture=recipe.network,
+        widths=network.widths,
+        tsl_ms=None if recipe.serves_any_times else recipe.main_tsl_ms,
+        bounds=None if recipe.serves_any_bounds else dict(recipe.main_bounds),
+    )
+    times = ", ".join(f"{time:g}" for time in recipe.main_tsl_ms)
+    error = {"validation_loss": last.validation} | _test_error(lesson)
+    card = ModelCard(
+        name=recipe.name,
+        command=recipe.command,
+        seed=recipe.seed,
+        data=f"{lesson.describe_data()}. The error is against the truth of {lesson.test.sigma.numel():,} unseen "
+        f"voxels at {times} ms, even within the bounds (times on a log scale), with noise {recipe.noise:g}.",
+        error={name: float(f"{value:.4g}") for name, value in error.items()},
+        serves=serves.model_dump(mode="json"),
+    )
+    return export_model(folder, card, network.graphs(lesson.examples))
+
+
+@torch.no_grad()
+def _test_error(lesson: Lesson) -> dict[str, float]:
+    test = lesson.test
+    answers = lesson.network.parameters_of(test).clamp(test.low, test.high)[0].numpy()
+    return {
+        f"dl_mnad_percent_{parameter.name}": mnad(
+            parameter.from_solver(answer, np.exp), parameter.from_solver(truth, np.exp)
+        )
+        for parameter, answer, truth in zip(
+            lesson.recipe.signal_model.parameters, answers, test.truth[0, 1:].numpy(), strict=True
+        )
+    }
