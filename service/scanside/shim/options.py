@@ -4,14 +4,24 @@ import re
 from collections import Counter
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from scanside.options import AnyCase, Integers, Numbers, Options, quoted, split_list
+from scanside.options import AnyCase, Integers, Options, quoted, split_list
 
 MOST_CHANNELS = 64
 _MOST_GROUPED_SLICES = 10_000
+_LEAST_VALUE = 1e-40
 
-Limit = Annotated[float, Field(gt=0)]
+
+def _check_limit(limit: float) -> float:
+    if limit <= 0:
+        raise ValueError("must be above 0. Give inf to lift it")
+    if limit < _LEAST_VALUE:
+        raise ValueError(f"is under {_LEAST_VALUE}. Check its unit")
+    return limit
+
+
+Limit = Annotated[float, AfterValidator(_check_limit)]
 
 
 def _split_groups(value: Any) -> Any:
@@ -44,7 +54,7 @@ class ShimOptions(Options):
     """hybrid: network and other starts, refined. cnn: network alone. mls: 100 random starts plus CP."""
     objective: Annotated[Literal["uniform", "cov", "efficiency", "sar-efficiency"], AnyCase] = "uniform"
     """Low CoV with no nulls; CoV alone; most mean field for the power; most for the peak local SAR."""
-    target: Annotated[float, Field(gt=1e-100, lt=1e100)] | None = None
+    target: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
     """The mean field wanted, in the maps' unit times the drive's. By default the baseline's."""
     max_power_ratio: Limit = 2.0
     """Most forward power, over the baseline's; inf lifts it."""
@@ -52,7 +62,9 @@ class ShimOptions(Options):
     """Most peak local SAR, over the baseline's; inf lifts it. Applies when there are VOPs."""
     max_power: Limit | None = None
     """Most total forward power at the target: the sum of squared amplitudes, in the drive's unit squared."""
-    max_amplitude: Numbers | None = None
+    max_amplitude: Annotated[tuple[Limit, ...], BeforeValidator(split_list), Field(min_length=1)] | None = (
+        None
+    )
     """Most amplitude at the target, in the drive's unit: one number, or one per channel."""
     max_local_sar: Limit | None = None
     """Most peak local SAR at the target, in the VOPs' unit times the drive's squared. Needs vops."""
@@ -66,13 +78,6 @@ class ShimOptions(Options):
     """Adds the curve of CoV against the power limit or the local SAR limit."""
     tradeoff_points: Annotated[int, Field(ge=2, le=32)] = 8
     """How many points that curve has."""
-
-    @field_validator("max_amplitude")
-    @classmethod
-    def _check_amplitudes(cls, limits: tuple[float, ...] | None) -> tuple[float, ...] | None:
-        if limits is not None and not (limits and min(limits) > 0):
-            raise ValueError("must be above 0. To leave a channel at 0, name it in channels_off")
-        return limits
 
     @field_validator("channels_off")
     @classmethod

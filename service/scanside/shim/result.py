@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import dataclass, field, fields, is_dataclass
 from decimal import ROUND_DOWN, Context
 from typing import TYPE_CHECKING, Any
@@ -147,16 +146,22 @@ class ShimDesign:
         magnitude = np.round([shim.magnitude * (shim.scale / top) for shim in self.shims], decimals)
         phase_deg = np.round([shim.phase_deg for shim in self.shims], decimals) + 0.0  # No "-0.000".
         allowed = self.limits.most_scale(from_polar(magnitude, phase_deg)).min()
-        return RoundedShims(magnitude, phase_deg, round_down(min(top, allowed), 6))
+        return RoundedShims(magnitude, phase_deg, significant(min(top, allowed), 6, ROUND_DOWN))
 
 
 def from_polar(magnitude: NDArray[np.float64], phase_deg: NDArray[np.float64]) -> NDArray[np.complex128]:
     return np.asarray(magnitude * np.exp(1j * np.radians(phase_deg)))
 
 
-def round_down(value: float, digits: int) -> float:
-    """The largest number of so many significant digits that is not above `value`."""
-    return float(Context(prec=digits, rounding=ROUND_DOWN).create_decimal(repr(float(value))))
+def to_polar(weights: NDArray[np.complex128]) -> tuple[NDArray[np.float64], ...]:
+    """Magnitudes of unit norm, phases in degrees, and the norm, along the last axis."""
+    norm = np.linalg.norm(weights, axis=-1)
+    return np.abs(weights) / norm[..., None], np.where(weights == 0, 0, np.angle(weights, deg=True)), norm
+
+
+def significant(value: float, digits: int, rounding: str) -> float:
+    """`value` at so many significant digits, by one of `decimal`'s roundings."""
+    return float(Context(prec=digits, rounding=rounding).create_decimal(repr(float(value))))
 
 
 def _field(b1: NDArray[np.complexfloating], weights: NDArray[np.complex128]) -> NDArray[np.float64]:
@@ -171,5 +176,5 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list):
         return [_plain(item) for item in value]
     if isinstance(value, ShimOptions):
-        return json.loads(value.model_dump_json())  # Only the text form writes a lifted limit as "inf".
+        return value.model_dump(mode="json")
     return value.tolist() if isinstance(value, np.ndarray) else value

@@ -1,0 +1,90 @@
+"""What a design has to tell its user: warnings, and why limits cannot be met."""
+
+import statistics
+from collections.abc import Iterator, Sequence
+from decimal import ROUND_DOWN, ROUND_UP
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scanside.errors import InputError
+from scanside.shim.limits import ABSOLUTE_OPTIONS, RELATIVE_OPTIONS, Loads
+from scanside.shim.options import ShimOptions
+from scanside.shim.regions import Region, name_slices
+from scanside.shim.result import Shim, significant
+from scanside.shim.solve import Shortfall
+
+# Of the median channel's RMS field.
+_WEAK_FIELD = 1 / 3
+# A figure that an error offers has to work when it is sent back.
+_SPARE = 1.001
+
+
+def unreachable(
+    shortfalls: Sequence[Shortfall], loads: Loads, options: ShimOptions, target: float
+) -> InputError:
+    """Names the limits that fail, and values that every region can meet."""
+    relative = any(shortfall.relative for shortfall in shortfalls)
+    shortfalls = [shortfall for shortfall in shortfalls if shortfall.relative == relative]
+    worst = max(shortfalls, key=lambda shortfall: shortfall.usage.max())
+    usage = np.max([shortfall.usage for shortfall in shortfalls], axis=0) if relative else worst.usage
+    over = {
+        option: float(usage[loads.rows(option)].max(initial=0))
+        for option in (RELATIVE_OPTIONS if relative else ABSOLUTE_OPTIONS)
+    }
+    failing = [option for option, factor in over.items() if factor > 1]
+    if relative:
+        needed = (
+            f"{option} to {significant(getattr(options, option) * over[option] * _SPARE, 3, ROUND_UP):g}"
+            for option in failing
+        )
+        return InputError(
+            f"{failing[0]}: no shim of {worst.region} gives the baseline's mean field within "
+            f"{' and '.join(f'{option}={getattr(options, option):g}' for option in failing)}. "
+            f"Raise {' and '.join(needed)}, or more."
+        )
+    most = significant(target / (usage.max() * _SPARE) ** 0.5, 4, ROUND_DOWN)
+    binding = " and ".join(option for option in failing if over[option] > 0.99 * usage.max())
+    return InputError(
+        f"target: {target:.4g} cannot be reached in {worst.region} within {binding}. "
+        f"The most that can be is {most:g}. Lower the target to that, or raise the limit."
+    )
+
+
+def judge_channels(regions: Sequence[Region], used: NDArray[np.bool_]) -> tuple[list[int], list[int]]:
+    """The channels with no field in some region, and those that are weak over all; counted from 1."""
+    live = np.array([region.live for region in regions])
+    strength = np.sqrt(sum(region.energy * (region.unit**2 * region.summed_weight) for region in regions))
+    present = live.any(axis=0)
+    weak = present & (strength < _WEAK_FIELD * statistics.median(strength[present].tolist()))
+    return (np.flatnonzero(used & ~live.all(axis=0)) + 1).tolist(), (np.flatnonzero(weak) + 1).tolist()
+
+
+def channel_warnings(regions: Sequence[Region], dead: list[int], weak: list[int]) -> Iterator[str]:
+    for channel in dead:
+        silent = [region for region in regions if not region.live[channel - 1]]
+        where = "the mask" if len(silent) == len(regions) else _name(silent)
+        yield f"Channel {channel} has no field in {where}, so its weight there is 0."
+    for channel in weak:
+        yield f"Channel {channel} is very weak, with under a third of the median channel's field. Check the coil."
+
+
+def shim_warnings(shims: Sequence[Shim], loads: Loads) -> Iterator[str]:
+    if not loads.has_vops:
+        yield "Local SAR was not assessed, because there are no VOPs. The power limit does not bound it."
+    elif not loads.assesses_local_sar():
+        yield "Local SAR was not assessed: the VOPs are all diagonal, so they only cap each channel's power."
+    if unseen := [
+        shim
+        for shim in shims
+        if shim.metrics.sar_ratio is not None and shim.metrics.sar_ratio < 1e-3 * shim.metrics.power_ratio
+    ]:
+        yield f"The VOPs give almost no SAR for the shim of {_name(unseen)}, so they may not cover this drive."
+    # The solver's own margin is not worth a warning.
+    if lowered := [shim for shim in shims if shim.reached < 0.9995]:
+        least = min(shim.reached for shim in lowered)
+        yield f"The limits keep {_name(lowered)} under the target, at {least:.1%} of it{' or more' if len(lowered) > 1 else ''}."
+
+
+def _name(parts: Sequence[Region] | Sequence[Shim]) -> str:
+    return name_slices(sorted(index for part in parts for index in part.slices))

@@ -1,0 +1,135 @@
+"""The voxels that share one shim."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scanside.errors import InputError
+from scanside.shim.cost import add_gram
+from scanside.shim.inputs import check_scale
+from scanside.shim.maps import Maps
+from scanside.shim.metrics import Spread, Voxels, spread
+from scanside.shim.options import ShimOptions
+
+_LEAST_BASELINE_SHARE = 0.05
+# Of the strongest channel's mean squared field: under this, float32 cannot tell a channel from none.
+_DEAD_ENERGY = 1e-12
+
+
+def group_slices(options: ShimOptions, count: int) -> list[list[int]]:
+    """The slices of each shim, with or without voxels."""
+    if options.mode == "volume":
+        return [list(range(count))]
+    if options.slice_groups is not None:
+        if (last := max(map(max, options.slice_groups))) >= count:
+            raise InputError(
+                f"slice_groups: names slice {last}, but the maps have {count}. Count slices from 0."
+            )
+        return [sorted(group) for group in options.slice_groups]
+    bands = 1 if options.mode == "slice" else options.multiband or 2
+    if bands > count:
+        raise InputError(
+            f"multiband: is {bands}, but the maps' slice count is {count}. Lower it, or use mode slice."
+        )
+    spacing = -(-count // bands)
+    return [list(range(first, count, spacing)) for first in range(spacing)]
+
+
+def name_slices(slices: list[int]) -> str:
+    if len(slices) == 1:
+        return f"slice {slices[0]}"
+    if len(slices) > 2 and slices == list(range(slices[0], slices[-1] + 1)):
+        return f"slices {slices[0]} to {slices[-1]}"
+    return "slices " + ", ".join(map(str, slices))
+
+
+class Subject:
+    """The maps and the mask, with each voxel's weight and wanted field. Its images are `(z, x, y)`."""
+
+    def __init__(
+        self,
+        maps: Maps,
+        mask: NDArray[np.bool_],
+        weight: NDArray[np.float64] | None,
+        pattern: NDArray[np.float64] | None,
+    ) -> None:
+        self.maps = maps
+        self.planes = np.ascontiguousarray(mask.transpose(2, 0, 1))
+        self._weight = None if weight is None else weight.transpose(2, 0, 1)
+        self._pattern = None if pattern is None else pattern.transpose(2, 0, 1)
+        if pattern is not None:
+            self._mean_pattern = np.average(pattern[mask], weights=None if weight is None else weight[mask])
+
+    def voxels(self, slices: list[int]) -> tuple[Voxels, float]:
+        """Those of the slices, and the mean field wanted there over that wanted in the whole mask."""
+        offsets, places = self.maps.locate(self.planes, slices)
+        weight = pattern = np.ones(len(offsets))
+        share = 1.0
+        if self._weight is not None:
+            weight = self._weight[slices][self.planes[slices]]
+        if self._pattern is not None:
+            pattern = self._pattern[slices][self.planes[slices]]
+            mean = float(np.average(pattern, weights=weight))
+            if mean < 1e-6:
+                raise InputError(
+                    f"target_map: wants no field in {name_slices(slices)}, so there is nothing to shim. "
+                    "Leave that part out of the mask."
+                )
+            pattern, share = pattern / mean, float(mean / self._mean_pattern)
+        return Voxels(offsets, places, weight, pattern), share
+
+
+class Response(NamedTuple):
+    """What one set of weights gives in one region."""
+
+    weights: NDArray[np.complex128]
+    field: NDArray[np.float64]
+    spread: Spread
+
+
+class Region:
+    def __init__(
+        self, subject: Subject, slices: list[int], baseline: NDArray[np.complex128], used: NDArray[np.bool_]
+    ) -> None:
+        self.slices, self.name = slices, name_slices(slices)
+        self.maps = subject.maps
+        self.voxels, self.share_of_target = subject.voxels(slices)
+        self.summed_weight = float(self.voxels.weight.sum())
+        self.too_small = len(self.voxels.offsets) < self.maps.channels
+        offsets, _, weight, pattern = self.voxels
+        self.blocks, self.unit = self.maps.gather(
+            offsets, used, weight * (len(weight) / self.summed_weight), pattern
+        )
+        """The maps in the solver's `blocks` are divided by `unit`."""
+        check_scale("b1", self.unit)
+
+        lower = np.zeros((2 * self.maps.channels, 2 * self.maps.channels))
+        add_gram(self.blocks, lower)
+        self.gram = lower / len(offsets)
+        self.energy = self.gram.diagonal()[::2]
+        """Each channel's mean squared field, over `unit` squared."""
+        self.live = self.energy > _DEAD_ENERGY * self.energy.max()
+        if not self.live.any():
+            raise InputError(f"channels_off: leaves no channel with a field in {self.name}. Switch one on.")
+
+        self.baseline = self.respond(baseline)
+        share = self.baseline.spread.mean / (self.unit * np.linalg.norm(baseline))
+        # A region that is too small keeps the baseline, however weak, so that it does not stop the others.
+        if share < (1e-9 if self.too_small else _LEAST_BASELINE_SHARE):
+            raise InputError(
+                f"baseline: all but cancels in {self.name} ({share:.1%} of the field that the channels could give), "
+                "so limits cannot be measured against it. Give the scanner's default weights, or leave that "
+                "part out of the mask."
+            )
+
+    def respond(self, weights: NDArray[np.complex128]) -> Response:
+        field = self.maps.field(self.voxels.offsets, weights)
+        return Response(weights, field, spread(field, self.voxels, self.maps.b1.shape[1]))
+
+    def align(self, weights: NDArray[np.complex128]) -> NDArray[np.complex128]:
+        """At unit norm, 0 on idle channels, and with the common phase that follows the baseline's field."""
+        weights = weights * self.live
+        pulled = (self.gram @ weights.view(np.float64)).view(np.complex128)
+        overlap = np.vdot(pulled, self.baseline.weights)
+        return np.asarray(weights * ((overlap / abs(overlap) if overlap else 1) / np.linalg.norm(weights)))

@@ -1,0 +1,169 @@
+"""Runs many starts at once on a sample of voxels, to find the basins that are worth refining.
+
+This is variable exchange with momentum, one start in each lane, under the power limit alone.
+"""
+
+from typing import Any
+
+from scanside.runtime.kernels import inline, kernel
+from scanside.shim.cost import TINY_SQUARE, shortfalls
+from scanside.shim.lanes import LANES, as_lanes, broadcast, larger, new_lanes, one_if_above, smaller, sqrt
+
+_MOMENTUM = 0.7
+_FIRST_RIDGE, _LEAST_RIDGE, _MOST_RIDGE = 0.03, 1e-5, 30.0
+
+
+@kernel
+def screen(
+    voxels: Any,
+    modes: Any,
+    gains: Any,
+    most_power: float,
+    null_weight: float,
+    rounds: int,
+    starts: Any,
+    costs: Any,
+) -> None:
+    """Improves `starts`, `(batches, 2 · channels, LANES)`, in place, and estimates where their costs will end.
+
+    The columns of `modes` are the eigenvectors of the mean of `b1ᴴb1`, and `gains` are its eigenvalues.
+    """
+    batches, estimates = as_lanes(starts), as_lanes(costs)
+    size = batches.shape[1]
+    field = new_lanes(len(voxels) * LANES, 3)
+    work = new_lanes(4, size)
+    pulled, projected, exchanged, previous = work[0], work[1], work[2], work[3]
+    summed_weight = 0.0
+    for block in range(len(voxels)):
+        for lane in range(LANES):
+            summed_weight += voxels[block, size, lane]
+    for batch in range(len(batches)):
+        x = batches[batch]
+        ridge = broadcast(_FIRST_RIDGE * gains[len(gains) - 1])
+        for index in range(rounds + 1):
+            gain = summed_weight / _fields(voxels, x, field)
+            cost, low = _exchange(voxels, field, gain, null_weight)
+            power = broadcast(0)
+            for row in range(size):
+                x[row] *= gain
+                power += x[row] * x[row]
+            if index == rounds:
+                # To first order, what coming back to the power limit will cost.
+                estimates[batch] = cost / summed_weight + ridge * larger(power - most_power, 0)
+                break
+            _pull(voxels, field, pulled)
+            overlap = broadcast(0)
+            for row in range(size):
+                overlap += pulled[row] * x[row]
+            _turn(modes, pulled, 1 / overlap, True, projected)
+            ridge, norm = _solve_ridge(projected, gains, most_power, ridge)
+            _turn(modes, projected, 1 / norm, False, exchanged)
+            # The null term is stiffer than the exchange assumes, by the share of voxels that it acts on.
+            stride = 1 / (1 + null_weight * low / summed_weight) if index > 0 else broadcast(1)
+            momentum = _MOMENTUM if 0 < index < rounds - 1 else 0.0
+            for row in range(size):
+                moved = x[row] + stride * (exchanged[row] - x[row])
+                x[row] = moved + momentum * (moved - previous[row]) if index > 0 else moved
+                previous[row] = moved
+
+
+@inline
+def _fields(voxels: Any, x: Any, field: Any) -> Any:
+    """Fills `field` with each voxel's real part, imaginary part and magnitude. Gives the summed magnitude."""
+    size = len(x)
+    summed = broadcast(0)
+    for block in range(len(voxels)):
+        # Two voxels at a time keep both multipliers busy, and load each weight half as often.
+        for lane in range(0, LANES, 2):
+            real = imag = next_real = next_imag = broadcast(0)
+            for row in range(0, size, 2):
+                a, b = voxels[block, row, lane], voxels[block, row + 1, lane]
+                real, imag = a * x[row] + (real - b * x[row + 1]), a * x[row + 1] + (b * x[row] + imag)
+                a, b = voxels[block, row, lane + 1], voxels[block, row + 1, lane + 1]
+                next_real = a * x[row] + (next_real - b * x[row + 1])
+                next_imag = a * x[row + 1] + (b * x[row] + next_imag)
+            voxel = block * LANES + lane
+            field[voxel, 0], field[voxel, 1] = real, imag
+            field[voxel + 1, 0], field[voxel + 1, 1] = next_real, next_imag
+        for lane in range(LANES):
+            voxel = block * LANES + lane
+            real, imag = field[voxel, 0], field[voxel, 1]
+            magnitude = field[voxel, 2] = sqrt(real * real + imag * imag + TINY_SQUARE)
+            summed += voxels[block, size, lane] * magnitude
+    return summed
+
+
+@inline
+def _exchange(voxels: Any, field: Any, gain: Any, null_weight: float) -> tuple[Any, Any]:
+    """Gives each voxel the magnitude that the cost wants there. Sums the cost, and the weight near nulls."""
+    size = voxels.shape[1] - 2
+    cost = low = broadcast(0)
+    for block in range(len(voxels)):
+        for lane in range(LANES):
+            voxel, weight, wanted = (
+                block * LANES + lane,
+                voxels[block, size, lane],
+                voxels[block, size + 1, lane],
+            )
+            error, lack = shortfalls(field[voxel, 2] * gain, wanted)
+            cost += weight * (error * error + null_weight * lack * lack)
+            low += weight * one_if_above(lack, 0)
+            factor = weight * (wanted + null_weight * lack) / field[voxel, 2]
+            field[voxel, 0] *= factor
+            field[voxel, 1] *= factor
+    return cost, low
+
+
+@inline
+def _pull(voxels: Any, field: Any, pulled: Any) -> None:
+    """`b1ᴴ` times the field."""
+    for row in range(0, len(pulled), 2):
+        rr = ri = ir = ii = broadcast(0)
+        for block in range(len(voxels)):
+            for lane in range(LANES):
+                real, imag = field[block * LANES + lane, 0], field[block * LANES + lane, 1]
+                rr += voxels[block, row, lane] * real
+                ri += voxels[block, row, lane] * imag
+                ir += voxels[block, row + 1, lane] * real
+                ii += voxels[block, row + 1, lane] * imag
+        pulled[row], pulled[row + 1] = rr + ii, ri - ir
+
+
+@inline
+def _turn(modes: Any, vector: Any, factor: Any, inverse: bool, result: Any) -> None:
+    """`factor` times `modes`, or its inverse, times the vector."""
+    for i in range(len(modes)):
+        real = imag = broadcast(0)
+        for j in range(len(modes)):
+            a = modes[j, 2 * i] if inverse else modes[i, 2 * j]
+            b = -modes[j, 2 * i + 1] if inverse else modes[i, 2 * j + 1]
+            real += a * vector[2 * j] - b * vector[2 * j + 1]
+            imag += a * vector[2 * j + 1] + b * vector[2 * j]
+        result[2 * i], result[2 * i + 1] = factor * real, factor * imag
+
+
+@inline
+def _solve_ridge(projected: Any, gains: Any, most_power: float, ridge: Any) -> tuple[Any, Any]:
+    """Divides each mode by its gain plus a ridge, moved towards the one that just meets the power limit.
+
+    Gives that ridge, and the mean field of the result.
+    """
+    top = gains[len(gains) - 1]
+    for _ in range(4):
+        mean = power = broadcast(0)
+        for mode in range(len(gains)):
+            inverse = 1 / (gains[mode] + ridge)
+            term = (
+                projected[2 * mode] * projected[2 * mode] + projected[2 * mode + 1] * projected[2 * mode + 1]
+            ) * inverse
+            mean += term
+            power += term * inverse
+        ridge = smaller(
+            larger(ridge * power / (mean * mean * most_power), _LEAST_RIDGE * top), _MOST_RIDGE * top
+        )
+    mean = broadcast(0)
+    for row in range(len(projected)):
+        solved = projected[row] / (gains[row // 2] + ridge)
+        mean += solved * projected[row]
+        projected[row] = solved
+    return ridge, mean

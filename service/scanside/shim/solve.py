@@ -1,0 +1,136 @@
+"""One region's shim: within every limit in float64, and no worse than a baseline that is."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scanside.shim.limits import Limits
+from scanside.shim.model import Problem
+from scanside.shim.options import ShimOptions
+from scanside.shim.regions import Region, Response
+from scanside.shim.search import HYBRID, MLS, NULL_WEIGHT, Starts, project, random_starts, search
+
+# The baseline sits exactly on a ratio of 1, give or take rounding.
+_ON_THE_LIMIT = 1 + 1e-12
+
+
+@dataclass(frozen=True)
+class Shortfall:
+    """No shim of a region meets the limits. `usage` is each form of the nearest one, over its limit."""
+
+    region: str
+    relative: bool
+    """Whether the relative limits fail by themselves, whatever the target."""
+    usage: NDArray[np.float64]
+
+
+class RegionSolver:
+    def __init__(
+        self, region: Region, limits: Limits, options: ShimOptions, target: float, drive: float
+    ) -> None:
+        """`drive` takes the baseline to the target over the whole mask."""
+        self.region, self.limits, self.options = region, limits, options
+        # Relative limits hold at the baseline's mean field in this region, and absolute ones at the target.
+        self.relative = limits.relative * (drive * region.baseline.spread.mean / region.unit) ** 2
+        self.absolute = limits.absolute * (target * region.share_of_target / region.unit) ** 2
+        self.scales = np.maximum(self.relative, self.absolute)
+        self.null_weight = NULL_WEIGHT if options.objective == "uniform" and options.method != "mls" else 0.0
+        self.minimised = {"efficiency": limits.loads.power, "sar-efficiency": limits.loads.local_sar}.get(
+            options.objective
+        )
+
+    def solve(self, starts: Starts, incumbent: Response | None = None) -> Response | Shortfall:
+        """From the method's `starts`. The result is no worse than `incumbent`, if that meets the limits."""
+        known = [shim for shim in (incumbent, self._baseline()) if shim is not None and self.holds(shim)]
+        if self.region.too_small:
+            starts = self.region.baseline.weights[None]
+        found = None if self.region.too_small and known else next(self._improve(starts), None)
+        if found is None and not known:
+            nearest = self._nearest()
+            if isinstance(nearest, Shortfall):
+                return nearest
+            known = [nearest]
+            found = next(self._improve(nearest.weights[None]), None)
+        best = min(known, key=self._cost, default=None)
+        if best is None or (found is not None and self._beats(found, best)):
+            best = found
+        assert best is not None
+        return best
+
+    def lowest(
+        self, factors: NDArray[np.float64], scales: NDArray[np.float64], *extra: NDArray[np.complex128]
+    ) -> Response | None:
+        """The shim whose largest form times its factor is least, within the limits that `scales` give."""
+        starts = np.vstack([*extra, random_starts(self.region.baseline.weights, HYBRID.random_starts)])
+        found = search(self.region, self._problem(scales, factors), starts, HYBRID)
+        return self._respond(found[0]) if len(found) else None
+
+    def selecting(self, rows: slice) -> NDArray[np.float64]:
+        """Factors that are 1 for these forms and 0 for the others."""
+        factors = np.zeros(len(self.scales))
+        factors[rows] = 1
+        return factors
+
+    def loads(self, shim: Response) -> NDArray[np.float64]:
+        """Its forms at the mean field that `scales` are meant for."""
+        return np.asarray(
+            self.limits.loads.of(shim.weights[None])[0] * (self.region.unit / shim.spread.mean) ** 2
+        )
+
+    def _improve(self, starts: Starts) -> Iterator[Response]:
+        problem = self._problem(
+            self.scales, None if self.minimised is None else self.selecting(self.minimised)
+        )
+        if self.options.method == "cnn" or self.region.too_small:
+            shims = sorted(map(self._respond, project(self.region, problem, starts)), key=self._cost)
+            return filter(self.holds, shims)
+        found = search(self.region, problem, starts, MLS if self.options.method == "mls" else HYBRID)
+        return filter(self.holds, map(self._respond, found))
+
+    def _nearest(self) -> Response | Shortfall:
+        """A shim within the limits, sought for its own sake; else how near one can come."""
+        shim = self.region.baseline
+        free = np.zeros(len(self.scales))
+        for factors, scales in ((self.relative, free), (self.absolute, self.relative)):
+            if factors.any():
+                shim = self.lowest(factors, scales, shim.weights) or shim
+                usage = self.loads(shim) * factors
+                if usage.max() > _ON_THE_LIMIT:
+                    return Shortfall(self.region.name, factors is self.relative, usage)
+        return shim
+
+    def _problem(self, scales: NDArray[np.float64], factors: NDArray[np.float64] | None) -> Problem:
+        if factors is not None:
+            # Only their ratios matter, and the solver wants a cost near 1.
+            factors = factors / (factors * self.limits.loads.sizes).max()
+            scales = np.concatenate([scales, factors])
+        region, uniformity = self.region, float(factors is None)
+        forms, phase_only = self.limits.loads.forms, self.options.phase_only
+        return Problem(forms, scales, region.gram, region.live, phase_only, uniformity, self.null_weight)
+
+    def _respond(self, weights: NDArray[np.complex128]) -> Response:
+        return self.region.respond(self.region.align(weights))
+
+    def _baseline(self) -> Response | None:
+        """The baseline, as far as idle channels and `phase_only` let it be."""
+        baseline = self.region.baseline
+        if self.options.phase_only:
+            return self._respond(np.exp(1j * np.angle(baseline.weights)))
+        if self.region.live.all():
+            return baseline
+        return self._respond(baseline.weights) if baseline.weights[self.region.live].any() else None
+
+    def holds(self, shim: Response) -> bool:
+        return bool(shim.spread.mean > 0 and (self.loads(shim) * self.scales).max() <= _ON_THE_LIMIT)
+
+    def _cost(self, shim: Response) -> float:
+        if self.minimised is not None:
+            return float(self.loads(shim)[self.minimised].max())
+        return shim.spread.pattern_error**2 + self.null_weight * shim.spread.lack
+
+    def _beats(self, shim: Response, other: Response) -> bool:
+        """Fewer nulls are not bought with a CoV above the baseline's."""
+        no_rougher = self.minimised is not None or shim.spread.pattern_error <= other.spread.pattern_error
+        return no_rougher and self._cost(shim) < self._cost(other)

@@ -1,0 +1,25 @@
+"""Where each method starts from."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scanside.runtime.run import Run
+from scanside.shim.options import ShimOptions
+from scanside.shim.regions import Region, Subject
+from scanside.shim.search import HYBRID, MLS, Starts, random_starts
+
+
+def choose_starts(
+    subject: Subject,
+    regions: Sequence[Region],
+    used: NDArray[np.bool_],
+    options: ShimOptions,
+    run: Run,
+    voxel_mm: tuple[float, float, float] | None,
+) -> tuple[list[Starts], str | None, str]:
+    """Each region's starts, with the model that proposed some of them and its device."""
+    baseline = regions[0].baseline.weights
+    effort = MLS if options.method == "mls" else HYBRID
+    return [random_starts(baseline, effort.random_starts)] * len(regions), None, "cpu"
