@@ -1,12 +1,28 @@
 """Site settings, from `SCANSIDE_*` variables."""
 
 from functools import cache
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Literal, Self
 
-from pydantic import DirectoryPath, Field, PositiveInt, ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import (
+    ByteSize,
+    DirectoryPath,
+    Field,
+    FilePath,
+    PositiveInt,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from scanside.errors import SetupError
+from scanside.options import AnyCase, Integers
+
+Size = Annotated[ByteSize, Field(gt=0)]
+"""Bytes, or text such as `512MiB` or `8GB`."""
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
 class Settings(BaseSettings):
@@ -21,17 +37,66 @@ class Settings(BaseSettings):
     models: DirectoryPath | None = None
     """A folder of the site's own models, which replace the shipped ones of the same name."""
 
-    max_decoded_bytes: PositiveInt = 4 * 2**30
+    max_decoded_bytes: Size = ByteSize(4 * 2**30)
     """Most bytes that one request's arrays may take once decoded."""
     max_files: PositiveInt = 20_000
     """Most files in one request, those inside archives included."""
     max_vops: PositiveInt = 10_000
     """Most virtual observation points in one request."""
+    max_upload_bytes: Size = ByteSize(4608 * 2**20)
+    """Most bytes in one request as it is sent."""
+
+    host: str = "127.0.0.1"
+    """The address to listen on. Any but loopback needs a key."""
+    port: Annotated[int, Field(ge=0, le=65535)] = 8000
+    """The port to listen on; 0 takes a free one."""
+    api_key: SecretStr | None = None
+    """The key that requests must bring."""
+    api_key_file: Path | None = None
+    """A file that holds the key. It is made, with a random key, if it does not exist."""
+    tls_cert: FilePath | None = None
+    """The certificate chain (PEM), which turns TLS on."""
+    tls_key: FilePath | None = None
+    """The certificate's private key (PEM, no passphrase), unless it is in the same file."""
+    site: FilePath | None = None
+    """The TOML file that configures the DICOM node and the MRD server."""
+
+    memory_budget_bytes: Size | None = None
+    """Most memory for all requests together; by default from the machine's or the container's limit."""
+    max_requests: PositiveInt = 64
+    """Most requests of each job in the service at once, those that wait included."""
+    request_timeout_s: Seconds = 900
+    """The deadline of a request, from its arrival."""
+    stall_timeout_s: Seconds = 30
+    """How long a client may neither send nor read before it is dropped."""
+    drain_delay_s: Annotated[int, Field(ge=0)] = 1
+    """How long it still takes requests after SIGTERM, so that a balancer can see readiness go off."""
+    drain_timeout_s: Seconds = 26
+    """How long after SIGTERM accepted work may go on."""
 
     conjugate_weights: bool = False
     """Whether this scanner conjugates the weights that it is given."""
-    channel_order: str | None = None
+    channel_order: Annotated[Integers | None, NoDecode] = None
     """For each of the scanner's weights in turn, its channel in the maps, counted from 1."""
+    tsl_tag: str | None = None
+    """Where this site's files record the spin-lock time; see the option of that name."""
+    tsl_unit: Annotated[Literal["s", "ms", "us"], AnyCase] | None = None
+    """The unit at `tsl_tag`."""
+
+    @field_validator("channel_order")
+    @classmethod
+    def _check_permutation(cls, order: tuple[int, ...] | None) -> tuple[int, ...] | None:
+        if order is not None and sorted(order) != list(range(1, len(order) + 1)):
+            raise ValueError(f"must hold each of 1 to {len(order)} once")
+        return order
+
+    @model_validator(mode="after")
+    def _check_pairs(self) -> Self:
+        if self.tls_key and not self.tls_cert:
+            raise ValueError("SCANSIDE_TLS_KEY is set without SCANSIDE_TLS_CERT. Set both")
+        if self.drain_delay_s >= self.drain_timeout_s:
+            raise ValueError("SCANSIDE_DRAIN_DELAY_S must be shorter than SCANSIDE_DRAIN_TIMEOUT_S")
+        return self
 
 
 @cache

@@ -1,1 +1,1 @@
-"""Admission, priority, deadlines, drain and metrics, shared by every door that listens."""
+"""What every network door shares: admission, priority, deadlines, drain, logs and metrics. Knows no HTTP."""

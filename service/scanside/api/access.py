@@ -1,0 +1,56 @@
+"""Who may use the service: holders of its key or, where it has none, programs on this machine."""
+
+import hmac
+import re
+
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.types import Scope
+
+from scanside.serving.keys import is_loopback
+
+_PAGES = re.compile(r"/|/openapi\.json|/docs(/.*)?|/console/.*")
+
+
+def check_access(scope: Scope, headers: Headers, key: str | None) -> None:
+    path = scope["path"].removeprefix(scope.get("root_path", ""))
+    if path.startswith("/health/") or _PAGES.fullmatch(path):
+        return
+    if _from_another_origin(scope["method"], headers):
+        raise HTTPException(
+            403, "Origin: a page from another site cannot use this service. Open its own page."
+        )
+    if key is None:
+        if not _addressed_to_this_machine(scope, headers):
+            raise HTTPException(
+                403, "Host: without a key this service answers only as localhost. Set SCANSIDE_API_KEY."
+            )
+    elif not _brings(key, headers):
+        raise HTTPException(
+            401,
+            "Authorization: the key is missing or wrong. Send `Authorization: Bearer KEY`.",
+            {"WWW-Authenticate": "Bearer"},
+        )
+
+
+def _brings(key: str, headers: Headers) -> bool:
+    scheme, _, given = headers.get("authorization", "").partition(" ")
+    return scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode(), key.encode())
+
+
+def _from_another_origin(method: str, headers: Headers) -> bool:
+    """A browser posts a form to any address without asking first, but it says where the page came from."""
+    if site := headers.get("sec-fetch-site"):
+        followed_link = method == "GET" and headers.get("sec-fetch-dest") == "document"
+        return site not in ("same-origin", "none") and not followed_link
+    origin = headers.get("origin")
+    return origin is not None and origin.partition("://")[2].lower() != headers.get("host", "").lower()
+
+
+def _addressed_to_this_machine(scope: Scope, headers: Headers) -> bool:
+    """A site that points its own name at 127.0.0.1 (DNS rebinding) is the same origin, but not this host."""
+    name = re.sub(r":\d*$", "", headers.get("host", "localhost")).strip("[]")
+    # No site owns a name without a dot, and proxies send their upstream's label as the host.
+    proxy_label = "." not in name and "origin" not in headers
+    address, port = scope.get("server") or ("localhost", None)
+    return (is_loopback(name) or proxy_label) and (port is None or is_loopback(address))

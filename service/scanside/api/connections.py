@@ -1,0 +1,72 @@
+"""What uvicorn leaves unbounded on a connection: slow or endless headers, and a reply that nobody reads."""
+
+import asyncio
+
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from scanside.settings import settings
+
+_MOST_HEADER_BYTES = 2**16
+_FIRST_REQUEST_GRACE_S = 1.0
+
+
+class BoundedConnection(HttpToolsProtocol):
+    _alarm: asyncio.TimerHandle | None = None
+    _header_bytes: int | None = 0
+    """Bytes of unfinished headers so far, or None inside a body."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._drop_after(settings().stall_timeout_s)
+
+    def data_received(self, data: bytes) -> None:
+        in_headers = self._header_bytes is not None
+        cycle = self.cycle
+        super().data_received(data)
+        if in_headers and self.cycle is cycle and self._header_bytes is not None:
+            self._header_bytes += len(data)
+            if self._header_bytes > _MOST_HEADER_BYTES and not self.transport.is_closing():
+                self.send_400_response("The request's headers are too long.")
+
+    def on_headers_complete(self) -> None:
+        self._header_bytes = None
+        self._keep()
+        super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        self._header_bytes = 0
+        super().on_message_complete()
+
+    def on_response_complete(self) -> None:
+        super().on_response_complete()
+        if self.cycle.response_complete:
+            self._drop_after(settings().stall_timeout_s)
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._drop_after(settings().stall_timeout_s)
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        if not self.cycle.response_complete:
+            self._keep()
+
+    def shutdown(self) -> None:
+        if self.cycle is None:  # Just opened: its request is on the way, and closing now would lose it.
+            self.deadline = 0
+            self._drop_after(_FIRST_REQUEST_GRACE_S)
+        else:
+            super().shutdown()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._keep()
+        super().connection_lost(exc)
+
+    def _drop_after(self, seconds: float) -> None:
+        self._keep()
+        self._alarm = self.loop.call_later(seconds, self.transport.abort)
+
+    def _keep(self) -> None:
+        if self._alarm is not None:
+            self._alarm.cancel()
+            self._alarm = None

@@ -1,0 +1,140 @@
+"""`POST /v1/<job>` and `POST /v1/<job>/inspect`, for every job in the catalog."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import closing
+from typing import Any, TypeVar
+
+from fastapi import FastAPI, Request
+from pydantic import BaseModel
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from scanside.api.forms import Form
+from scanside.api.openapi import job_operation
+from scanside.api.problems import ClientLeftError, StalledError
+from scanside.errors import InputError
+from scanside.formats.sources import Encoded
+from scanside.jobs.job import Job
+from scanside.options import quoted
+from scanside.serving.service import Service
+from scanside.serving.tickets import Ticket
+from scanside.settings import settings
+
+Reply = TypeVar("Reply")
+
+# Small enough that a write never holds the event loop from a shim, or copies much into its buffer.
+_PIECE_BYTES = 2**19
+_RECHECK_S = 0.1
+
+
+class Inspection(BaseModel):
+    recognised: dict[str, Any]
+    """What the files turned out to be."""
+    memory_bytes: int
+    """The most that solving it would take, beside the upload."""
+
+
+def add_job_routes(app: FastAPI, service: Service, job: Job) -> None:
+    async def solve(request: Request) -> Response:
+        ticket, form = await _receive(request, service, job)
+        work = ticket.solve(*form.finish(), lambda result: result.encode())
+        return _Download(await _outcome(request, ticket, work))
+
+    async def inspect(request: Request) -> Inspection:
+        """Reads the headers only, and says what the files are."""
+        ticket, form = await _receive(request, service, job)
+        prepared = await _outcome(request, ticket, ticket.inspect(*form.finish()))
+        return Inspection(recognised=prepared.recognised, memory_bytes=prepared.memory_bytes)
+
+    def post(path: str, name: str, endpoint: Callable[..., Any], **more: Any) -> None:
+        app.add_api_route(path, endpoint, methods=["POST"], name=name, **more)
+
+    post(f"/v1/{job.name}", job.name, solve, openapi_extra=job_operation(job, any_format=True))
+    post(f"/v1/{job.name}/inspect", f"inspect_{job.name}", inspect, openapi_extra=job_operation(job))
+
+
+async def _receive(request: Request, service: Service, job: Job) -> tuple[Ticket, Form]:
+    """Admits the request by its headers, and only then takes in its body."""
+    if request.scope["query_string"]:
+        name = quoted(next(iter(request.query_params), ""))
+        raise InputError(
+            f"{name}: options do not go in the URL. Send them as form fields, as `curl -F` does."
+        )
+    form = Form(job, request.headers.get("content-type", ""))
+    declared_bytes = int(request.headers.get("content-length", 0))
+    ticket = service.admit(
+        job,
+        door="http",
+        upload_bytes=declared_bytes,
+        request_id=request.state.request_id,
+        timeout_s=_timeout_s(request),
+    )
+    request.state.held.enter_context(ticket)
+    request.state.held.enter_context(closing(form))
+    stall_s = settings().stall_timeout_s
+    while True:
+        try:
+            async with asyncio.timeout(stall_s):
+                message = await request.receive()
+        except TimeoutError:
+            raise StalledError(f"request: nothing arrived for {stall_s:g} s. Send it again.") from None
+        if message["type"] == "http.disconnect":
+            raise ClientLeftError
+        ticket.check()
+        if not declared_bytes:
+            ticket.hold(len(message.get("body", b"")))
+        form.feed(message.get("body", b""))
+        if not message.get("more_body"):
+            return ticket, form
+
+
+def _timeout_s(request: Request) -> int | None:
+    if (text := request.headers.get("x-timeout-s")) is None:
+        return None
+    if not (text.isdecimal() and len(text) < 10 and int(text) > 0):
+        raise InputError("X-Timeout-S: must be a whole number of seconds, at least 1.")
+    return int(text)
+
+
+async def _outcome(request: Request, ticket: Ticket, work: Future[Reply]) -> Reply:
+    """Waits for the work, unless the client leaves or the deadline passes first."""
+    loop = asyncio.get_running_loop()
+    finished = loop.create_future()
+    work.add_done_callback(lambda _: loop.call_soon_threadsafe(finished.set_result, None))
+    left = asyncio.ensure_future(request.receive())
+    try:
+        while True:
+            await asyncio.wait([finished, left], timeout=_RECHECK_S, return_when=asyncio.FIRST_COMPLETED)
+            if work.done():
+                return work.result()
+            if left.done():
+                raise ClientLeftError
+            ticket.check()
+    finally:
+        left.cancel()
+
+
+class _Download(Response):
+    """Sends a result's own memory, piece by piece, at the pace that the client reads it."""
+
+    def __init__(self, file: Encoded) -> None:
+        headers = {
+            "content-length": str(file.size),
+            "content-disposition": f'attachment; filename="{file.filename}"',
+            "cache-control": "no-store",
+        }
+        super().__init__(headers=headers, media_type=file.media_type)
+        self._chunks = file.chunks
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        views = (memoryview(chunk).cast("B") for chunk in self._chunks if len(chunk))
+        for view in views:
+            for start in range(0, len(view), _PIECE_BYTES):
+                if start:
+                    await asyncio.sleep(0)
+                piece = view[start : start + _PIECE_BYTES]
+                await send({"type": "http.response.body", "body": piece, "more_body": True})
+        await send({"type": "http.response.body"})

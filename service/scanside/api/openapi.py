@@ -1,0 +1,67 @@
+"""The OpenAPI description of a job's form, made from its options model."""
+
+from typing import Any
+
+from scanside.api.envelope import REQUEST_ID_PATTERN
+from scanside.api.problems import MEDIA_TYPE, Problem
+from scanside.jobs.job import Job
+
+_FILE = {"type": "string", "format": "binary"}
+_PROBLEMS = {
+    401: "The key is missing or wrong.",
+    403: "The request came from another site's page, or names another host.",
+    408: "The upload stalled.",
+    413: "The request is past a size limit.",
+    422: "The content is wrong; `detail` names the field, the cause and the remedy.",
+    503: "The service is full or shutting down. Try again after `Retry-After` seconds.",
+    504: "The deadline passed.",
+}
+_HEADERS = {
+    "X-Request-ID": (
+        {"type": "string", "pattern": REQUEST_ID_PATTERN},
+        "Names the request in the log and at `/v1/requests/{request_id}`.",
+    ),
+    "X-Timeout-S": ({"type": "integer", "minimum": 1}, "Shortens the deadline."),
+}
+SECURITY_SCHEMES = {"key": {"type": "http", "scheme": "bearer"}}
+
+
+def problem_responses(*statuses: int) -> dict[str, Any]:
+    content = {MEDIA_TYPE: {"schema": Problem.model_json_schema()}}
+    responses = {str(status): {"description": _PROBLEMS[status], "content": content} for status in statuses}
+    return {"responses": responses, "security": [{"key": []}, {}]}
+
+
+def job_operation(job: Job, *, any_format: bool = False) -> dict[str, Any]:
+    required, *_ = job.parts
+    options = job.options.model_json_schema()["properties"]
+    fields = {name: _as_form_field(schema) for name, schema in options.items()}
+    files = {name: _FILE | {"description": meaning} for name, meaning in job.parts.items()}
+    files[required] = {"type": "array", "items": _FILE, "description": job.parts[required]}
+    form = {
+        "type": "object",
+        "properties": files | fields,
+        "required": [required],
+        "additionalProperties": False,
+    }
+    operation = problem_responses(*_PROBLEMS)
+    if any_format:
+        operation["responses"]["200"] = {"description": "The result in `format`.", "content": {"*/*": {}}}
+    return operation | {
+        "requestBody": {"required": True, "content": {"multipart/form-data": {"schema": form}}},
+        "parameters": [
+            {"name": name, "in": "header", "schema": schema, "description": meaning}
+            for name, (schema, meaning) in _HEADERS.items()
+        ],
+    }
+
+
+def _as_form_field(schema: dict[str, Any]) -> dict[str, Any]:
+    """A form has no null and no nesting: a field is left out, and lists and tables are typed as text."""
+    first, *others = [kind for kind in schema.get("anyOf", [schema]) if kind.get("type") != "null"]
+    plain = not others and first.get("type") in ("string", "number", "integer", "boolean")
+    field = dict(first) if plain else {"type": "string"}
+    field["description"] = schema.get("description", "")
+    if plain and schema.get("default") is not None:
+        field["default"] = schema["default"]
+    return field

@@ -1,0 +1,37 @@
+"""How much memory requests may share."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from scanside.settings import settings
+
+_SHARE_OF_LIMIT = 0.8
+_AT_REST_BYTES = 512 * 2**20
+_LEAST_BUDGET_BYTES = 128 * 2**20
+
+
+def memory_budget_bytes() -> int:
+    """The site's budget, or most of what the machine or container leaves beside the idle service."""
+    limit = min([psutil.virtual_memory().total, *cgroup_limits()])
+    spare = max(int(_SHARE_OF_LIMIT * (limit - _AT_REST_BYTES)), _LEAST_BUDGET_BYTES)
+    return int(settings().memory_budget_bytes or spare)
+
+
+def cgroup_limits(root: Path = Path("/")) -> Iterator[int]:
+    """The memory limits that Docker, Kubernetes or systemd put on this process and on its parents."""
+    memberships = root / "proc/self/cgroup"
+    for line in memberships.read_text().splitlines() if memberships.exists() else ():
+        _, controller, group = line.split(":", 2)
+        if controller in ("", "memory"):
+            name = "memory.limit_in_bytes" if controller else "memory.max"  # cgroup v1, v2
+            folder = Path(group.lstrip("/"))
+            for level in (folder, *folder.parents):
+                with suppress(OSError, ValueError):  # Absent, or "max".
+                    yield int((root / "sys/fs/cgroup" / controller / level / name).read_text())
+
+
+def in_mib(size_bytes: int) -> str:
+    return f"{size_bytes / 2**20:,.1f} MiB"

@@ -1,0 +1,84 @@
+"""Prometheus metrics. Every label is one of the service's own words, never a request's."""
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from scanside import __version__
+from scanside.serving.gpu_metrics import GpuCollector
+from scanside.serving.tickets import OUTCOMES
+
+if TYPE_CHECKING:
+    from scanside.serving.service import Service
+
+_BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
+_STATES = ("receiving", "queued", "running", "replying")
+
+
+class Metrics(Collector):
+    def __init__(self, service: "Service") -> None:
+        self._service = service
+        self.registry = CollectorRegistry()
+        self.responses = self._counter("http_responses", "HTTP replies.", "route", "status")
+        self._requests = self._counter(
+            "requests", "Jobs asked for, by how they ended.", "kind", "door", "outcome"
+        )
+        self._voxels = self._counter("voxels", "Voxels fitted or shimmed.", "kind")
+        self._statuses = self._counter("fit_status", "T1rho voxels by their status.", "status")
+        self._seconds = self._histogram("request_seconds", "From arrival to the end of the reply.", "kind")
+        self._stages = self._histogram("stage_seconds", "Time in each stage of a job.", "kind", "stage")
+        ProcessCollector(registry=self.registry)
+        self.registry.register(GpuCollector())
+        self.registry.register(self)
+        # A rate misses the first event of a series that did not exist before it.
+        for name in service.jobs:
+            for outcome in OUTCOMES:
+                self._requests.labels(name, "http", outcome)
+
+    def count_request(self, job: str, door: str, outcome: str) -> None:
+        self._requests.labels(job, door, outcome).inc()
+
+    def count_result(
+        self, job: str, summary: Mapping[str, Any], seconds: float, stages_ms: Mapping[str, float]
+    ) -> None:
+        self._seconds.labels(job).observe(seconds)
+        for stage, ms in stages_ms.items():
+            self._stages.labels(job, stage).observe(ms / 1e3)
+        statuses = summary.get("status_counts", {})
+        for status, count in statuses.items():
+            self._statuses.labels(status).inc(count)
+        fitted = sum(count for status, count in statuses.items() if status != "not_fitted")
+        self._voxels.labels(job).inc(summary.get("voxels", fitted))
+
+    def collect(self) -> Iterator[Metric]:
+        service, admission = self._service, self._service.admission
+        yield GaugeMetricFamily("scanside_ready", "1 while it should get work.", service.status == "ready")
+        yield GaugeMetricFamily("scanside_memory_budget_bytes", "For all requests.", admission.budget_bytes)
+        yield GaugeMetricFamily("scanside_memory_claimed_bytes", "Of the budget.", admission.claimed_bytes)
+        yield GaugeMetricFamily("scanside_queue_limit", "Most requests of a kind.", admission.max_requests)
+
+        queue = GaugeMetricFamily("scanside_queue", "Requests in the service.", labels=["kind", "state"])
+        places = [(ticket.job.name, ticket.state) for ticket in service.tickets]
+        for name in service.jobs:
+            for state in _STATES:
+                queue.add_metric([name, state], places.count((name, state)))
+        yield queue
+
+        labels = ["name", "identity", "source", "device"]
+        models = GaugeMetricFamily("scanside_model_info", "The loaded models.", labels=labels)
+        for model in service.models:
+            models.add_metric([getattr(model, label) for label in labels], 1)
+        yield models
+
+        build = GaugeMetricFamily("scanside_build_info", "The software's version.", labels=["version"])
+        build.add_metric([__version__], 1)
+        yield build
+
+    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
+        return Counter(name, meaning, labels, namespace="scanside", registry=self.registry)
+
+    def _histogram(self, name: str, meaning: str, *labels: str) -> Histogram:
+        return Histogram(name, meaning, labels, "scanside", registry=self.registry, buckets=_BUCKETS_S)
