@@ -1,11 +1,12 @@
 """What goes into a reader, and what comes out of a writer."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
+from pydantic_core import to_json
 
 
 @dataclass(frozen=True)
@@ -31,3 +32,9 @@ class Encoded:
     @property
     def size(self) -> int:
         return sum(memoryview(chunk).nbytes for chunk in self.chunks)
+
+
+def json_file(fields: Mapping[str, Any], filename: str, indent: int | None = None) -> Encoded:
+    return Encoded(
+        "application/json", filename, [to_json(fields, indent=indent, inf_nan_mode="null") + b"\n"]
+    )

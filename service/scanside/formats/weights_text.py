@@ -4,7 +4,7 @@ import cmath
 import math
 import re
 
-from scanside.options import quoted, split_list
+from scanside.options import split_list
 
 _LONGEST_TEXT = 2**20
 _REMEDY = "Write magnitude and degrees for each channel in turn, as in 0.5 0 0.5 45"
@@ -37,5 +37,5 @@ def _number(item: str) -> float:
     except ValueError:
         number = math.nan
     if not math.isfinite(number):
-        raise ValueError(f"{quoted(item)} is not a number. {_REMEDY}")
+        raise ValueError(f"holds something that is not a finite number. {_REMEDY}")
     return number

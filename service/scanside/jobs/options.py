@@ -39,7 +39,7 @@ WeightRows = Annotated[tuple[tuple[complex, ...], ...], BeforeValidator(_read_we
 
 class FileOptions(Options):
     variables: Annotated[dict[str, str], BeforeValidator(_split_variables)] | None = None
-    """Which variable of an .npz or .mat holds which part, as `b1=tx,mask=M`, where the names leave it open."""
+    """Which variable of an .npz or .mat holds which part, as `b1=tx,mask=M`, where that is not plain."""
     series: Integers | None = None
     """The numbers of the DICOM series to read, where the files hold several that could be meant."""
 
@@ -64,11 +64,11 @@ class ShimRequest(FileOptions, ShimOptions):
     scanner conjugates or reorders weights."""
     b1_unit: Annotated[Literal["nt/v", "ut/v"], AnyCase, AnyMicro] | None = None
     """The maps' unit, nT/V or uT/V, where the files do not give it."""
-    flip_angle_deg: Positive | None = None
+    flip_angle_deg: Annotated[float, Field(ge=1e-3, le=1e5)] | None = None
     """The target as a mean flip angle. The reply then gives volts. Needs `pulse_ms` and the maps' unit."""
-    pulse_ms: Positive | None = None
+    pulse_ms: Annotated[float, Field(ge=1e-3, le=1e4)] | None = None
     """The duration of the pulse that `flip_angle_deg` is for."""
-    pulse_integral: Annotated[float, Field(gt=0, le=1)] = 1.0
+    pulse_integral: Annotated[float, Field(ge=1e-3, le=1)] = 1.0
     """That pulse's area over its peak times its duration: 1 for a rectangle."""
 
     @model_validator(mode="after")
@@ -100,3 +100,11 @@ class T1rhoRequest(FileOptions, T1rhoOptions):
     """The spin-lock frequency, to record with the maps. By default from the sidecars."""
     with_images: bool = False
     """Adds the images as they were read to an `npz` or `mat` reply."""
+
+    @model_validator(mode="after")
+    def _check_tag(self) -> Self:
+        if self.tsl_unit is not None and self.tsl_tag is None:
+            raise ValueError(
+                "tsl_unit: is the unit at tsl_tag, which is not set. Set both, or give tsl_ms in ms"
+            )
+        return self

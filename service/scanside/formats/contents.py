@@ -1,0 +1,243 @@
+"""Opens what was sent for one part, folders and archives included, and sorts its files by format."""
+
+import json
+import os
+import re
+import stat
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from scanside.errors import InputError
+from scanside.formats import archive, numpy_files
+from scanside.formats.files import File, disk_file, memory_file
+from scanside.formats.reading import Reading
+from scanside.formats.sources import Source, Upload
+from scanside.formats.stored import NUMERIC, Holder, held
+from scanside.volume import spans_space
+
+# Each format's module, imported only for a file of that format, and its test of the first bytes.
+_ARRAY_FORMATS: tuple[tuple[str, Callable[[bytes], bool]], ...] = (
+    ("numpy_files", lambda start: start.startswith(b"\x93NUMPY")),
+    ("nifti", lambda start: start[344:348] == b"n+1\0" or start[4:8] == b"n+2\0"),
+    ("matlab_hdf5", lambda start: start.startswith((b"MATLAB 7.3", b"\x89HDF\r\n"))),
+    ("matlab", lambda start: start.startswith(b"MATLAB") or start[124:128] == b"\0\1IM"),
+)
+_OTHER_KINDS = {
+    b"\x89PNG": "a PNG picture",
+    b"\xff\xd8\xff": "a JPEG picture",
+    b"II*\0": "a TIFF picture",
+    b"%PDF": "a PDF document",
+    b"\x1f\x8b": "gzipped, but not NIfTI",
+    b"7z\xbc\xaf": "a 7z archive",
+    b"Rar!": "a RAR archive",
+    b"\x80\x04": "a Python pickle, which is never loaded",
+    b"\x80\x05": "a Python pickle, which is never loaded",
+    b"\x5c\x01\0\0": "an Analyze or two-file NIfTI header",
+    b"# Created by Octave": "Octave's text format (save with -v7)",
+}
+_DATA_SUFFIXES = (".npy", ".npz", ".nii", ".nii.gz", ".mat", ".dcm", ".ima", ".zip")
+_SNIFFED_BYTES = 352
+_LONGEST_TEXT = 2**20
+_DEEPEST_ARCHIVE = 2
+
+
+@dataclass
+class Contents:
+    part: str
+    holders: list[Holder] = field(default_factory=list)
+    dicom: list[File] = field(default_factory=list)
+    others: list[File] = field(default_factory=list)
+    """Text, and strays."""
+    ordered_by_name: bool = False
+    """Whether some holders came from a folder or archive, where the sender gave them no order."""
+
+    def nothing_usable(self) -> InputError:
+        remedy = "Send DICOM, NIfTI, .npy, .npz or .mat."
+        if len(self.others) == 1:
+            return self.others[0].error(f"is {_kind_of(self.others[0])}. {remedy}")
+        return InputError(f"{self.part}: holds no file of a kind that can be read. {remedy}")
+
+
+def gather(part: str, sources: Sequence[Source], reading: Reading) -> Contents:
+    contents = Contents(part)
+    reading.count_files(part, len(sources))
+    for number, source in enumerate(sources, 1):
+        if isinstance(source, Upload):
+            label = f"file {number}" if len(sources) > 1 else "the file"
+            _add(contents, memory_file(part, label, source.name, source.content), reading)
+        elif isinstance(source, Path):
+            _add_path(contents, source, reading)
+        else:
+            label = f"array {number}" if len(sources) > 1 else "the array"
+            contents.holders.append(Holder("array", label, {"": held(source)}))
+    _pair_sidecars(contents, sources)
+    return contents
+
+
+def read_text(file: File) -> str:
+    try:
+        text = _small(file).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise file.error(f"is {_kind_of(file)}. Send an array, or text saved as UTF-8.")
+    return text
+
+
+def _add_path(contents: Contents, path: Path, reading: Reading) -> None:
+    try:
+        if path.is_dir():
+            _add_all(contents, list(_walk(contents.part, path, reading)), reading)
+        else:
+            _add(contents, disk_file(contents.part, path, path.stat().st_size), reading)
+    except OSError as error:
+        raise InputError(
+            f"{contents.part}: {str(error.filename or path)!r} cannot be opened: {error.strerror}. "
+            "Check the path."
+        ) from None
+
+
+def _walk(part: str, root: Path, reading: Reading) -> Iterator[File]:
+    def fail(error: OSError) -> None:
+        raise error
+
+    for folder, folders, names in os.walk(root, onerror=fail):
+        folders[:] = [name for name in folders if not _is_litter(name)]
+        reading.count_files(part, len(names))
+        for path in (Path(folder, name) for name in names if not _is_litter(name)):
+            status = path.stat()
+            if stat.S_ISREG(status.st_mode):
+                yield disk_file(part, path, status.st_size)
+
+
+def _is_litter(name: str) -> bool:
+    """What operating systems leave in folders."""
+    *folders, last = name.split("/")
+    return "__MACOSX" in (*folders, last) or last.startswith(".")
+
+
+def _add_all(contents: Contents, files: list[File], reading: Reading, depth: int = 0) -> None:
+    before = len(contents.holders)
+    for file in sorted(files, key=lambda file: _natural_order(file.name)):
+        if not _is_litter(file.name):
+            _add(contents, file, reading, depth)
+    contents.ordered_by_name |= len(contents.holders) > before + 1
+
+
+def _natural_order(name: str) -> list[str]:
+    return [piece.zfill(20) if piece.isdigit() else piece for piece in re.split(r"(\d+)", name)]
+
+
+def _add(contents: Contents, file: File, reading: Reading, depth: int = 0) -> None:
+    with file.parsing("a file"):
+        start = file.head(_SNIFFED_BYTES)
+    if start[128:132] == b"DICM":
+        contents.dicom.append(file)
+    elif start.startswith((b"PK\3\4", b"PK\5\6")):
+        _add_archive(contents, file, reading, depth)
+    elif module := _array_format(file, start):
+        holder = import_module(f"scanside.formats.{module}").read(file, reading)
+        contents.holders.append(_completed(holder, file))
+    elif file.name.lower().endswith(_DATA_SUFFIXES) and not start.startswith(b"\0\5\x16\7"):  # macOS's ._name
+        raise file.error(f"is not what its suffix says: it is {_kind_of(file)}. Export or copy it again.")
+    else:
+        contents.others.append(file)
+
+
+def _array_format(file: File, start: bytes) -> str | None:
+    if start.startswith(b"\x1f\x8b"):
+        with file.parsing("gzip"):
+            unpacked = archive.inflate(file.head(8192), _SNIFFED_BYTES, archive.GZIP)
+        return "nifti" if dict(_ARRAY_FORMATS)["nifti"](unpacked) else None
+    return next((module for module, is_own in _ARRAY_FORMATS if is_own(start)), None)
+
+
+def _add_archive(contents: Contents, file: File, reading: Reading, depth: int) -> None:
+    if depth > _DEEPEST_ARCHIVE:
+        raise file.error("is an archive inside too many others. Unpack the outer ones.")
+    entries = archive.members(file, reading)
+    if (
+        entries
+        and all(entry.name.endswith(".npy") for entry in entries)
+        and not file.name.lower().endswith(".zip")
+    ):
+        contents.holders.append(_completed(numpy_files.read_npz(file, entries), file))
+    elif any(entry.name.endswith("/[Content_Types].xml") for entry in entries):
+        contents.others.append(file)
+    else:
+        reading.count_unpacked(file.part, sum(entry.size for entry in entries))
+        _add_all(contents, entries, reading, depth + 1)
+
+
+def _completed(holder: Holder, file: File) -> Holder:
+    """With its name, and with the geometry that an .npz or .mat holds as `affine`."""
+    stored = holder.arrays.get("affine")
+    if stored is None or stored.shape != (4, 4) or stored.dtype.kind not in NUMERIC.removesuffix("c"):
+        return replace(holder, stem=file.stem)
+    affine = stored.load().astype(np.float64)
+    if not spans_space(affine) or affine[3].tolist() != [0, 0, 0, 1]:
+        raise file.error("has an affine that places no grid. Save it as NIfTI's 4×4 matrix, or leave it out.")
+    arrays = {name: array for name, array in holder.arrays.items() if array is not stored}
+    return replace(holder, stem=file.stem, arrays=arrays, affine=affine, stated_affine=affine)
+
+
+def _pair_sidecars(contents: Contents, sources: Sequence[Source]) -> None:
+    sidecars = {file.stem: file for file in contents.others if file.name.lower().endswith(".json")}
+    images = [index for index, holder in enumerate(contents.holders) if holder.kind == "NIfTI"]
+    if not images:
+        return
+    for path in (source for source in sources if isinstance(source, Path)):
+        stem = disk_file(contents.part, path, 0).stem
+        if stem not in sidecars and (beside := Path(f"{stem}.json")).is_file():
+            sidecars[stem] = disk_file(contents.part, beside, beside.stat().st_size)
+    stems = [contents.holders[index].stem for index in images]
+    if len(stems) == len(sidecars) == len(sources) - 1 == 1:  # Sent as a pair, whatever their names.
+        sidecars = {stems[0]: sidecars.popitem()[1]}
+    if len(set(stems)) < len(stems) and set(stems) & set(sidecars):
+        raise InputError(f"{contents.part}: two files with a sidecar have the same name. Give each its own.")
+    for index, stem in zip(images, stems, strict=True):
+        if stem in sidecars:
+            contents.holders[index] = replace(contents.holders[index], sidecar=_read_sidecar(sidecars[stem]))
+
+
+def _read_sidecar(file: File) -> dict[str, Any]:
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        fields = dict(pairs)
+        if any(fields[key] != value and value == value for key, value in pairs):
+            raise file.error("gives a key twice, with different values. Keep one.")
+        return fields
+
+    content = _small(file)
+    try:
+        fields = json.loads(content, object_pairs_hook=unique)
+    except json.JSONDecodeError as error:
+        raise file.error(f"is not valid JSON: {error.msg} in line {error.lineno}. Correct it.") from None
+    except (UnicodeDecodeError, RecursionError):
+        raise file.error("is not valid JSON. Save it as UTF-8.") from None
+    if not isinstance(fields, dict):
+        raise file.error("is not a sidecar: it holds no JSON object. Send the one that came with the image.")
+    return fields
+
+
+def _small(file: File) -> bytes:
+    if file.size > _LONGEST_TEXT:
+        raise file.error(f"is {_kind_of(file)}, and too long for a list or a sidecar. Send the right file.")
+    with file.parsing("text"):
+        return bytes(file.read())
+
+
+def _kind_of(file: File) -> str:
+    start = file.head(_SNIFFED_BYTES)
+    if not start:
+        return "empty"
+    if start.startswith(b"PK"):
+        return "an Office document, or a broken zip"
+    known = (kind for magic, kind in _OTHER_KINDS.items() if start.startswith(magic))
+    return next(
+        known, "text" if start.isascii() and b"\0" not in start else "cut short, or of an unknown kind"
+    )

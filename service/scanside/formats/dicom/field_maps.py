@@ -1,0 +1,79 @@
+"""The `tfl_rfmap` series among DICOM frames: by instance, all flip angles and then all phases."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scanside.errors import IncompleteError, InputError
+from scanside.formats.dicom.frames import Frame
+from scanside.formats.dicom.header import KIND
+from scanside.formats.dicom.origin import header_of
+from scanside.formats.dicom.protocol import default_shim
+from scanside.formats.dicom.series import (
+    Series,
+    check_consecutive,
+    group_series,
+    listing,
+    named_series,
+    the_only,
+)
+from scanside.formats.dicom.stack import Slices, arrange, stack_of
+from scanside.formats.reading import Reading
+from scanside.formats.stacking import MOST_IMAGES
+from scanside.formats.stored import Stack
+from scanside.formats.tfl_rfmap import reference_volts
+
+
+def read_series(
+    frames: Sequence[Frame], numbers: Sequence[int], reading: Reading
+) -> tuple[Stack, float | None, NDArray[np.complex128] | None]:
+    """The stored values with magnitudes first, the reference voltage, and the default shim."""
+    series = _choose(group_series(frames), numbers)
+    check_consecutive("b1", series, "image", [0, *(frame.instance for frame in series.frames)])
+    slices = arrange(series.frames, _instance, lambda frame: "")
+    _check_halves(series, slices)
+    first = slices.frames[0][0]
+    with first.file.parsing(KIND):
+        baseline = default_shim(header_of(first), slices.depth // 2)
+    return stack_of(slices, reading, rescale=False), reference_volts(first.comments), baseline
+
+
+def _instance(frame: Frame) -> tuple[int, int]:
+    return frame.instance, frame.index
+
+
+def _choose(available: list[Series], numbers: Sequence[int]) -> Series:
+    offered = named_series(available, numbers) if numbers else available
+    maps = [series for series in offered if series.is_field_map]
+    if not maps:
+        raise InputError(
+            f"b1: no series is a Siemens tfl_rfmap, the only B1+ DICOM that can be read. There is "
+            f"{listing([[series] for series in offered]) or 'none'}. Send that series, or complex arrays."
+        )
+    # The sequence also writes anatomical and combined images, which have one image per slice.
+    per_channel = [series for series in maps if series.has_repeats] or maps[:1]
+    return the_only("b1", [[series] for series in per_channel])[0]
+
+
+def _check_halves(series: Series, slices: Slices) -> None:
+    for instance, count in Counter(map(_instance, series.frames)).most_common(1):
+        if count > 1:
+            raise InputError(
+                f"b1: image {instance[0]} of series {series.number} is duplicated. Send each once."
+            )
+    channels, odd = divmod(slices.depth, 2)
+    angles = [frame for frames in slices.frames for frame in frames[:channels]]
+    phases = [frame for frames in slices.frames for frame in frames[channels:]]
+    mixed = any("phase" in frame.comments for frame in angles) or any(
+        "flip" in frame.comments for frame in phases
+    )
+    if odd or channels < 2 or mixed or max(map(_instance, angles)) > min(map(_instance, phases)):
+        raise IncompleteError(
+            f"b1: images are missing: series {series.describe()} does not hold a flip angle and a phase for "
+            "each "
+            "of two or more channels. Send the whole series."
+        )
+    if channels > MOST_IMAGES:
+        raise InputError(f"b1: has {channels} channels; the most is {MOST_IMAGES}. Send one coil's maps.")

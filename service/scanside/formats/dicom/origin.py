@@ -1,0 +1,29 @@
+"""What a derived series takes from its source."""
+
+import itertools
+from dataclasses import dataclass
+
+from scanside.formats.dicom.frames import Frame
+from scanside.formats.dicom.header import KIND, Header, read_header
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    header: Header
+    """Of the first image: patient, study, frame of reference and acquisition."""
+    planes: list[tuple[float, ...]]
+    """Each slice's position."""
+    source_uids: list[str]
+    series_numbers: list[int]
+    times_are_spin_lock: bool
+    """Whether the sequence is known to keep its spin-lock time in `EchoTime`."""
+
+
+def header_of(frame: Frame) -> Header:
+    """Read again: frames keep only their few values, since a whole header can outweigh its pixels."""
+    with frame.file.parsing(KIND):
+        image = read_header(frame.file)
+        if image is None:
+            raise frame.file.damaged(KIND)
+        own = next(itertools.islice(image.header.frames(), frame.index, None), image.header)
+    return Header({**own.elements, **image.header.elements})

@@ -1,0 +1,97 @@
+"""The stored values of a file: a view where they are uncompressed, and else decoded in a child process."""
+
+import io
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydicom.pixels.utils import iter_pixels
+from pydicom.uid import ExplicitVRBigEndian, UncompressedTransferSyntaxes
+
+from scanside.errors import InputError
+from scanside.formats.dicom.header import KIND, ImageFile
+from scanside.formats.files import File
+from scanside.formats.isolated import run_isolated
+from scanside.formats.reading import check_size
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Pixels:
+    file: File
+    frames: int
+    rows: int
+    columns: int
+    dtype: np.dtype[Any]
+    spare_bits: int
+    offset: int | None
+    """None where the values are compressed."""
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.frames, self.rows, self.columns
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+def pixel_layout(file: File, image: ImageFile) -> Pixels:
+    number = image.header.number
+    shape = [int(number("NumberOfFrames", 1)), int(number("Rows")), int(number("Columns"))]
+    bits = int(number("BitsAllocated"))
+    spare_bits = bits - int(number("BitsStored", bits))
+    if bits not in (8, 16, 32) or min(shape) < 1 or not 0 <= spare_bits < bits:
+        raise file.damaged(KIND)
+    plain = image.syntax in UncompressedTransferSyntaxes
+    order = ">" if image.syntax == ExplicitVRBigEndian else "<"
+    dtype = np.dtype(f"{order}{'i' if number('PixelRepresentation') else 'u'}{bits // 8}")
+    pixels = Pixels(file, shape[0], shape[1], shape[2], dtype, spare_bits, image.pixels_at if plain else None)
+    check_size(file.part, "arrays would decode", max(pixels.nbytes, file.size))
+    if plain and not (
+        0 <= image.pixels_length - pixels.nbytes < 2 and image.pixels_at + pixels.nbytes <= file.size
+    ):
+        raise file.damaged(KIND)
+    return pixels
+
+
+def stored_values(batch: Sequence[Pixels]) -> Iterator[NDArray[Any]]:
+    """For each file in turn, `(frames, rows, columns)`."""
+    compressed = _decompressed([pixels for pixels in batch if pixels.offset is None])
+    for pixels in batch:
+        if pixels.offset is None:
+            yield next(compressed)
+            continue
+        with pixels.file.parsing(KIND):
+            values = np.frombuffer(pixels.file.read(), pixels.dtype, math.prod(pixels.shape), pixels.offset)
+        if pixels.spare_bits:  # They may hold an overlay, or lack the sign.
+            values = values << pixels.spare_bits
+            values >>= pixels.spare_bits
+        yield values.reshape(pixels.shape)
+
+
+def _decompressed(batch: Sequence[Pixels]) -> Iterator[NDArray[Any]]:
+    contents = []
+    for pixels in batch:
+        with pixels.file.parsing(KIND):
+            contents.append(pixels.file.read())
+    layouts = [(pixels.shape, pixels.dtype.str) for pixels in batch]
+    try:
+        answer = run_isolated(f"{__name__}:decode", layouts, contents, sum(pixels.nbytes for pixels in batch))
+    except ValueError:
+        raise InputError(
+            f"{batch[0].file.part}: compressed DICOM pixels are damaged, or of a kind that cannot be "
+            "decoded. "
+            "Export the series again, uncompressed."
+        ) from None
+    for pixels in batch:
+        yield np.frombuffer(answer[: pixels.nbytes], pixels.dtype).reshape(pixels.shape)
+        answer = answer[pixels.nbytes :]
+
+
+def decode(layouts: Sequence[tuple[list[int], str]], contents: Sequence[bytes]) -> Iterator[NDArray[Any]]:
+    """In the child: each file's frames, which must be as its header says."""
+    for (shape, dtype), content in zip(layouts, contents, strict=True):
+        yield np.array(list(iter_pixels(io.BytesIO(content), raw=True)), dtype).reshape(shape)

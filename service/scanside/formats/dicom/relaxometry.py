@@ -1,0 +1,190 @@
+"""The T1ρ or multi-echo scan among DICOM frames: one series, or one per spin-lock time."""
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from scanside.errors import IncompleteError, InputError
+from scanside.formats.components import PHASE, combined, half_turn_of_rescale
+from scanside.formats.dicom.frames import Frame
+from scanside.formats.dicom.origin import Origin, header_of
+from scanside.formats.dicom.series import (
+    Series,
+    check_consecutive,
+    group_series,
+    listing,
+    named_series,
+    the_only,
+)
+from scanside.formats.dicom.stack import Slices, arrange, stack_of
+from scanside.formats.reading import Reading
+from scanside.formats.stored import Stack
+from scanside.formats.times import ECHO_TIME, Times, TimeTag, listed, same_times
+from scanside.options import quoted
+
+_MOST_SERIES = 500
+
+Clock = Callable[[Frame], float]
+
+
+def read_series(
+    frames: Sequence[Frame], numbers: Sequence[int], tag: TimeTag | None, times_given: bool, reading: Reading
+) -> tuple[Stack, Times | None, Origin]:
+    """The images in order of their recorded times, or else as acquired."""
+    chosen = choose_scan(group_series(frames), numbers, reading)
+    frames = [frame for series in chosen for frame in series.frames]
+    clock, source = _clock(frames, tag, times_given)
+    rank = {series.first.series_uid: index for index, series in enumerate(chosen)}
+
+    def order(frame: Frame) -> tuple[float, ...]:
+        return clock(frame), rank[frame.series_uid], *frame.order
+
+    def label(frame: Frame) -> str:
+        return f" at {clock(frame):g} ms" if source else f" in series {frame.series}"
+
+    components = defaultdict(list)
+    for frame in frames:
+        components[frame.component].append(frame)
+    arranged = {name: arrange(group, order, label) for name, group in components.items()}
+    for slices in arranged.values():
+        _check_distinct(slices, order)
+    leading = next(slices for name, slices in arranged.items() if name != PHASE or len(arranged) == 1)
+    times = [tuple(map(clock, slices.frames[0])) for slices in (leading, *arranged.values())]
+    if source and not all(same_times(times[0], other) for other in times):
+        raise IncompleteError(
+            f"images: the {' and '.join(arranged)} images have different times. Send both in full."
+        )
+    _check_scan(chosen, frames, reading)
+    if source and not (numbers or times_given):
+        _check_one_scan(chosen, leading, times[0])
+    half_turn = half_turn_of_rescale(components[PHASE][0].intercept) if PHASE in components else None
+    stacks = {name: stack_of(slices, reading) for name, slices in arranged.items()}
+    first = leading.frames[0][0]
+    origin = Origin(
+        header=header_of(first),
+        planes=[images[0].position for images in leading.frames],
+        source_uids=sorted({frame.uid for frame in frames}),
+        series_numbers=[series.number for series in chosen],
+        times_are_spin_lock=bool(re.search("t1.?r(ho)?", first.description + first.sequence, re.IGNORECASE)),
+    )
+    return combined("images", stacks, half_turn, reading), Times(times[0], source) if source else None, origin
+
+
+def choose_scan(available: list[Series], numbers: Sequence[int], reading: Reading) -> list[Series]:
+    if numbers:
+        return named_series(available, numbers)
+    usable = [series for series in available if not series.is_field_map]
+    if not usable:
+        raise InputError("images: the DICOM files hold only localisers or maps. Send the scan's own images.")
+    if len(usable) > _MOST_SERIES:
+        raise InputError(
+            f"images: there are {len(usable)} series. Send one study, or choose by number with series."
+        )
+    leading = [series for series in usable if series.is_leading] or usable
+    singles = _linked([series for series in leading if not series.has_repeats])
+    candidates = [[series] for series in leading if series.has_repeats] + [
+        group for group in singles if group[1:]
+    ]
+    if not candidates:
+        raise IncompleteError(
+            f"images: no series has its slices at several times. There is {listing([[s] for s in usable])}. "
+            "Send the images of every spin-lock time, or name their series with series."
+        )
+    chosen = the_only("images", candidates)
+    for series in usable:
+        if series in chosen or not any(map(series.shares_grid_with, chosen)):
+            continue
+        # A phase series follows its magnitude.
+        if (
+            not series.is_leading
+            and next((s for s in leading[::-1] if s.number <= series.number), None) in chosen
+        ):
+            chosen.append(series)
+        else:
+            reading.warn(
+                f"Series {series.number} covers the same slices and was not used. To use it, set series."
+            )
+    return chosen
+
+
+def _linked(singles: list[Series]) -> list[list[Series]]:
+    """Series of one volume that belong to one scan. Either likeness is enough, so that an odd one out is
+    reported as an error and not dropped."""
+
+    def protocol(series: Series) -> str:
+        return re.sub(r"[\d.]+", "", series.first.description).lower()
+
+    def belong(one: Series, other: Series) -> bool:
+        if (one.first.study_uid, one.first.sequence) != (other.first.study_uid, other.first.sequence):
+            return False
+        flat = len({place[3:] for place in one.places | other.places}) <= 2
+        return one.shares_grid_with(other) or (flat and protocol(one) == protocol(other) != "")
+
+    groups: list[list[Series]] = []
+    for series in singles:
+        home = next((group for group in groups if belong(group[0], series)), None)
+        if home is None:
+            groups.append([series])
+        else:
+            home.append(series)
+    return groups
+
+
+def _clock(frames: Sequence[Frame], tag: TimeTag | None, times_given: bool) -> tuple[Clock, str | None]:
+    """Each frame's time, and the place that records it; or 0 and None."""
+    tagged = {frame.tagged_ms for frame in frames}
+    if tag and None not in tagged and len(tagged) > 1:
+        return lambda frame: frame.tagged_ms or 0.0, tag.name
+    if tag and not times_given and (tag.required or len(tagged) > 1):
+        lacking = next((frame for frame in frames if frame.tagged_ms is None), None)
+        cause = f"{lacking.name} has no single number at" if lacking else "every image has the same value at"
+        raise InputError(
+            f"tsl_tag: the spin-lock time is unknown: {cause} {quoted(tag.name)}. "
+            "Name another tag, or give tsl_ms."
+        )
+    echoes = {frame.echo_ms for frame in frames}
+    if None not in echoes and len(echoes) > 1:
+        return lambda frame: frame.echo_ms or 0.0, ECHO_TIME
+    return lambda frame: 0.0, None
+
+
+def _check_distinct(slices: Slices, order: Callable[[Frame], tuple[float, ...]]) -> None:
+    for images in slices.frames:
+        for earlier, later in itertools.pairwise(images):
+            if order(earlier) == order(later):
+                raise InputError(
+                    f"images: {earlier.name} is duplicated in {later.file.label}, or nothing tells the two "
+                    "apart. "
+                    "Send each image once, with its instance number."
+                )
+
+
+def _check_scan(chosen: list[Series], frames: Sequence[Frame], reading: Reading) -> None:
+    for series in chosen:
+        check_consecutive("images", series, "echo", (frame.echo for frame in series.frames if frame.echo))
+        if len(frames) < series.first.expected:
+            reading.warn(
+                f"Series {series.number} was acquired with {series.first.expected} images, and {len(frames)} "
+                "were sent. Check that no slice or time is missing."
+            )
+    scaled = {
+        bool(frame.philips_scale)
+        for frame in frames
+        if "PHILIPS" in frame.vendor and frame.component != PHASE
+    }
+    if False in scaled and (len(scaled) > 1 or sum(series.is_leading for series in chosen) > 1):
+        raise InputError(
+            "images: Philips images compare only through the private scale slope (2005,100E), which some of "
+            "these lack. Export them with private tags."
+        )
+
+
+def _check_one_scan(chosen: list[Series], slices: Slices, times_ms: tuple[float, ...]) -> None:
+    """A time in two series may be a repeat, or may be a second scan, such as one after exercise."""
+    owners = {(time, frame.series_uid) for time, frame in zip(times_ms, slices.frames[0], strict=True)}
+    if len(owners) > len(set(times_ms)):
+        raise InputError(
+            f"images: the times {listed(times_ms)} repeat, so these may be two scans: {listing([chosen])}. "
+            "Name those to be fitted together with series."
+        )

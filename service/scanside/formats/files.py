@@ -1,0 +1,91 @@
+"""One view of a file, whether it is on disk, in memory or inside an archive."""
+
+import io
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from scanside.errors import InputError, ScansideError
+
+# No deflate stream expands by more than this, so a header that claims more is lying.
+MOST_DEFLATE_RATIO = 1040
+
+
+@dataclass(frozen=True, eq=False)
+class File:
+    part: str
+    label: str
+    """What messages call it. The name of an upload may hold a patient's, so that goes by its position."""
+    name: str
+    """Pairs a file with its sidecar. Never opened, and never shown."""
+    size: int
+    head: Callable[[int], bytes]
+    """At most so many of the first bytes."""
+    read: Callable[[], memoryview]
+    in_memory: bool = False
+    """Whether `read` gives a view, and so takes no memory."""
+    uploaded: bool = True
+
+    @property
+    def stem(self) -> str:
+        """The name with its folder, but without a suffix such as `.nii.gz`."""
+        return self.name.removesuffix(".gz").rpartition(".")[0] or self.name
+
+    def error(self, cause_and_remedy: str) -> InputError:
+        return InputError(f"{self.part}: {self.label} {cause_and_remedy}")
+
+    def damaged(self, kind: str) -> InputError:
+        return self.error(f"is damaged or cut short, and cannot be read as {kind}. Export or copy it again.")
+
+    @contextmanager
+    def parsing(self, kind: str) -> Iterator[None]:
+        """Parsers fail in every way on a broken file, and their messages may quote its bytes."""
+        try:
+            yield
+        except ScansideError:
+            raise
+        except (PermissionError, FileNotFoundError) as error:
+            raise self.error(f"cannot be opened: {error.strerror}. Check that it can be read.") from None
+        except Exception:
+            raise self.damaged(kind) from None
+
+
+def memory_file(part: str, label: str, name: str, content: bytes | memoryview, uploaded: bool = True) -> File:
+    view = memoryview(content).cast("B") if len(content) else memoryview(b"")
+    return File(part, label, name, view.nbytes, lambda size: bytes(view[:size]), lambda: view, True, uploaded)
+
+
+def disk_file(part: str, path: Path, size: int) -> File:
+    def head(count: int) -> bytes:
+        with path.open("rb") as stream:
+            return stream.read(min(count, size))
+
+    return File(
+        part, repr(path.name), path.as_posix(), size, head, lambda: memoryview(head(size)), uploaded=False
+    )
+
+
+class MemoryStream(io.RawIOBase):
+    """A seekable stream over a view. `BytesIO` would copy it."""
+
+    def __init__(self, view: memoryview) -> None:
+        self._view = view
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = max(0, (0, self._position, len(self._view))[whence] + offset)
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        chunk = self._view[self._position : self._position + len(buffer)]
+        buffer[: len(chunk)] = chunk
+        self._position += len(chunk)
+        return len(chunk)

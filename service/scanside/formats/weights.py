@@ -1,0 +1,117 @@
+"""Weights in and out, and the convention by which this site's scanner takes them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scanside.errors import InputError
+from scanside.formats.contents import read_text
+from scanside.formats.inputs import Inputs
+from scanside.formats.sources import Encoded
+from scanside.formats.weights_text import parse_weights
+from scanside.settings import settings
+
+if TYPE_CHECKING:
+    from scanside.shim.result import RoundedShims
+
+TEXT_DECIMALS = 3
+PULSEQ_DECIMALS = 6
+
+
+@dataclass(frozen=True)
+class Convention:
+    conjugate: bool
+    order: tuple[int, ...]
+    """For each of the scanner's weights in turn, the index of its channel in the maps."""
+
+    @classmethod
+    def of_site(cls, channels: int) -> Convention:
+        order = settings().channel_order or range(1, channels + 1)
+        if len(order) != channels:
+            raise InputError(
+                f"b1: has {channels} channels, but this site's SCANSIDE_CHANNEL_ORDER lists {len(order)}. "
+                "Send maps of the site's coil, or change that setting."
+            )
+        return cls(settings().conjugate_weights, tuple(channel - 1 for channel in order))
+
+    @property
+    def is_plain(self) -> bool:
+        return not self.conjugate and self.order == tuple(range(len(self.order)))
+
+    def weights_in(self, weights: NDArray[Any]) -> NDArray[Any]:
+        """From the scanner's convention to the maps'."""
+        return (weights.conj() if self.conjugate else weights)[..., np.argsort(self.order)]
+
+    def matrices_in(self, matrices: NDArray[Any]) -> NDArray[Any]:
+        """SAR matrices that act on the scanner's weights, made to act on the maps'."""
+        return self.weights_in(matrices)[..., np.argsort(self.order), :]
+
+    def polar_out(self, magnitude: Any, phase_deg: Any) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """From the maps' convention to the scanner's. No digit changes, so the limits still hold."""
+        phases = np.take(phase_deg, self.order, axis=-1)
+        return np.take(magnitude, self.order, axis=-1), 0.0 - phases if self.conjugate else phases
+
+
+def read_weights(
+    inputs: Inputs, part: str, typed: Sequence[Sequence[complex]] | None, channels: int
+) -> NDArray[np.complex128] | None:
+    """`(shims, channels)`, from the option's text, a text file or an array."""
+    contents = inputs.sent(part)
+    if typed is None and contents is not None and not contents.holders and len(contents.others) == 1:
+        text = read_text(contents.others[0])
+        try:
+            typed = parse_weights(text)
+        except ValueError as error:
+            raise InputError(f"{part}: {error}.") from None
+    if typed is not None:
+        if {len(row) for row in typed} != {channels}:
+            raise InputError(
+                f"{part}: does not have the maps' {channels} channels. Give one weight for each."
+            )
+        return np.array(typed, np.complex128)
+    found = inputs.find(part, lambda array: array.size == channels == max(array.shape, default=0))
+    if found is None:
+        return None
+    shape = found.array.shape
+    if shape not in ((channels,), (channels, 1)) and (len(shape) != 2 or shape[1] != channels):
+        raise InputError(
+            f"{part}: has shape {shape}, but the maps have {channels} channels. Give one weight for each."
+        )
+    return found.array.load().astype(np.complex128).reshape(-1, channels)
+
+
+def write_text(shims: RoundedShims, notes: Sequence[str]) -> Encoded:
+    """One line of magnitude and degrees per shim, as Shimming Toolbox writes it; then comments."""
+    lines = [
+        " ".join(f"{value:.{TEXT_DECIMALS}f}" for pair in zip(*shim, strict=True) for value in pair)
+        for shim in zip(shims.magnitude, shims.phase_deg, strict=True)
+    ]
+    return _text("shim.txt", [*lines, *_comments(shims, notes)])
+
+
+def write_pulseq(shims: RoundedShims, notes: Sequence[str]) -> Encoded:
+    """The `RF_SHIMS` table of a Pulseq 1.5.1 file: id, channels, then magnitude and radians."""
+    lines = ["extension RF_SHIMS 1"]
+    for number, shim in enumerate(zip(shims.magnitude, np.radians(shims.phase_deg), strict=True), 1):
+        pairs = (
+            f"{magnitude:.{PULSEQ_DECIMALS}f} {phase:.15g}" for magnitude, phase in zip(*shim, strict=True)
+        )
+        lines.append(f"{number} {len(shim[0])} {' '.join(pairs)}")
+    return _text("shim.seq", [*_comments(shims, notes), *lines])
+
+
+def _comments(shims: RoundedShims, notes: Sequence[str]) -> list[str]:
+    return [f"# {' '.join(note.split())}" for note in (f"scale: {shims.scale:.6g}", *notes)]
+
+
+def _text(filename: str, lines: Sequence[str]) -> Encoded:
+    return Encoded("text/plain; charset=utf-8", filename, ["".join(f"{line}\n" for line in lines).encode()])
+
+
+WRITERS = {"text": (write_text, TEXT_DECIMALS), "pulseq": (write_pulseq, PULSEQ_DECIMALS)}
+"""Each format's writer, and the decimals that the shims must already be rounded to."""

@@ -1,0 +1,60 @@
+"""The Python door's arguments, sorted into parts and options as the other doors receive them."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from scanside.errors import InputError
+from scanside.formats.sources import Source, Upload
+from scanside.jobs.job import Job
+from scanside.options import Options
+
+
+def split_arguments(job: Job, arguments: Mapping[str, Any]) -> tuple[dict[str, list[Source]], Options]:
+    parts, options = {}, {}
+    main = next(iter(job.parts))
+    for name, value in arguments.items():
+        if name not in job.parts or (name in job.options.model_fields and _is_option(name, value)):
+            options[name] = value
+        elif (
+            isinstance(value, list | tuple) and value and all(_is_file(item, name == main) for item in value)
+        ):
+            parts[name] = [_source(name, item) for item in value]
+        elif value is not None:
+            parts[name] = [_source(name, value)]
+    return parts, job.options.parse(options)
+
+
+def _is_option(name: str, value: Any) -> bool:
+    """Times and weights may be typed, or be in a file. An array of weights is a part."""
+    if isinstance(value, str):
+        return not os.path.isfile(os.path.expanduser(value))  # noqa: PTH111, PTH113  (a long text is no error here)
+    return name == "tsl_ms" and not _is_file(value, False) and np.asarray(value, object).ndim < 2
+
+
+def _is_file(value: Any, or_image: bool) -> bool:
+    is_image = or_image and getattr(value, "ndim", 0) >= 2
+    return is_image or isinstance(value, str | os.PathLike | bytes | Upload)
+
+
+def _source(part: str, value: Any) -> Source:
+    if isinstance(value, Upload):
+        return value
+    if isinstance(value, str | os.PathLike):
+        if not os.fspath(value) or "\0" in os.fspath(value):
+            raise InputError(f"{part}: is not a path. Give an array, or the path of a file or folder.")
+        return Path(value).expanduser()
+    if isinstance(value, bytes):
+        return Upload("", value)
+    if hasattr(value, "dataobj") and hasattr(value, "to_bytes"):  # A nibabel image keeps its geometry.
+        return Upload("", value.to_bytes())
+    try:
+        array = np.asarray(np.ma.filled(value, 0) if hasattr(value, "filled") else value)
+    except (ValueError, TypeError, RuntimeError):
+        array = np.empty(0, object)
+    if array.dtype.hasobject:
+        raise InputError(f"{part}: is neither a numeric array nor a path. Give one of those.")
+    return array

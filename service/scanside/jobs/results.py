@@ -1,0 +1,127 @@
+"""What both results share: the reply's fields as attributes, and encoding and saving."""
+
+import time
+from abc import ABC, abstractmethod
+from os import PathLike
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from pydantic_core import to_json
+
+from scanside.formats import matlab, numpy_files
+from scanside.formats.archive import zipped
+from scanside.formats.reading import Reading
+from scanside.formats.saving import save_files, save_folder
+from scanside.formats.sources import Encoded, json_file
+from scanside.jobs.job import Job, suffix_of
+
+_ARRAY_FIELDS = ("magnitude", "phase_deg", "volts", "tsl_ms", "mean_signal")
+
+
+class Record(dict[str, Any]):
+    """A JSON object whose fields also read as attributes, with arrays for lists of values."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(f"There is no field {name!r}. The fields are {', '.join(self)}.")
+        return np.array(self[name], float) if name in _ARRAY_FIELDS else _with_attributes(self[name])
+
+    def __dir__(self) -> list[str]:
+        return list(self)
+
+
+def _with_attributes(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_with_attributes(item) for item in value]
+    return Record(value) if isinstance(value, dict) else value
+
+
+class BaseResult(ABC):
+    job: ClassVar[Job]
+    summary: dict[str, Any]
+    """Everything but the images, ready for JSON."""
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(self.summary["warnings"])
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "summary":  # Asked for by copy and pickle before there is one.
+            raise AttributeError(name)
+        return getattr(Record(self.summary), name)
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self.summary]
+
+    def encode(self, format: str | None = None) -> Encoded:
+        """The reply in `format`; by default, in the request's. Several files come as one zip."""
+        chosen = self._format(format)
+        files = self.files(chosen)
+        return files[0] if len(files) == 1 else zipped(files, f"{self.job.name}_{chosen}.zip")
+
+    def save(self, path: str | PathLike[str], *, format: str | None = None, force: bool = False) -> None:
+        """Writes the whole file or none of it. The suffix picks the format; only `force` overwrites."""
+        target, suffix = Path(path).expanduser(), suffix_of(path)
+        if format is None and self._format(None) in self.job.suffixes.get(suffix, ()):
+            format = self._format(None)
+        chosen = self.job.format_for(path, format and self._format(format))
+        if not suffix:
+            save_folder(target, self.files(chosen), force)
+        elif suffix.startswith(".nii"):
+            files = self._nifti(target.name[: -len(suffix)], target.name[-len(suffix) :])
+            save_files({target.with_name(file.filename): file for file in files}, force)
+        else:
+            save_files({target: self.encode(chosen)}, force)
+
+    def files(self, format: str) -> list[Encoded]:
+        """The files of one format, the main one first."""
+        name = self.job.name
+        match format:
+            case "json":
+                return [json_file(self.summary, f"{name}.json")]
+            case "npz":
+                arrays = {**self._arrays(), "summary": np.array(self._summary_text())}
+                return [numpy_files.write_npz(arrays, f"{name}.npz")]
+            case "mat":
+                return [matlab.write({**self._arrays(), "summary": self._summary_text()}, f"{name}.mat")]
+            case "nifti":
+                return self._nifti(None, ".nii.gz")
+            case "html":
+                return [Encoded("text/html; charset=utf-8", f"{name}.html", [self._html().encode()])]
+        return self._own_files(format)
+
+    def _format(self, format: str | None) -> str:
+        if format is None:
+            return str(self.summary["options"]["format"])
+        return str(self.job.options.parse({"format": format}).model_dump()["format"])
+
+    def _summary_text(self) -> str:
+        # ASCII, because MATLAB and Octave disagree on how a .mat holds other characters.
+        return to_json(self.summary, ensure_ascii=True, inf_nan_mode="null").decode()
+
+    @abstractmethod
+    def _arrays(self) -> dict[str, Any]:
+        """What an .npz or .mat holds beside the summary."""
+
+    @abstractmethod
+    def _nifti(self, stem: str | None, suffix: str) -> list[Encoded]:
+        """With a `stem`, the main file is `stem + suffix`."""
+
+    @abstractmethod
+    def _html(self) -> str: ...
+
+    @abstractmethod
+    def _own_files(self, format: str) -> list[Encoded]:
+        """The formats that only this job has."""
+
+
+def finished(
+    summary: dict[str, Any], recognised: dict[str, Any], reading: Reading, began: float
+) -> dict[str, Any]:
+    """A solver's summary, with what reading found and said. `began` is from `time.perf_counter`."""
+    return summary | {
+        "input": recognised,
+        "warnings": [*reading.warnings, *summary["warnings"]],
+        "timing_ms": summary["timing_ms"] | {"total": 1e3 * (time.perf_counter() - began)},
+    }

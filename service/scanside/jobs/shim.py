@@ -1,0 +1,143 @@
+"""The shim job: read the maps, design, and give the weights as the scanner takes them."""
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scanside.errors import InputError
+from scanside.formats.b1 import TESLA_PER_UNIT, Maps, read_b1, unit_named
+from scanside.formats.inputs import Inputs
+from scanside.formats.overlays import Loader, read_overlay
+from scanside.formats.sar import read_vops
+from scanside.formats.sources import Source
+from scanside.formats.tfl_rfmap import GAMMA_RAD_PER_S_T
+from scanside.formats.weights import Convention, read_weights
+from scanside.jobs.arguments import split_arguments
+from scanside.jobs.catalog import SHIM
+from scanside.jobs.job import Prepared
+from scanside.jobs.options import ShimRequest
+from scanside.jobs.results import finished
+from scanside.jobs.shim_result import ShimResult, Solved
+from scanside.runtime.run import Priority, Run
+from scanside.shim.design import design, warm_up, working_bytes
+
+__all__ = ["ShimResult", "design_shim", "prepare", "warm_up"]
+
+_IMAGE_PARTS = ("mask", "voxel_weights", "target_map")
+_OUTPUT_BYTES_PER_VOXEL = 32
+
+
+def design_shim(b1: Any, mask: Any = None, **options: Any) -> ShimResult:
+    """Designs RF shim weights `w` that make the field `|b1 @ w|` uniform, within power and SAR limits.
+
+    `b1` is complex, `(x, y, z, channels)` or `(x, y, channels)`. It, `mask`, and the parts that go by keyword
+    (`vops`, `baseline`, ...) may each be an array, a path, or a list of paths. The options are those of
+    `scanside shim --help`. Raises `InputError`, whose message names the cause and the remedy.
+    """
+    parts, request = split_arguments(SHIM, {"b1": b1, "mask": mask, **options})
+    return cast(ShimResult, SHIM.prepare(parts, request).solve(Run(priority=Priority.URGENT)))
+
+
+def prepare(parts: Mapping[str, Sequence[Source]], options: ShimRequest) -> Prepared:
+    inputs = Inputs(parts, SHIM.parts, options.variables)
+    maps = read_b1(inputs, options.channel_axis, options.series or ())
+    stack, unit = maps.stack, _unit(maps, options)
+    convention = Convention.of_site(stack.count)
+    options = _with_target(options, unit)
+    images = {name: loader for name in _IMAGE_PARTS if (loader := read_overlay(inputs, name, stack.grid))}
+    vop_count, matrices = _sar_matrices(inputs, options, convention)
+    vectors = _vectors(inputs, options, maps, convention)
+    recognised = stack.recognised() | {"channels": stack.count, "unit": unit, "vops": vop_count}
+    recognised["parts"] = [*images, *matrices, *vectors]
+    in_volts = unit is not None and options.target is not None
+
+    def solve(run: Run) -> ShimResult:
+        began = time.perf_counter()
+        with run.stage("read"):
+            b1 = stack.load(run)
+            arrays = {name: load(run) for name, load in (images | matrices).items()}
+        outcome = design(b1, options, run, **arrays, **vectors)
+        reply = finished(outcome.reply(), recognised, inputs.reading, began)
+        reply["field_unit"] = unit.removesuffix("/V") if unit and in_volts else None
+        reply["drive_unit"] = "V" if in_volts else None
+        if in_volts or not convention.is_plain:
+            _for_the_scanner(reply, convention, in_volts)
+        return ShimResult(reply, Solved(outcome, stack.grid, convention))
+
+    output_bytes = _OUTPUT_BYTES_PER_VOXEL * math.prod(stack.grid.shape)
+    memory_bytes = inputs.reading.memory_bytes + working_bytes(stack.shape, vop_count) + output_bytes
+    return Prepared(memory_bytes, recognised, solve)
+
+
+def _unit(maps: Maps, options: ShimRequest) -> str | None:
+    given = unit_named(options.b1_unit or "")
+    if given and maps.unit and given != maps.unit:
+        raise InputError(f"b1_unit: is {given}, but these files are read in {maps.unit}. Leave it out.")
+    return maps.unit or given
+
+
+def _with_target(options: ShimRequest, unit: str | None) -> ShimRequest:
+    """A flip angle as the field that gives it, so that the drive comes out in volts."""
+    if options.flip_angle_deg is None or options.pulse_ms is None:
+        return options
+    if unit is None:
+        raise InputError("flip_angle_deg: needs the maps' unit, which the files do not give. Set b1_unit.")
+    area_s = 1e-3 * options.pulse_ms * options.pulse_integral
+    tesla = math.radians(options.flip_angle_deg) / (GAMMA_RAD_PER_S_T * area_s)
+    return options.model_copy(update={"target": tesla / TESLA_PER_UNIT[unit]})
+
+
+def _sar_matrices(
+    inputs: Inputs, options: ShimRequest, convention: Convention
+) -> tuple[int, dict[str, Loader]]:
+    channels = len(convention.order)
+    vops = read_vops(inputs, channels, options.vop_axis, options.vop_type)
+    found = inputs.find("global_q", lambda array: array.shape == (channels, channels))
+    if found is not None and found.array.shape != (channels, channels):
+        raise InputError(
+            f"global_q: has shape {found.array.shape}. Send one matrix of {channels}×{channels}."
+        )
+    stored = {name: array for name, array in (("vops", vops), ("global_q", found and found.array)) if array}
+    if stored and not convention.is_plain and options.vop_convention is None:
+        raise InputError(
+            "vop_convention: this site's scanner conjugates or reorders weights, so the SAR matrices could "
+            "act "
+            "on its weights or on the maps'. Set it to scanner or maps."
+        )
+
+    def load(name: str, run: Run) -> NDArray[Any]:
+        matrices = stored[name].load()
+        return convention.matrices_in(matrices) if options.vop_convention == "scanner" else matrices
+
+    return vops.shape[0] if vops else 0, {name: partial(load, name) for name in stored}
+
+
+def _vectors(
+    inputs: Inputs, options: ShimRequest, maps: Maps, convention: Convention
+) -> dict[str, NDArray[Any]]:
+    """The baseline and any weights to assess, in the maps' convention."""
+    baseline = read_weights(inputs, "baseline", options.baseline, maps.stack.count)
+    if baseline is not None and len(baseline) > 1:
+        raise InputError(f"baseline: holds {len(baseline)} shims. Give one.")
+    vectors = {
+        "baseline": maps.default_shim if baseline is None else baseline[0],
+        "weights": read_weights(inputs, "weights", options.weights, maps.stack.count),
+    }
+    return {name: convention.weights_in(vector) for name, vector in vectors.items() if vector is not None}
+
+
+def _for_the_scanner(fields: Any, convention: Convention, in_volts: bool) -> None:
+    """Rewrites every set of weights in the reply, wherever it is nested."""
+    if isinstance(fields, dict) and "phase_deg" in fields:
+        magnitude, phase_deg = convention.polar_out(fields["magnitude"], fields["phase_deg"])
+        fields.update(magnitude=magnitude.tolist(), phase_deg=phase_deg.tolist())
+        if in_volts:
+            fields["volts"] = np.multiply(magnitude, fields["scale"]).tolist()
+    elif isinstance(fields, dict | list):
+        for item in fields.values() if isinstance(fields, dict) else fields:
+            _for_the_scanner(item, convention, in_volts)

@@ -1,0 +1,116 @@
+"""What `design_shim` returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scanside.errors import InputError
+from scanside.formats import weights as weight_files
+from scanside.formats.sources import Encoded
+from scanside.formats.weights import Convention
+from scanside.jobs.catalog import SHIM
+from scanside.jobs.results import BaseResult
+from scanside.shim.result import RoundedShims, ShimDesign, from_polar
+from scanside.volume import Affine, Grid
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Solved:
+    """What a reply does not carry, and the images and rounded weights are made from."""
+
+    design: ShimDesign
+    grid: Grid
+    convention: Convention
+
+
+class ShimResult(BaseResult):
+    """The reply's fields read as attributes: `result.shims[0].magnitude`, `result.overall.cov`."""
+
+    job = SHIM
+
+    def __init__(self, summary: dict[str, Any], solved: Solved | None = None) -> None:
+        self.summary = summary
+        self._solved = solved
+
+    def __repr__(self) -> str:
+        shims, cov = len(self.summary["shims"]), self.summary["overall"]["cov"]
+        return f"ShimResult(shims={shims}, cov={cov:.3f}, warnings={len(self.warnings)})"
+
+    @property
+    def weights(self) -> NDArray[np.complex128]:
+        """`(shims, channels)`: complex and as driven, in the scanner's convention."""
+        return np.array([from_polar(shim.scale * shim.magnitude, shim.phase_deg) for shim in self.shims])
+
+    @cached_property
+    def field(self) -> NDArray[np.float32]:
+        """The predicted field as driven, in the maps' spatial shape. NaN in slices that have no shim."""
+        return self._local.design.field().reshape(self._local.grid.shape)
+
+    @cached_property
+    def baseline_field(self) -> NDArray[np.float32]:
+        """The field of the baseline, driven to the target."""
+        return self._local.design.baseline_field().reshape(self._local.grid.shape)
+
+    @property
+    def mask(self) -> NDArray[np.bool_]:
+        """The voxels that were shimmed."""
+        return self._local.design.mask.reshape(self._local.grid.shape)
+
+    @property
+    def affine(self) -> Affine | None:
+        """From a voxel's index to RAS millimetres, where the maps had a position."""
+        return self._local.grid.affine
+
+    def plot(self) -> Figure:
+        """The field before and after, on one scale."""
+        from scanside.report.shim import figure
+
+        return figure(self.summary, self.field, self.baseline_field, self.mask, self.affine)
+
+    @property
+    def _local(self) -> Solved:
+        if self._solved is None:
+            raise InputError(
+                "format: this result holds only the JSON reply. Ask for that format in the request."
+            )
+        return self._solved
+
+    def _arrays(self) -> dict[str, Any]:
+        arrays = {
+            name: getattr(self, name) for name in ("weights", "field", "baseline_field", "mask", "affine")
+        }
+        return {name: array for name, array in arrays.items() if array is not None}
+
+    def _nifti(self, stem: str | None, suffix: str) -> list[Encoded]:
+        from scanside.formats import nifti
+
+        unit = self.summary["field_unit"] or "the maps' unit"
+        name, description = f"{stem or 'field'}{suffix}", f"Predicted B1+ in {unit}"
+        return [
+            nifti.write(np.atleast_3d(self.field), self._local.grid, name, description, self._summary_text())
+        ]
+
+    def _html(self) -> str:
+        from scanside.report.shim import html
+
+        return html(self.summary, self.field, self.baseline_field, self.mask, self.affine)
+
+    def _own_files(self, format: str) -> list[Encoded]:
+        write, decimals = weight_files.WRITERS[format]
+        rounded = self._local.design.rounded(decimals)
+        magnitude, phase_deg = self._local.convention.polar_out(rounded.magnitude, rounded.phase_deg)
+        drive = " Its unit is V." if self.summary["drive_unit"] else ""
+        notes = [f"Drive each channel at scale times its magnitude.{drive}"]
+        for number, shim in enumerate(self.summary["shims"], 1):
+            slices = " ".join(map(str, shim["slices"]))
+            notes.append(f"shim {number}: slices {slices}; reaches {shim['reached']:.3f} of the target")
+        notes += [f"warning: {warning}" for warning in self.warnings]
+        return [write(RoundedShims(magnitude, phase_deg, rounded.scale), notes)]

@@ -1,0 +1,81 @@
+"""The T1ρ job: read the series and its times, fit, and keep the geometry for the maps."""
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from scanside.formats.images import read_images
+from scanside.formats.inputs import Inputs
+from scanside.formats.ordering import check_decay
+from scanside.formats.overlays import read_overlay
+from scanside.formats.sources import Source
+from scanside.formats.times import TimeTag
+from scanside.jobs.arguments import split_arguments
+from scanside.jobs.catalog import T1RHO
+from scanside.jobs.job import Prepared
+from scanside.jobs.options import T1rhoRequest
+from scanside.jobs.results import finished
+from scanside.jobs.t1rho_result import T1rhoResult, require_study
+from scanside.runtime.run import Run
+from scanside.settings import settings
+from scanside.t1rho.fit import fit, warm_up, working_bytes
+
+__all__ = ["T1rhoResult", "fit_t1rho", "prepare", "warm_up"]
+
+# Formats other than npz hold a copy of each float32 map while they are written.
+_MOST_MAPS = {"mono": 7, "stretched": 9, "biexp": 11, "auto": 14}
+_COPIED_FORMATS = ("nifti", "dicom", "mat", "html")
+
+
+def fit_t1rho(images: Any, tsl_ms: Any = None, mask: Any = None, **options: Any) -> T1rhoResult:
+    """Fits T1ρ in each voxel of `images`, which are `(x, y, z, times)` or `(x, y, times)`.
+
+    `images`, `mask` and `labels` may each be an array, a path, or a list of paths; `images` also a list of
+    arrays, one per time. `tsl_ms` can be left out where the files record the times. The options are those of
+    `scanside t1rho --help`. Raises `InputError`, whose message names the cause and the remedy.
+    """
+    parts, request = split_arguments(T1RHO, {"images": images, "tsl_ms": tsl_ms, "mask": mask, **options})
+    return cast(T1rhoResult, T1RHO.prepare(parts, request).solve(Run()))
+
+
+def prepare(parts: Mapping[str, Sequence[Source]], options: T1rhoRequest) -> Prepared:
+    inputs = Inputs(parts, T1RHO.parts, options.variables)
+    source = read_images(inputs, options.tsl_ms, _time_tag(options), options.time_axis, options.series or ())
+    stack, tsl_ms = source.stack, source.times.ms
+    overlays = {
+        name: loader for name in ("mask", "labels") if (loader := read_overlay(inputs, name, stack.grid))
+    }
+    if options.format == "dicom":
+        require_study(source.origin)
+    spin_lock_hz = options.spin_lock_hz or source.spin_lock_hz
+    recognised = stack.recognised() | {"tsl_ms": list(tsl_ms), "tsl_from": source.times.source}
+    recognised |= {"parts": list(overlays), "series": source.origin and source.origin.series_numbers}
+
+    def solve(run: Run) -> T1rhoResult:
+        began = time.perf_counter()
+        with run.stage("read"):
+            images = stack.load(run)
+            arrays = {name: load(run) for name, load in overlays.items()}
+            check_decay(images, tsl_ms, options.skip, source.paired_by_order, inputs.reading)
+        if options.format == "csv" and "labels" not in arrays:
+            arrays["labels"] = (arrays.get("mask", np.ones(stack.grid.shape, bool)) != 0).view(np.uint8)
+        outcome = fit(images, np.array(tsl_ms), options, run, voxel_mm=stack.grid.voxel_mm, **arrays)
+        summary = finished(outcome.summary, recognised, inputs.reading, began) | {
+            "spin_lock_hz": spin_lock_hz
+        }
+        return T1rhoResult(outcome.maps, summary, stack.grid.affine, images, source.origin)
+
+    memory_bytes = inputs.reading.memory_bytes + working_bytes(stack.shape, stack.dtype, options)
+    if options.format in _COPIED_FORMATS:
+        memory_bytes += 4 * _MOST_MAPS[options.model] * math.prod(stack.grid.shape)
+    return Prepared(memory_bytes, recognised, solve)
+
+
+def _time_tag(options: T1rhoRequest) -> TimeTag | None:
+    if options.tsl_tag is not None:
+        return TimeTag(options.tsl_tag.strip(), options.tsl_unit, required=True)
+    name = settings().tsl_tag
+    return None if name is None else TimeTag(name.strip(), settings().tsl_unit, required=False)

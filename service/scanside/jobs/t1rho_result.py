@@ -1,0 +1,104 @@
+"""What `fit_t1rho` returns."""
+
+from __future__ import annotations
+
+import io
+import json
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scanside.errors import InputError
+from scanside.formats.sources import Encoded
+from scanside.formats.table import region_rows, write_csv
+from scanside.jobs.catalog import T1RHO
+from scanside.jobs.results import BaseResult
+from scanside.volume import Affine, Grid
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from scanside.formats.dicom.origin import Origin
+
+
+class T1rhoResult(BaseResult):
+    """Maps and the summary's fields read as attributes: `result.t1rho_ms`, `result.status_counts`."""
+
+    job = T1RHO
+
+    def __init__(
+        self,
+        maps: dict[str, NDArray[Any]],
+        summary: dict[str, Any],
+        affine: Affine | None = None,
+        images: NDArray[Any] | None = None,
+        origin: Origin | None = None,
+    ) -> None:
+        self.maps = maps
+        self.summary = summary
+        self.affine = affine
+        """From a voxel's index to RAS millimetres, where the images had a position."""
+        self.images = images
+        """As they were read, in the order of `summary["input"]["tsl_ms"]`."""
+        self._origin = origin
+
+    @classmethod
+    def from_npz(cls, content: bytes | memoryview) -> Self:
+        """The result that an `npz` reply holds."""
+        with np.load(io.BytesIO(content), allow_pickle=False) as stored:
+            maps = dict(stored)
+        summary, affine, images = (maps.pop(name, None) for name in ("summary", "affine", "images"))
+        return cls(maps, json.loads(str(summary)), affine, images)
+
+    def __getattr__(self, name: str) -> Any:
+        maps = vars(self).get("maps", {})
+        return maps[name] if name in maps else super().__getattr__(name)
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self.maps]
+
+    def __repr__(self) -> str:
+        return (
+            f"T1rhoResult(shape={self.status.shape}, maps={list(self.maps)}, warnings={len(self.warnings)})"
+        )
+
+    def plot(self) -> Figure:
+        """The maps over the anatomy."""
+        from scanside.report.t1rho import figure
+
+        return figure(self.summary, self.maps, self.images, self.affine)
+
+    def _arrays(self) -> dict[str, Any]:
+        extras = {"affine": self.affine, "images": self.images if self.options.with_images else None}
+        return self.maps | {name: array for name, array in extras.items() if array is not None}
+
+    def _nifti(self, stem: str | None, suffix: str) -> list[Encoded]:
+        from scanside.formats import bids
+
+        grid = Grid(self.status.shape, self.affine, self.summary["input"]["voxel_mm"])
+        return bids.write_maps(self.maps, grid, self.summary, stem, suffix)
+
+    def _html(self) -> str:
+        from scanside.report.t1rho import html
+
+        return html(self.summary, self.maps, self.images, self.affine)
+
+    def _own_files(self, format: str) -> list[Encoded]:
+        if format == "dicom":
+            from scanside.formats.dicom.derived import write_maps
+
+            return write_maps(self.maps, self.summary, require_study(self._origin))
+        if not self.summary["regions"]:
+            raise InputError(
+                "format: csv lists regions, and this fit has none. Fit with labels, or with format=csv."
+            )
+        return [write_csv(region_rows(self.summary), "t1rho.csv")]
+
+
+def require_study(origin: Origin | None) -> Origin:
+    if origin is None:
+        raise InputError(
+            "format: dicom adds series to the source's study, so it needs DICOM images. Use nifti."
+        )
+    return origin

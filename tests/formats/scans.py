@@ -1,0 +1,208 @@
+"""Synthetic scans with known truth, written as scanners write them. Built with pydicom alone."""
+
+import io
+import zipfile
+
+import nibabel
+import numpy as np
+from pydicom.dataset import Dataset, FileMetaDataset
+from pydicom.uid import EnhancedMRImageStorage, ExplicitVRLittleEndian, MRImageStorage, generate_uid
+from scipy.spatial.transform import Rotation
+
+from scanside.formats.sources import Upload
+
+TSL_MS = (1, 10, 30, 60)
+STUDY, FRAME_OF_REFERENCE = "1.2.3.4", "1.2.3.5"
+PATIENT = "Zzyzx^Quentin"
+AXES = {
+    "axial": np.eye(3),
+    "sagittal": np.array([[0, 1, 0], [0, 0, -1], [-1, 0, 0]]).T,
+    "coronal": np.array([[1, 0, 0], [0, 0, -1], [0, 1, 0]]).T,
+    "oblique": Rotation.from_euler("xyz", [20, -35, 15], degrees=True).as_matrix(),
+}
+LPS_TO_RAS = np.diag([-1, -1, 1, 1])
+
+
+def affine_of(orientation="axial", reverse=False):
+    """In RAS, with voxels of unequal sides."""
+    affine = np.eye(4)
+    affine[:3, :3] = AXES[orientation] * [1.5, 2.0, -4.0 if reverse else 4.0]
+    affine[:3, 3] = [-31.0, 17.5, 42.25]
+    return LPS_TO_RAS @ affine
+
+
+def decays(shape=(12, 10, 5), tsl_ms=TSL_MS):
+    """`(images, t1rho_ms)`, different in every voxel and within 12 bits."""
+    t1rho_ms = np.random.default_rng(0).uniform(30, 90, shape)
+    return np.rint(4000 * np.exp(-np.array(tsl_ms) / t1rho_ms[..., None])).astype(np.uint16), t1rho_ms
+
+
+def image(plane, affine, z, series=7, **tags):
+    """One classic MR image; `plane` is `(x, y)`."""
+    lps = LPS_TO_RAS @ affine
+    spacing = np.linalg.norm(lps[:3, :3], axis=0)
+    dataset = Dataset()
+    dataset.file_meta = FileMetaDataset()
+    dataset.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
+    fields = {
+        "SOPClassUID": MRImageStorage,
+        "SOPInstanceUID": generate_uid(),
+        "ImageType": ["ORIGINAL", "PRIMARY", "M"],
+        "Modality": "MR",
+        "Manufacturer": "SIEMENS",
+        "PatientName": PATIENT,
+        "PatientID": "Zzyzx-1",
+        "PatientPosition": "HFS",
+        "StudyDate": "20000101",
+        "StudyTime": "120000",
+        "StudyID": "1",
+        "StudyInstanceUID": STUDY,
+        "FrameOfReferenceUID": FRAME_OF_REFERENCE,
+        "SeriesInstanceUID": f"{STUDY}.{series}",
+        "SeriesNumber": series,
+        "SeriesDescription": "T1rho",
+        "ImagePositionPatient": np.round(lps @ [0, 0, z, 1], 6)[:3].tolist(),
+        "ImageOrientationPatient": np.round(lps[:3, :2] / spacing[:2], 8).T.ravel().tolist(),
+        "PixelSpacing": np.round(spacing[1::-1], 6).tolist(),
+        "SliceThickness": round(spacing[2], 6),
+        "SpacingBetweenSlices": round(spacing[2], 6),
+        "EchoTime": 3,
+        "RepetitionTime": 1000,
+        "SamplesPerPixel": 1,
+        "PhotometricInterpretation": "MONOCHROME2",
+        "Rows": plane.shape[1],
+        "Columns": plane.shape[0],
+        "BitsAllocated": 16,
+        "BitsStored": 16,
+        "HighBit": 15,
+        "PixelRepresentation": int(plane.dtype.kind == "i"),
+    }
+    dataset.update({key: value for key, value in (fields | tags).items() if value is not None})
+    dataset.add_new("PixelData", "OW", plane.T.astype(f"<{plane.dtype.kind}2").tobytes())
+    return dataset
+
+
+def one_series(images, affine, tsl_ms=TSL_MS, **tags):
+    """As GE writes it: the spin-lock time is in EchoTime."""
+    slices = images.shape[2]
+    return [
+        image(
+            images[:, :, z, n],
+            affine,
+            z,
+            EchoTime=time,
+            EchoNumbers=n + 1,
+            InstanceNumber=n * slices + z + 1,
+            **tags,
+        )
+        for n, time in enumerate(tsl_ms)
+        for z in range(slices)
+    ]
+
+
+def series_per_time(images, affine, tsl_ms=TSL_MS, **tags):
+    """Numbered from 11, with the time only in the description."""
+    return [
+        image(
+            images[:, :, z, n],
+            affine,
+            z,
+            11 + n,
+            InstanceNumber=z + 1,
+            SeriesDescription=f"T1rho_TSL{time}",
+            **tags,
+        )
+        for n, time in enumerate(tsl_ms)
+        for z in range(images.shape[2])
+    ]
+
+
+def enhanced(classic):
+    """The images of one classic series as a single multi-frame file."""
+
+    def item(source, *keywords, **tags):
+        dataset = Dataset()
+        dataset.update({keyword: source.get(keyword) for keyword in keywords if keyword in source} | tags)
+        return [dataset]
+
+    first = classic[0]
+    moved = (
+        "ImagePositionPatient",
+        "ImageOrientationPatient",
+        "PixelSpacing",
+        "EchoTime",
+        "EchoNumbers",
+        "PixelData",
+    )
+    whole = item(first, *(e.keyword for e in first if e.keyword not in moved and "Rescale" not in e.keyword))[
+        0
+    ]
+    whole.file_meta = first.file_meta
+    whole.SOPClassUID, whole.NumberOfFrames = EnhancedMRImageStorage, len(classic)
+    whole.SharedFunctionalGroupsSequence = item(
+        first,
+        PlaneOrientationSequence=item(first, "ImageOrientationPatient"),
+        PixelMeasuresSequence=item(first, "PixelSpacing", "SliceThickness"),
+    )
+    whole.PerFrameFunctionalGroupsSequence = [
+        item(
+            frame,
+            PlanePositionSequence=item(frame, "ImagePositionPatient"),
+            MREchoSequence=item(frame, EffectiveEchoTime=float(frame.EchoTime)),
+            PixelValueTransformationSequence=item(frame, "RescaleSlope", "RescaleIntercept"),
+            MRImageFrameTypeSequence=item(frame, FrameType=frame.ImageType),
+        )[0]
+        for frame in classic
+    ]
+    whole.add_new("PixelData", "OW", b"".join(frame.PixelData for frame in classic))
+    return whole
+
+
+def field_map(affine, slices=5, channels=4):
+    """A Siemens tfl_rfmap at 300 V, and its field in nT/V."""
+    rng = np.random.default_rng(1)
+    shape = (12, 10, slices, channels)
+    tenths, phase = rng.integers(100, 1700, shape, np.uint16), rng.integers(249, 3848, shape, np.uint16)
+    for z in range(slices):
+        tenths[z % 12, 0, z] = phase[z % 12, 0, z] = 0
+    per_degree = np.pi / 90 / (2.675e8 * 1e-3 * 300 * 10**-0.095) * 1e9
+    field = tenths / 10 * per_degree * np.exp(1j * (phase - 2048.0) * np.pi / 1800)
+    halves = ((tenths, "flip angle map, TraRefAmpl: 300.0 V"), (phase, "relative phase map"))
+    planes = [(v[:, :, z, c], z, said) for v, said in halves for z in range(slices) for c in range(channels)]
+    tags = {"SequenceName": "*tfl2d1_16", "SeriesDescription": "tfl_rfmap", "ImageType": None}
+    return [
+        image(plane, affine, z, 2, InstanceNumber=number, ImageComments=said, **tags)
+        for number, (plane, z, said) in enumerate(planes, 1)
+    ], field
+
+
+def written(write, *arguments, **keywords):
+    stream = io.BytesIO()
+    write(stream, *arguments, **keywords)
+    return stream.getvalue()
+
+
+def uploads(datasets, seed=0):
+    """Shuffled, and named after the patient."""
+    files = [written(dataset.save_as, enforce_file_format=True) for dataset in datasets]
+    order = np.random.default_rng(seed).permutation(len(files))
+    return [Upload(f"Zzyzx{number}", files[index]) for number, index in enumerate(order)]
+
+
+def nifti(array, affine, name="images.nii"):
+    return Upload(name, nibabel.Nifti1Image(array, affine).to_bytes())
+
+
+def zipped(files, name="files.zip"):
+    stream = io.BytesIO()
+    with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED) as archive:
+        for file in files:
+            archive.writestr(file.name, file.content)
+    return Upload(name, stream.getvalue())
+
+
+def folder_of(files, folder):
+    for file in files:
+        (folder / file.name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / file.name).write_bytes(file.content)
+    return folder
