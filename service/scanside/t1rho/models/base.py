@@ -21,6 +21,8 @@ class Parameter:
     """Of its map. A time, named `*_ms`, is solved for as its natural logarithm."""
     low: float
     high: float
+    natural_high: float | None = None
+    """An upper bound at this value is a result like any other, not a limit that the fit ran into."""
 
     @property
     def is_time(self) -> bool:
@@ -33,7 +35,7 @@ class Parameter:
         return exp(value) if self.is_time else value
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class SignalModel:
     """`amplitude × decay`. The solver's unknowns are the amplitude, then `parameters` in order."""
 
@@ -44,6 +46,9 @@ class SignalModel:
     """`(parameters, tsl_ms, log_tsl, exp)` to the decay from 1, and its derivative by each parameter."""
     like_mono: Callable[[Number], tuple[tuple[Number, ...], ...]]
     """Starts for a voxel whose mono-exponential time has this logarithm, the likeliest first."""
+
+    def __repr__(self) -> str:
+        return self.name
 
     @property
     def unknowns(self) -> int:

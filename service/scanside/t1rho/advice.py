@@ -1,0 +1,111 @@
+"""The warnings of a fit: what the data could not give, and what to change."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scanside.t1rho.fitter import Fitter
+from scanside.t1rho.kernels.reporting import UNDETERMINED_ERROR
+from scanside.t1rho.models import SignalModel
+from scanside.t1rho.models.base import log_times
+from scanside.t1rho.noise import Survey
+from scanside.t1rho.regions import on_bound
+from scanside.t1rho.status import Status
+
+_MANY_ON_BOUND, _MANY_STOPPED, _MANY_UNDETERMINED = 0.1, 0.05, 0.25
+# After twice its time constant, a component has lost 86% of its signal.
+_VISIBLE_TIME_CONSTANTS = 2
+
+
+def advise(
+    maps: dict[str, NDArray[Any]], counts: dict[str, int], survey: Survey, fitter: Fitter
+) -> list[str]:
+    warnings = list(_about_times(fitter, survey.sigma))
+    if counts["failed"]:
+        warnings.append(
+            f"{counts['failed']} voxels failed (status 4), as happens where an image holds NaN or infinity. "
+            "Their maps are NaN."
+        )
+    if counts["failed"] + counts["not_fitted"] == maps["status"].size:
+        return ["No voxel could be fitted. Check that the images hold signal inside the mask.", *warnings]
+    sample = {name: values[survey.tissue] for name, values in maps.items()}
+    if sample["status"].size == 0:
+        warnings.append(
+            "No tissue stands clear of the noise, or of the fit's misfit. "
+            "Check that the times are in the images' order, and noise_sigma if you gave it."
+        )
+        return warnings
+    return [*warnings, *_about_tissue(sample, fitter, survey.sigma)]
+
+
+def _about_times(fitter: Fitter, sigma: float | None) -> Iterator[str]:
+    model, distinct = fitter.options.signal_models[-1], np.unique(fitter.tsl_ms)
+    if len(distinct) == model.unknowns:
+        yield (
+            f"The {model.name} model has {model.unknowns} parameters and there are only {len(distinct)} "
+            "distinct times, so the data cannot check it, and its parameters follow the noise. Acquire more "
+            f"times{'' if model.unknowns == 2 else ', or choose a simpler model'}."
+        )
+    if sigma is None and len(fitter.tsl_ms) == fitter.options.signal_models[0].unknowns:
+        yield (
+            "The noise cannot be estimated, because no time point is spare. Air is therefore not marked as "
+            "undetermined, and there are no standard errors. Give noise_sigma or a mask."
+        )
+    if short := fitter.options.bounds_for(model).get("short_ms"):
+        visible_ms = _VISIBLE_TIME_CONSTANTS * short[1]
+        if np.count_nonzero(distinct <= visible_ms) < 2:
+            yield (
+                f"These times cannot determine short_ms and long_fraction: a component of {short[0]:g} to "
+                f"{short[1]:g} ms needs at least two times within {visible_ms:g} ms, and the list starts at "
+                f"{distinct[0]:g} and {distinct[1]:g} ms. Add shorter times, raise the bounds of short_ms, "
+                "or choose a simpler model."
+            )
+
+
+def _about_tissue(sample: dict[str, NDArray[Any]], fitter: Fitter, sigma: float | None) -> Iterator[str]:
+    status, main = sample["status"], fitter.names[0]
+    if (share := np.mean(status == Status.UNDETERMINED.value)) > _MANY_UNDETERMINED:
+        yield (
+            f"{main} is undetermined (status 5) in {share:.0%} of the tissue. Check that the times are in "
+            "the images' order and that they reach the tissue's own time; else use a simpler model, "
+            "method=rnls, or labels for the fit of a region's mean."
+        )
+    if fitter.options.method != "dl" and (share := np.mean(status == Status.STOPPED.value)) > _MANY_STOPPED:
+        yield f"{share:.0%} of the tissue stopped at the iteration cap (status 3). Choose a slower preset."
+    determined = np.flatnonzero(np.isin(status, (Status.CONVERGED, Status.ON_BOUND, Status.STOPPED)))
+    for name in fitter.names:
+        shares = on_bound(name, determined, sample, fitter).sum(axis=1) / len(status)
+        for side, share in zip(("lower", "upper"), shares, strict=True):
+            if share > _MANY_ON_BOUND:
+                yield (
+                    f"{name} ends on its {side} bound in {share:.0%} of the tissue, where it is a limit and "
+                    "not a measurement. Widen it with bounds, or choose a model that the data support."
+                )
+    if sigma and determined.size and len(fitter.solvers) == 1 and fitter.options.method != "rnls":
+        model = fitter.solvers[0].model
+        typical = [np.median(sample[name][determined]) for name in ("amplitude", *model.default_bounds)]
+        for name in _beyond_reach(model, fitter.tsl_ms, typical, sigma):
+            yield (
+                f"At these times and this noise, {name} cannot be determined in a typical tissue voxel: its "
+                "standard error is over half its value. Add times near the component's own, or use a simpler "
+                "model, method=rnls, or labels for the fit of a region's mean."
+            )
+
+
+def _beyond_reach(
+    model: SignalModel, tsl_ms: NDArray[np.float64], typical: list[Any], sigma: float
+) -> list[str]:
+    """The parameters whose Cramér–Rao bound at `typical`, amplitude first, is over half their value."""
+    amplitude, *values = map(float, typical)
+    solved = [parameter.to_solver(value) for parameter, value in zip(model.parameters, values, strict=True)]
+    left, slopes = model.decay(solved, tsl_ms, log_times(tsl_ms, np.log), np.exp)
+    jacobian = np.array([left, *slopes])
+    information = jacobian @ jacobian.T + 1e-12 * np.eye(model.unknowns)
+    errors = sigma * np.sqrt(np.abs(np.diag(np.linalg.inv(information))[1:]))
+    return [
+        parameter.name
+        for parameter, value, error in zip(model.parameters, values, errors, strict=True)
+        if error > UNDETERMINED_ERROR * amplitude * (1 if parameter.is_time else value)
+    ]

@@ -1,0 +1,125 @@
+"""T1ρ maps from a stack of images."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from scanside.errors import InputError
+from scanside.runtime.run import Run
+from scanside.t1rho import inputs, motion
+from scanside.t1rho.advice import advise
+from scanside.t1rho.fitter import Fitter, map_names
+from scanside.t1rho.models import MODELS
+from scanside.t1rho.noise import survey
+from scanside.t1rho.options import T1rhoOptions
+from scanside.t1rho.regions import count_statuses, find_regions, summarise
+from scanside.t1rho.status import Status
+from scanside.t1rho.tiles import TILE_VOXELS, Stack, normalised
+
+
+@dataclass(frozen=True)
+class T1rhoFit:
+    maps: dict[str, NDArray[Any]]
+    """Each has the images' spatial shape. `status` and `model_choice` are uint8, the others float32."""
+    summary: dict[str, Any]
+    """Ready for JSON."""
+
+
+def fit(
+    images: NDArray[Any],
+    tsl_ms: ArrayLike,
+    options: T1rhoOptions,
+    run: Run,
+    *,
+    mask: ArrayLike | None = None,
+    labels: ArrayLike | None = None,
+    voxel_mm: tuple[float, ...] | None = None,
+) -> T1rhoFit:
+    """Fits `images`, `(x, y, z, n)` or `(x, y, n)`, which are left as they are."""
+    inputs.check_images(images)
+    times = inputs.checked_times(tsl_ms, options.signal_models[-1])
+    inputs.check_count(images, times)
+    kept = inputs.kept_images(times, options.skip)
+    images, times = images[..., kept], inputs.checked_times(times[kept], options.signal_models[-1])
+    inside = None if mask is None else inputs.checked_mask(mask, images.shape[:-1])
+    numbered = None if labels is None else inputs.checked_labels(labels, images.shape[:-1])
+    is_complex = images.dtype.kind == "c"
+    if is_complex and options.noise == "rician":
+        raise InputError("noise: rician is for magnitude images, and these are complex. Leave it out.")
+    fitter = Fitter(times, options, is_complex=is_complex)
+    if numbered is None and options.valid_ms is not None:
+        numbered = np.ones(images.shape[:-1], bool) if inside is None else inside
+
+    aligned = motion.align(images, times, options.motion, run, mask=inside, voxel_mm=voxel_mm)
+    if aligned.inside is not None:
+        inside = aligned.inside if inside is None else inside & aligned.inside
+    stack = Stack(aligned.images, inside)
+    regions = {} if numbered is None else find_regions(stack.flat(numbered))
+    with run.stage("noise"):
+        surveyed = survey(stack, fitter, run)
+    with run.stage("fit"):
+        flat = _fit_tiles(stack, fitter, surveyed.sigma, run)
+    described = []
+    if regions:
+        with run.stage("regions"):
+            described = summarise(regions, flat, stack, fitter, surveyed.sigma, run)
+
+    maps = {name: stack.volume(values) for name, values in flat.items()}
+    counts = count_statuses(flat["status"])
+    summary = {
+        "options": options.model_dump(mode="json"),
+        "tsl_ms": times.tolist(),
+        "bounds": {n: list(ends) for m in options.signal_models for n, ends in options.bounds_for(m).items()},
+        "status_counts": counts,
+        "noise_sigma": surveyed.sigma,
+        "regions": described,
+        "motion": aligned.report,
+        "warnings": [*aligned.warnings, *advise(maps, counts, surveyed, fitter)],
+        "device": fitter.networks[0].device if fitter.networks else "cpu",
+        "model": ", ".join(network.identity for network in fitter.networks) or None,
+        "timing_ms": run.timing_ms,
+    }
+    return T1rhoFit(maps, summary)
+
+
+def _fit_tiles(stack: Stack, fitter: Fitter, sigma: float | None, run: Run) -> dict[str, NDArray[Any]]:
+    """Flat maps, in the stack's memory order."""
+    values = np.empty((len(fitter.names), stack.size), np.float32)
+    codes = np.empty((len(fitter.codes), stack.size), np.uint8)
+
+    def fit_tile(span: slice) -> None:
+        voxels = stack.wanted(span)
+        if voxels is not span:
+            values[:, span], codes[:-1, span], codes[-1, span] = np.nan, 0, Status.NOT_FITTED
+        signals = stack.signals(voxels)
+        if len(signals):
+            tile = normalised(signals)
+            maps = fitter.report(tile, fitter.solve(tile, sigma), sigma)
+            if voxels is span:
+                values[:, span], codes[:, span] = maps[: len(values)], maps[len(values) :]
+            else:
+                for row, found in zip((*values, *codes), maps, strict=True):
+                    row[voxels] = found
+
+    run.map(fit_tile, stack.spans())
+    return dict(zip((*fitter.names, *fitter.codes), (*values, *codes), strict=True))
+
+
+def warm_up() -> None:
+    """Loads the networks, and the kernels of each model's default fit."""
+    motion.warm_up()
+    times = np.array([0.0, 2, 10, 30, 60])
+    for name in MODELS:
+        fit(np.exp(-times / 40).reshape(1, 1, -1), times, T1rhoOptions.parse({"model": name}), Run())
+
+
+def working_bytes(shape: tuple[int, ...], dtype: DTypeLike, options: T1rhoOptions) -> int:
+    """About the most memory that a fit of such images takes, beside the images themselves."""
+    voxels, is_complex = math.prod(shape[:-1]), np.dtype(dtype).kind == "c"
+    signal = 4 * shape[-1] * (1 + is_complex)
+    stacks = (options.motion != "none") + bool(options.skip) + 2 * (options.method == "rnls")
+    maps = 4 * len(map_names(options, is_complex=is_complex)) + 3
+    return voxels * (maps + stacks * signal) + min(voxels, 8 * TILE_VOXELS) * (2 * signal + 400)

@@ -1,0 +1,87 @@
+"""Runs a program over every voxel of a tile, a vector of voxels at a time."""
+
+import hashlib
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from numba import types
+from numba.core import cgutils
+from numba.extending import lower_builtin, type_callable
+from numpy.typing import NDArray
+
+from scanside.runtime.kernels import kernel
+from scanside.t1rho.kernels import tracing
+
+LANES = 32
+
+Floats: TypeAlias = NDArray[np.float32]
+Program: TypeAlias = Callable[..., None]
+"""Takes float32 arrays, or tuples of them: `(rows, voxels)` for a column per voxel, or a shared vector."""
+
+
+def padded(voxels: int) -> int:
+    """Kernels take whole vectors only."""
+    return -(-voxels // LANES) * LANES
+
+
+def rows(count: int, voxels: int) -> Floats:
+    """An uninitialised array whose vectors do not straddle cache lines."""
+    spare = np.empty(count * voxels + LANES, np.float32)
+    skip = -spare.__array_interface__["data"][0] // spare.itemsize % LANES
+    return spare[skip : skip + count * voxels].reshape(count, voxels)
+
+
+def table(*numbers: float) -> Floats:
+    return np.array(numbers, np.float32)
+
+
+@cache
+def compiled(program: Program, **constants: Any) -> Program:
+    """`program(*arrays, **constants)` as a kernel of the arrays. The first says how many voxels there are."""
+
+    def call(voxel: int, arguments: tuple[Any, ...]) -> None:
+        """Stands for the program inside the kernel."""
+
+    @type_callable(call)  # type: ignore[untyped-decorator]
+    def _(context: Any) -> Any:
+        return lambda voxel, arguments: types.none
+
+    @lower_builtin(call, types.Integer, types.BaseTuple)  # type: ignore[untyped-decorator]
+    def _(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        trace = tracing.Trace(builder, LANES)
+        program(*_traced(context, trace, values[0], signature.args[1], values[1]), **constants)
+        return context.get_dummy_value()
+
+    def sweep(voxels: int, arguments: tuple[Any, ...]) -> None:
+        for voxel in range(0, voxels, LANES):
+            call(voxel, arguments)
+
+    sweep.__name__ = (
+        f"{program.__name__}_{hashlib.sha256(_sources() + repr(constants).encode()).hexdigest()[:8]}"
+    )
+    run = kernel(sweep)
+    return lambda *arguments: run(tracing.leaves(arguments[0])[0].shape[1], arguments)
+
+
+@cache
+def _sources() -> bytes:
+    """Keys the disk cache, which cannot see what tracing runs."""
+    package = Path(__file__).parents[1]
+    sources = sorted([*package.glob("kernels/*.py"), *package.glob("models/*.py")])
+    return b"".join(path.read_bytes() for path in sources)
+
+
+def _traced(context: Any, trace: tracing.Trace, voxel: Any, kind: Any, value: Any) -> Any:
+    if isinstance(kind, types.BaseTuple):
+        parts = zip(kind, cgutils.unpack_tuple(trace.builder, value, len(kind)), strict=True)
+        return tuple(_traced(context, trace, voxel, *part) for part in parts)
+    if kind.dtype != types.float32 or kind.layout != "C":
+        raise TypeError(f"A program takes C-ordered float32 arrays, not {kind}.")
+    array = context.make_array(kind)(context, trace.builder, value)
+    shape = cgutils.unpack_tuple(trace.builder, array.shape)
+    if kind.ndim == 1:
+        return tracing.Table(trace, array.data, *shape)
+    return tracing.Column(trace, array.data, shape[0], shape[1], voxel)

@@ -1,0 +1,166 @@
+"""A first look at a sample of the voxels: the noise's level, and which of them are tissue.
+
+Knowing σ before the main pass lets that pass finish each tile at once, status and standard errors included.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scanside.runtime.run import Run
+from scanside.t1rho.fitter import Fitter, relative_variance
+from scanside.t1rho.kernels.cpu import Floats
+from scanside.t1rho.kernels.fitting import ENERGY, PEAK
+from scanside.t1rho.kernels.reporting import simplest_supported
+from scanside.t1rho.kernels.residuals import rician_mean
+from scanside.t1rho.models.base import Number
+from scanside.t1rho.tiles import Stack, Tile, normalised
+
+_SAMPLE_SIZES = (8000, 32_000, 128_000)
+_ENOUGH_TISSUE = 1500
+_SPARSE_SIGNAL = 0.1
+_ITERATION_CAP = 30
+# Air's summed squared magnitude is σ² χ² with 2n degrees of freedom; tissue lies this many SDs above that.
+_TISSUE_MARGIN = 5.0
+_BRIGHT_SHARE = 0.15
+_RICIAN_ROUNDS = 3
+_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
+
+
+@dataclass(frozen=True)
+class Survey:
+    sigma: float | None
+    """None where no time point is spare."""
+    tissue: tuple[NDArray[np.intp], ...]
+    """An index of the sampled voxels that stand clear of the noise and are not faint."""
+
+
+def survey(stack: Stack, fitter: Fitter, run: Run) -> Survey:
+    """The sample depends on the grid and the mask alone, and grows until it holds enough tissue."""
+    candidates, sizes = stack.mask, list(_SAMPLE_SIZES)
+    narrowed = False
+    while True:
+        run.check()
+        index, everything = _sample(stack.shape, candidates, sizes[0])
+        tile = normalised(stack.images[index])
+        if not (everything or narrowed) and np.mean(tile.scales[PEAK] > 0) < _SPARSE_SIGNAL:
+            # Images that were masked with zeros or NaN: look only where they hold something.
+            brightest = stack.images[..., np.argmin(fitter.tsl_ms)]
+            present = (brightest != 0) & np.isfinite(brightest)
+            candidates, narrowed = present if candidates is None else present & candidates, True
+            continue
+        sigma, tissue = _measure(tile, fitter)
+        sizes.pop(0)
+        if everything or not sizes or np.count_nonzero(tissue) >= _ENOUGH_TISSUE:
+            peaks = np.where(tissue, tile.scales[PEAK], 0)[: tile.count]
+            bright = peaks > _BRIGHT_SHARE * _near_largest(peaks)
+            return Survey(sigma, tuple(axis[bright] for axis in index))
+
+
+def _sample(
+    shape: tuple[int, ...], mask: NDArray[np.bool_] | None, size: int
+) -> tuple[tuple[NDArray[np.intp], ...], bool]:
+    """About `size` voxels of the mask, evenly spread with no period; and whether that is all of them."""
+    voxels = math.prod(shape)
+    inside = voxels if mask is None else int(np.count_nonzero(mask))
+    if inside <= 2 * size:
+        return np.unravel_index(np.arange(voxels) if mask is None else np.flatnonzero(mask), shape), True
+    steps = np.arange(size * voxels // inside, dtype=np.float64)
+    jitter = steps * _GOLDEN_RATIO
+    index = np.unravel_index(
+        ((steps + jitter - np.floor(jitter)) * (voxels / len(steps))).astype(np.intp), shape
+    )
+    if mask is None:
+        return index, False
+    chosen = mask[index]
+    return tuple(axis[chosen] for axis in index), False
+
+
+def _measure(tile: Tile, fitter: Fitter) -> tuple[float | None, NDArray[np.bool_]]:
+    """σ, and which of the tile's voxels are tissue."""
+    present = tile.scales[PEAK] > 0
+    if not present.any():
+        return fitter.options.noise_sigma, present
+    unit = np.square(np.where(present, tile.scales[PEAK], 0), dtype=np.float64)
+    states = fitter.least_squares(tile, _ITERATION_CAP)
+    costs, spare = _residuals(tile, fitter, states)
+    # Unlike the peak, the part of the signal that the fit explains is independent of the residuals.
+    explained = (tile.scales[ENERGY] - costs.min(axis=0)) * unit
+    times = len(fitter.tsl_ms)
+    threshold = 2 * times + _TISSUE_MARGIN * 2 * math.sqrt(times)
+    if (given := fitter.options.noise_sigma) is not None:
+        return given, explained > threshold * given * given
+    if times * len(tile.parts) <= fitter.solvers[0].model.unknowns + len(tile.parts) - 1:
+        return None, present
+
+    variance = _bright_median(_variances(costs[0] * unit, spare[0])[present], explained[present])
+    for _ in range(2 * len(states) - 1):
+        tissue = explained > threshold * variance
+        variance = _pooled(costs * unit, spare, variance, tissue if tissue.any() else present)
+    tissue = explained > threshold * variance
+    if fitter.options.noise == "rician" and variance > 0:
+        for _ in range(_RICIAN_ROUNDS):
+            floored = fitter.above_floor(tile, states, math.sqrt(variance))
+            costs, spare = _residuals(tile, fitter, floored)
+            costs /= _scatter_at_floor(fitter, floored[0], relative_variance(tile, math.sqrt(variance)))
+            variance = _pooled(costs * unit, spare, variance, tissue if tissue.any() else present)
+    return math.sqrt(variance), tissue
+
+
+def _residuals(tile: Tile, fitter: Fitter, states: list[Floats]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Per model and voxel, the cost and its degrees of freedom. A parameter on a bound uses up none."""
+    parts, costs, spare = len(tile.parts), [], []
+    for solver, state in zip(fitter.solvers, states, strict=True):
+        best = solver.view(state, parts).best
+        ends = zip(best.point.parameters, solver.low, solver.high, strict=True)
+        costs.append(np.abs(best.cost))
+        spare.append(
+            parts * (len(fitter.tsl_ms) - 1)
+            - sum((value > low) & (value < high) for value, low, high in ends)
+        )
+    return np.array(costs), np.array(spare)
+
+
+def _variances(costs: NDArray[Any], spare: NDArray[Any]) -> NDArray[Any]:
+    """Each voxel's cost over the median of its χ², so that the median of these is σ². NaN if none is spare."""
+    freedom = np.arange(1, spare.max() + 2)
+    medians = freedom - 2 / 3 + 32 / (405 * freedom) + 1472 / (25515 * freedom**2)
+    return costs / np.array([np.nan, 0.45494, *medians[1:]])[np.maximum(spare, 0)]  # type: ignore[no-any-return]
+
+
+def _bright_median(variances: NDArray[Any], energies: NDArray[Any]) -> float:
+    """The median weighted by energy: air has next to no say in it, however much of it there is."""
+    order = np.argsort(variances)
+    weights = np.cumsum(np.clip(energies, 0, _near_largest(energies))[order])
+    return float(variances[order[np.searchsorted(weights, weights[-1] / 2)]])
+
+
+def _near_largest(values: NDArray[Any]) -> float:
+    """The largest but for a few wild voxels."""
+    rank = len(values) - 1 - min(len(values) // 4, 10)
+    return float(np.partition(values, rank)[rank]) if len(values) else 0.0
+
+
+def _pooled(costs: NDArray[Any], spare: NDArray[Any], variance: float, voxels: NDArray[np.bool_]) -> float:
+    """With several models, each voxel's residuals are those of the model that `variance` would choose."""
+    cost, freedom = costs[0], spare[0]
+    if len(costs) > 1:
+        for model, chosen in enumerate(simplest_supported(list(costs), variance), 1):
+            chosen &= spare[model] > 0
+            cost, freedom = np.where(chosen, costs[model], cost), np.where(chosen, spare[model], freedom)
+    variances = _variances(cost[voxels], freedom[voxels])
+    return float(np.partition(variances, len(variances) // 2)[len(variances) // 2])
+
+
+def _scatter_at_floor(fitter: Fitter, state: Floats, variance: Floats) -> Number:
+    """A magnitude's variance over σ², averaged over the times: it falls from 1 to 0.43 at the floor."""
+    solver = fitter.solvers[0]
+    point = solver.view(state, 1).best.point
+    unknowns = [value.astype(np.float64) for value in (*point.amplitudes, *point.parameters)]
+    with np.errstate(over="ignore"):
+        signal = solver.model.signal(unknowns, fitter.tsl_ms[:, None], np.exp, np.log)
+    ratio = np.fmin(signal / np.sqrt(variance), 1e3)
+    return np.mean(ratio**2 + 2 - rician_mean(ratio, 1.0)[0] ** 2, axis=0)

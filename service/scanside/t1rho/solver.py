@@ -1,0 +1,113 @@
+"""Refines a tile of voxels to their bounded least-squares minima."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scanside.t1rho.kernels import fitting
+from scanside.t1rho.kernels.cpu import Floats, compiled, padded, rows, table
+from scanside.t1rho.kernels.step import RUNNING, Search, blank_search
+from scanside.t1rho.kernels.tracing import leaves, rebuilt
+from scanside.t1rho.models import Bounds, SignalModel
+from scanside.t1rho.models.base import log_times
+
+# A vector stops once this share of its voxels is left; those are packed together and go on.
+_STRAGGLERS = 0.2
+_TOO_FEW_TO_PACK = 512
+# A time is loose when its standard error is this share of its bounds' span, both as logarithms.
+_LOOSE = 0.6
+_CLEARLY_BETTER = 2e-3
+
+
+class Data(NamedTuple):
+    """What is fitted: arrays with one column per voxel, as `fitting.descend` takes them."""
+
+    parts: tuple[Floats, ...]
+    floor: tuple[Floats, ...] = ()
+    prior: tuple[Floats, ...] = ()
+
+    def of(self, voxels: NDArray[np.intp]) -> "Data":
+        return rebuilt(self, (array.take(voxels, axis=1) for array in leaves(self)))
+
+
+class Solver:
+    """For one model, list of times and set of bounds. A voxel's result depends on nothing but its data."""
+
+    def __init__(self, model: SignalModel, tsl_ms: NDArray[np.float64], bounds: Bounds) -> None:
+        self.model = model
+        self.low, self.high = (ends[1:] for ends in model.solver_bounds(bounds))
+        self._times = (table(*tsl_ms), table(*log_times(tsl_ms, np.log)))
+        self._descend = compiled(fitting.descend, model=model)
+        self._start = compiled(fitting.log_linear_start, model=model)
+
+    def closed_form_start(self, signal: Floats) -> Floats:
+        start = rows(len(self.low), signal.shape[1])
+        self._start(start, signal, self._times[0])
+        return start
+
+    def refine(
+        self, data: Data, start: Floats, iteration_cap: int, *, held: tuple[int, float] | None = None
+    ) -> Floats:
+        """The solver's state, a column per voxel, which `view` names. `held` fixes one parameter."""
+        low, high = list(self.low), list(self.high)
+        if held is not None:
+            low[held[0]] = high[held[0]] = held[1]
+        state = rows(len(leaves(blank_search(self.model, len(data.parts)))), start.shape[1])
+        self._finish(state, data, start, (*low, *high, iteration_cap))
+        return state
+
+    def search(self, data: Data, start: Floats, iteration_cap: int) -> Floats:
+        """`refine`, and then a look at the other minima that a model with two times can have.
+
+        They lie where a time that the data hardly fix is on one of its bounds. Such a voxel is fitted again
+        with that time held there, and goes on from the better result.
+        """
+        state, parts = self.refine(data, start, iteration_cap), len(data.parts)
+        times = [at for at, parameter in enumerate(self.model.parameters) if parameter.is_time]
+        if len(times) < 2 or iteration_cap == 0:
+            return state
+        variances = rows(len(self.low), state.shape[1])
+        compiled(fitting.looseness, model=self.model, parts=parts)(variances, state)
+        best = self.view(state, parts).best
+        rivals, costs = np.stack(best.point.parameters), best.cost * (1 - _CLEARLY_BETTER)
+        beaten = np.zeros(state.shape[1], bool)
+        for at in times:
+            loose = _whole_vectors(variances[at] > (_LOOSE * (self.high[at] - self.low[at])) ** 2)
+            if loose.size == 0:
+                continue
+            doubted, first = data.of(loose), rivals.take(loose, axis=1)
+            for end in (self.low[at], self.high[at]):
+                held = self.view(self.refine(doubted, first, iteration_cap, held=(at, end)), parts).best
+                won = np.flatnonzero(held.cost < costs[loose])
+                voxels = loose[won]
+                rivals[:, voxels] = [values[won] for values in held.point.parameters]
+                costs[voxels], beaten[voxels] = held.cost[won], True
+        if (voxels := _whole_vectors(beaten)).size:
+            state[:, voxels] = self.refine(data.of(voxels), rivals.take(voxels, axis=1), iteration_cap)
+        return state
+
+    def resume(self, data: Data, state: Floats, iteration_cap: int, *, floor: Floats | None = None) -> Floats:
+        """Refines from where `state` ended, on other data or with the variance of a noise `floor`."""
+        point = self.view(state, len(data.parts)).best.point
+        if floor is not None:
+            data = data._replace(floor=(np.stack([floor, point.amplitudes[0]]),))
+        return self.refine(data, np.stack(point.parameters), iteration_cap)
+
+    def view(self, state: Floats, parts: int) -> Search:
+        return rebuilt(blank_search(self.model, parts), iter(state))
+
+    def _finish(self, state: Floats, data: Data, start: Floats | None, limits: tuple[float, ...]) -> None:
+        leave = _STRAGGLERS if state.shape[1] > _TOO_FEW_TO_PACK else 0.0
+        settings = table(*limits, start is not None, leave)
+        self._descend(state, state if start is None else start, *data, self._times, settings)
+        if (left := _whole_vectors(state[0] == RUNNING)).size:
+            packed = state.take(left, axis=1)
+            self._finish(packed, data.of(left), None, limits)
+            state[:, left] = packed
+
+
+def _whole_vectors(chosen: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """The chosen voxels, with the last repeated to fill a vector."""
+    voxels = np.flatnonzero(chosen)
+    return voxels.take(np.arange(padded(voxels.size)), mode="clip")

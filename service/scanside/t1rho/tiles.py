@@ -1,0 +1,84 @@
+"""Reads a stack a tile at a time, in its own dtype and memory order, and never copies all of it."""
+
+import math
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scanside.t1rho.kernels import fitting
+from scanside.t1rho.kernels.cpu import LANES, Floats, compiled, padded, rows
+
+# Not a power of two: a tile's rows would then all compete for the same few cache sets.
+TILE_VOXELS = 16384 - LANES
+
+Voxels: TypeAlias = slice | NDArray[np.intp]
+"""Positions in the stack's memory order."""
+
+
+class Tile(NamedTuple):
+    """Signals in units of each voxel's peak, padded with empty voxels to whole vectors."""
+
+    parts: tuple[Floats, ...]
+    scales: Floats
+    count: int  # type: ignore[assignment]
+
+
+def normalised(signals: NDArray[Any]) -> Tile:
+    """From `(voxels, times)` of any numeric type."""
+    count, times = signals.shape
+    sources = (signals.real, signals.imag) if signals.dtype.kind == "c" else (signals,)
+    parts = tuple(rows(times, padded(count)) for _ in sources)
+    with np.errstate(over="ignore", invalid="ignore"):
+        for part, source in zip(parts, sources, strict=True):
+            part[:, :count] = source.T
+            part[:, count:] = 0
+    scales = rows(len(fitting.SCALE_ROWS), padded(count))
+    compiled(fitting.normalise)(parts, scales)
+    return Tile(parts, scales, count)
+
+
+class Stack:
+    def __init__(self, images: NDArray[Any], mask: NDArray[np.bool_] | None) -> None:
+        self.images, self.mask = images, mask
+        self.shape: tuple[int, ...] = images.shape[:-1]
+        self.size = math.prod(self.shape)
+        self._axes = sorted(range(len(self.shape)), key=lambda axis: -abs(images.strides[axis]))
+        self._ordered = images.transpose(*self._axes, -1)
+        self._signals = None
+        with suppress(ValueError):  # A view with gaps, such as a crop, cannot be flattened in place.
+            self._signals = self._ordered.reshape(self.size, -1, copy=False)
+        self._inside = None if mask is None else self.flat(mask)
+
+    def flat(self, volume: NDArray[Any]) -> NDArray[Any]:
+        """A volume on the stack's grid, in the stack's memory order."""
+        return volume.transpose(self._axes).ravel()
+
+    def volume(self, flat: NDArray[Any]) -> NDArray[Any]:
+        return flat.reshape(self._ordered.shape[:-1]).transpose(np.argsort(self._axes))
+
+    def spans(self) -> list[slice]:
+        """Fixed by the input alone, and no larger for small inputs than keeps several workers busy."""
+        step = min(TILE_VOXELS, max(TILE_VOXELS // 4 // LANES * LANES, padded(self.size // 8)))
+        return [slice(start, min(start + step, self.size)) for start in range(0, self.size, step)]
+
+    def wanted(self, span: slice) -> Voxels:
+        """The span's voxels inside the mask."""
+        if self._inside is None or self._inside[span].all():
+            return span
+        return np.flatnonzero(self._inside[span]) + int(span.start)
+
+    def signals(self, voxels: Voxels) -> NDArray[Any]:
+        """`(voxels, times)`, as stored."""
+        if self._signals is None:
+            positions = np.arange(voxels.start, voxels.stop) if isinstance(voxels, slice) else voxels
+            return self._ordered[np.unravel_index(positions, self._ordered.shape[:-1])]
+        if isinstance(voxels, slice):
+            return self._signals[voxels]
+        # `take` is several times faster than indexing, but copies an array that is not C-ordered.
+        if self._signals.flags.c_contiguous:
+            return self._signals.take(voxels, axis=0)
+        if self._signals.flags.f_contiguous:
+            return self._signals.T.take(voxels, axis=1).T
+        return self._signals[voxels]
