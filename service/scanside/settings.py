@@ -1,5 +1,7 @@
 """Site settings, from `SCANSIDE_*` variables."""
 
+import os
+from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -101,9 +103,19 @@ class Settings(BaseSettings):
 
 @cache
 def settings() -> Settings:
+    _refuse_misspelt_variables()
     try:
         return Settings()
     except ValidationError as error:
         fault = error.errors()[0]
         name = f"SCANSIDE_{fault['loc'][0]}: ".upper() if fault["loc"] else ""
         raise SetupError(f"{name}{fault['msg'].removeprefix('Value error, ')}.") from None
+
+
+def _refuse_misspelt_variables() -> None:
+    """A near miss would drop a key or a scanner's convention in silence. Other names may be other tools'."""
+    for variable in os.environ:
+        prefix, _, name = variable.lower().partition("_")
+        if prefix == "scanside" and name not in Settings.model_fields:
+            for meant in get_close_matches(name, Settings.model_fields, n=1, cutoff=0.8):
+                raise SetupError(f"{variable}: unknown setting. Did you mean SCANSIDE_{meant.upper()}?")

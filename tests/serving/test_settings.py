@@ -38,6 +38,8 @@ def test_sizes_and_lists_are_read_as_people_type_them(site):
     ("name", "value"),
     [
         ("channel_order", "1,1,3"),
+        ("conjugate_weight", "true"),
+        ("apikey", "sesame"),
         ("max_upload_bytes", "0"),
         ("stall_timeout_s", "nan"),
         ("drain_delay_s", "60"),

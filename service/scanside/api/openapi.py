@@ -6,7 +6,7 @@ from scanside.api.envelope import REQUEST_ID_PATTERN
 from scanside.api.problems import MEDIA_TYPE, Problem
 from scanside.jobs.job import Job
 
-_FILE = {"type": "string", "format": "binary"}
+_FILE: dict[str, Any] = {"type": "string", "format": "binary"}
 _PROBLEMS = {
     401: "The key is missing or wrong.",
     403: "The request came from another site's page, or names another host.",

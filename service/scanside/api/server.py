@@ -49,11 +49,19 @@ def run_server(service: Service, host: str, port: int) -> None:
         name = f"[{host}]" if ":" in host else host
         url = f"{'https' if tls else 'http'}://{name}:{listener.getsockname()[1]}"
         log.info("Listening on %s, and warming up", url, extra={"facts": {"url": url}})
-        sys.setswitchinterval(_GIL_SWITCH_S)
+        _tune_process()
         _Server(config, service).run([listener])
     if service.start_error is not None:
         raise service.start_error
     log.info("Stopped")
+
+
+def _tune_process() -> None:
+    sys.setswitchinterval(_GIL_SWITCH_S)
+    if sys.platform != "win32":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A core dump would put uploads on disk.
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -1,0 +1,90 @@
+"""`scanside doctor`: checks an installation, its device, and a known answer for both jobs."""
+
+import platform
+from collections.abc import Callable
+from importlib.metadata import version
+
+import numpy as np
+
+import scanside
+from scanside import samples
+from scanside.errors import ScansideError, SetupError
+from scanside.runtime.pool import shared_pool
+from scanside.serving.memory import in_mib, memory_budget_bytes
+from scanside.serving.models import load_models
+from scanside.serving.tls import server_context
+from scanside.settings import settings
+
+_TOLERANCE = 1e-3
+
+
+def doctor() -> None:
+    """Prints one line a check, and raises if any failed."""
+    checks: dict[str, Callable[[], str]] = {
+        "software": _software,
+        "settings": _settings,
+        "models": _models,
+        "shim": _shim,
+        "t1rho": _t1rho,
+    }
+    failed = []
+    for name, check in checks.items():
+        try:
+            print(f"ok      {name:9}{check()}", flush=True)
+        except Exception as error:  # A broken installation can fail in any way, and that is the finding.
+            cause = error if isinstance(error, ScansideError) else f"{type(error).__name__}: {error}"
+            print(f"FAILED  {name:9}{cause}", flush=True)
+            failed.append(name)
+    if failed:
+        raise SetupError(f"These checks failed: {', '.join(failed)}.")
+
+
+def _software() -> str:
+    import onnxruntime
+
+    return (
+        f"scanside {scanside.__version__}, Python {platform.python_version()}, NumPy {np.__version__}, "
+        f"numba {version('numba')}, ONNX Runtime {onnxruntime.__version__}"
+    )
+
+
+def _settings() -> str:
+    return (
+        f"device {settings().device}, {shared_pool().threads} threads, "
+        f"{in_mib(memory_budget_bytes())} for requests, TLS {'on' if server_context() else 'off'}"
+    )
+
+
+def _models() -> str:
+    return f"\n{'':17}".join(
+        f"{model.identity} ({model.source}) on {model.device}" for model in load_models()
+    )
+
+
+def _shim() -> str:
+    """Maps built so that one known drive, and no other, gives a perfectly uniform field."""
+    rng = np.random.default_rng(0)
+    truth = rng.uniform(0.7, 1.3, 8) * np.exp(2j * np.pi * rng.random(8))
+    truth /= np.linalg.norm(truth)
+    ripple = 0.3 * (rng.standard_normal((24, 24, 8)) + 1j * rng.standard_normal((24, 24, 8)))
+    b1 = ripple + (1 - ripple @ truth)[..., None] * truth.conj()
+
+    result = scanside.design_shim(b1, np.ones((24, 24), bool))
+    shim = result.shims[0]
+    weights = np.array(shim.magnitude) * np.exp(1j * np.deg2rad(shim.phase_deg))
+    common_phase = np.exp(1j * np.angle(np.vdot(truth, weights)))
+    return _verdict("the known weights", np.linalg.norm(weights - common_phase * truth), result.device)
+
+
+def _t1rho() -> str:
+    knee = samples.knee((48, 48, 2), noise=0)
+    tissue = knee.labels > 0
+    result = scanside.fit_t1rho(knee.images, knee.tsl_ms, tissue, motion="none")
+    error = np.abs(result.t1rho_ms[tissue] / knee.t1rho_ms[tissue] - 1).max()
+    return _verdict("the known T1rho", error, result.summary["device"])
+
+
+def _verdict(truth: str, error: np.floating, device: str) -> str:
+    if not error <= _TOLERANCE:
+        raise SetupError(f"misses {truth} by {error:.2%} on {device}. Do not use this installation.")
+    return f"finds {truth} within {error:.4%} on {device}"
