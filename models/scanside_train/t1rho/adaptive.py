@@ -14,13 +14,13 @@ from scanside_train.t1rho.protocols import random_bounds, random_times
 from scanside_train.t1rho.recipe import Recipe
 from scanside_train.t1rho.simulate import Batch, decay, simulate
 
-# Each voxel pays for these units, so they are the fewest that keep the network's own error well under the noise's.
+# Every voxel pays for these units: just enough to keep the network's own error well under the noise's.
 _WIDTHS = {"mono": 12, "stretched": 16, "biexp": 24}
 _LISTS, _VOXELS = 32, 64
 _TEST_VOXELS = 20_000
 # (fewest times, most times, batches per round). Batches of like length need little padding.
 _LIST_LENGTHS = ((2, 4, 2), (4, 10, 13), (11, 24, 4), (25, 64, 1))
-_PEAK_LEARNING_RATE = 0.008
+_PEAK_LEARNING_RATE = 0.01
 _WARM_UP_STEPS = 200
 _TRUTH_WEIGHT = 0.01
 _OUTSIDE_WEIGHT = 0.01
@@ -44,15 +44,11 @@ class AdaptiveLesson:
     def describe_data(self) -> str:
         recipe = self.recipe
         voxels = recipe.epochs * self.steps_per_epoch * _LISTS * _VOXELS
-        times = (
-            "random lists of 2 to 64 times, the paper's among them"
-            if recipe.serves_any_times
-            else "its times"
-        )
+        times = "random lists of 2 to 64 times and the paper's" if recipe.serves_any_times else "its times"
+        bounds = "default and random" if recipe.serves_any_bounds else "its"
         return (
-            f"{voxels:,} simulated voxels, each seen once, on {times}, "
-            f"within {'default and random' if recipe.serves_any_bounds else 'its'} bounds, "
-            f"with Gaussian or Rician noise of 0.4 to 2.5 times {recipe.noise:g} of the amplitude, or noise alone"
+            f"{voxels:,} simulated voxels, each seen once, on {times}, within {bounds} bounds, with Gaussian "
+            f"or Rician noise of 0.4 to 2.5 times {recipe.noise:g} of the amplitude, or noise alone"
         )
 
     def optimiser(self) -> torch.optim.Optimizer:
@@ -78,7 +74,7 @@ class AdaptiveLesson:
         misfit = count.sqrt() / 2 * torch.log1p(cost / (count * batch.sigma.square()))
         spread, is_tissue = batch.protocol[-1][..., None] + 0.1, batch.truth[:, :1] > 0
         error = ((free - batch.truth[:, 1:]) / spread).abs() * is_tissue
-        outside = (free - bounded).square()
+        outside = (free - bounded).abs()
         return misfit.mean() + (_TRUTH_WEIGHT * error + _OUTSIDE_WEIGHT * outside).mean()
 
     def _round(self, random: np.random.Generator) -> list[Batch]:

@@ -20,7 +20,7 @@ ACTIVATIONS = {
 _DROPOUT = 0.1
 _WRITER_WIDTHS = (128, 128, 64)
 # How far the protocol moves the weights at first, so that the part common to all lists is learnt first.
-_ADJUSTMENT_GAIN = 0.3
+_ADJUSTMENT_GAIN = 0.03
 
 
 class VoxelNetwork(nn.Module):
@@ -65,7 +65,9 @@ class AdaptiveNetwork(nn.Module):
         self, projection: Tensor, context: Tensor, centre: Tensor, spread: Tensor
     ) -> tuple[Tensor, ...]:
         """The weights, with the projection folded into the first layer and the units into the last."""
-        changes = self.adjust(_ADJUSTMENT_GAIN * self.writer(context - self.context_mean))
+        # Normalised, so that no protocol, however unlike those seen, can blow the weights up.
+        code = nn.functional.layer_norm(self.writer(context - self.context_mean), _WRITER_WIDTHS[-1:])
+        changes = self.adjust(_ADJUSTMENT_GAIN * code)
         first, middle, last = (
             layer + change.unflatten(-1, layer.shape)
             for layer, change in zip(

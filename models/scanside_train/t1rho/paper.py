@@ -58,8 +58,8 @@ class PaperLesson:
 
     def describe_data(self) -> str:
         return (
-            f"{self.recipe.sample_count:,} simulated voxels, split 80/10/10, on its times, even within its bounds "
-            f"(times on a log scale), with Gaussian noise of {self.recipe.noise:g} of the amplitude"
+            f"{self.recipe.sample_count:,} simulated voxels, split 80/10/10, on its times, even within its "
+            f"bounds (times on a log scale), with Gaussian noise of {self.recipe.noise:g} of the amplitude"
         )
 
     def optimiser(self) -> torch.optim.Optimizer:

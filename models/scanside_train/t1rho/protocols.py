@@ -18,7 +18,7 @@ def log_uniform(random: np.random.Generator, low: float, high: float, *shape: in
 
 
 def random_times(random: np.random.Generator, lists: int, fewest: int, most: int) -> NDArray[np.float64]:
-    """`(lists, most)` times in ms, padded with infinity: even to geometric, regular or not, from 0 or later."""
+    """`(lists, most)` times in ms, padded with infinity: even to geometric, from 0 or later."""
 
     def often(share: float) -> NDArray[np.bool_]:
         return random.random((lists, 1)) < share
@@ -44,7 +44,7 @@ def random_times(random: np.random.Generator, lists: int, fewest: int, most: int
 
 
 def random_bounds(random: np.random.Generator, model: SignalModel, lists: int) -> NDArray[np.float64]:
-    """`(2, lists, parameters)` in the solver's units: mostly the default or the paper's, else a user's own."""
+    """`(2, lists, parameters)` in the solver's units: the default, the paper's, or a user's own."""
     default, paper = (
         parameter_bounds(model, T1rhoOptions(bounds=choice).bounds_for(model))[:, None]
         for choice in (None, "paper")

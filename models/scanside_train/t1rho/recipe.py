@@ -3,9 +3,10 @@
 import shlex
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
 
 from scanside.options import AnyCase, Numbers, Options
+from scanside.t1rho.inputs import checked_times
 from scanside.t1rho.models import MODELS, Bounds, SignalModel
 from scanside.t1rho.options import T1rhoOptions
 
@@ -13,13 +14,25 @@ PAPER_TSL_MS = (0.05, 0.6, 1.6, 6.0, 16.0, 36.0)
 PAPER_NOISE = 0.02
 _DEFAULT_SAMPLES = {"adaptive": 1_000_000, "paper": 100_000}
 
+Samples = Annotated[int, Field(ge=1000, le=10_000_000)]
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+def _as_typed(value: Any) -> Any:
+    """The command line hands `1,10,30` over as a list of one word."""
+    return value[0] if isinstance(value, list | tuple) and len(value) == 1 else value
+
+
+def _rising(times: tuple[float, ...]) -> tuple[float, ...]:
+    return tuple(sorted(times))
+
 
 class Recipe(Options):
     model: Annotated[Literal["mono", "stretched", "biexp"], AnyCase] = "mono"
     """The signal model."""
     network: Annotated[Literal["adaptive", "paper"], AnyCase] = "adaptive"
-    """`adaptive`: small and fast, like the shipped ones. `paper`: 7×512, as published."""
-    tsl_ms: Annotated[Numbers, AfterValidator(lambda times: tuple(sorted(times)))] | None = None
+    """`adaptive`: small and fast, like the shipped ones. `paper`: 7 layers of 512, as published."""
+    tsl_ms: Annotated[Numbers, BeforeValidator(_as_typed), AfterValidator(_rising)] | None = None
     """The only times that the model will serve. By default any times; for `paper`, the paper's."""
     bounds: str | None = None
     """The bounds to train within, written as for a fit. By default any; for `paper`, a fit's default."""
@@ -27,18 +40,19 @@ class Recipe(Options):
     """The noise's standard deviation over the amplitude. `adaptive` trains on 0.4 to 2.5 times this."""
     epochs: PositiveInt = 100
     """Passes of training. A checkpoint is saved after each."""
-    samples: Annotated[int, Field(ge=1000, le=10_000_000)] | None = None
+    samples: Samples | None = None
     """Simulated voxels: for `adaptive`, new ones per epoch (1,000,000); for `paper`, in all (100,000)."""
-    seed: Annotated[NonNegativeInt, Field(lt=2**63)] = 0
+    seed: Seed = 0
     """Of the simulation and the first weights."""
 
     @model_validator(mode="after")
-    def _check_bounds(self) -> Self:
-        self.fit_options()
+    def _check_as_a_fit_would(self) -> Self:
+        checked_times(self.main_tsl_ms, self.signal_model)
+        self._fit_options()
         return self
 
-    def fit_options(self, **others: Any) -> T1rhoOptions:
-        return T1rhoOptions.parse({"model": self.model, "bounds": self.bounds, **others})
+    def _fit_options(self) -> T1rhoOptions:
+        return T1rhoOptions.parse({"model": self.model, "bounds": self.bounds})
 
     @property
     def name(self) -> str:
@@ -59,7 +73,7 @@ class Recipe(Options):
 
     @property
     def main_bounds(self) -> Bounds:
-        return self.fit_options().bounds_for(self.signal_model)
+        return self._fit_options().bounds_for(self.signal_model)
 
     @property
     def serves_any_times(self) -> bool:

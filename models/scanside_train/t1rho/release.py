@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from scanside.runtime.cards import ModelCard
+from scanside.t1rho.inputs import listed
 from scanside.t1rho.network import Serves
 from scanside_train.export import export_model
 from scanside_train.t1rho.adaptive import AdaptiveLesson
@@ -15,14 +16,15 @@ from scanside_train.t1rho.recipe import Recipe
 from scanside_train.t1rho.training import Lesson, Losses, train_showing_progress
 
 
+def checkpoint_path(recipe: Recipe, output: Path) -> Path:
+    return output / f"{recipe.name}.checkpoint"
+
+
 def train_and_release(recipe: Recipe, output: Path) -> tuple[ModelCard, list[Losses]]:
-    """Leaves the model's folder in `output`, and a checkpoint beside it until then."""
-    checkpoint = output / f"{recipe.name}.checkpoint"
+    """Leaves the model's folder in `output`, and its checkpoint beside it."""
     lesson = PaperLesson(recipe) if recipe.network == "paper" else AdaptiveLesson(recipe)
-    history = train_showing_progress(lesson, checkpoint)
-    card = _release(lesson, history[-1], output / recipe.name)
-    checkpoint.unlink()
-    return card, history
+    history = train_showing_progress(lesson, checkpoint_path(recipe, output))
+    return _release(lesson, history[-1], output / recipe.name), history
 
 
 def _release(lesson: Lesson, last: Losses, folder: Path) -> ModelCard:
@@ -33,14 +35,16 @@ def _release(lesson: Lesson, last: Losses, folder: Path) -> ModelCard:
         tsl_ms=None if recipe.serves_any_times else recipe.main_tsl_ms,
         bounds=None if recipe.serves_any_bounds else dict(recipe.main_bounds),
     )
-    times = ", ".join(f"{time:g}" for time in recipe.main_tsl_ms)
+    times = listed(recipe.main_tsl_ms)
+    ranges = ", ".join(f"{name} {low:g} to {high:g}" for name, (low, high) in recipe.main_bounds.items())
     error = {"validation_loss": last.validation} | _test_error(lesson)
     card = ModelCard(
         name=recipe.name,
         command=recipe.command,
         seed=recipe.seed,
-        data=f"{lesson.describe_data()}. The error is against the truth of {lesson.test.sigma.numel():,} unseen "
-        f"voxels at {times} ms, even within the bounds (times on a log scale), with noise {recipe.noise:g}.",
+        data=f"{lesson.describe_data()}. The error is against the truth of {lesson.test.sigma.numel():,} "
+        f"unseen voxels at {times} ms with Gaussian noise of {recipe.noise:g}, even over {ranges} "
+        "(times on a log scale).",
         error={name: float(f"{value:.4g}") for name, value in error.items()},
         serves=serves.model_dump(mode="json"),
     )

@@ -59,7 +59,7 @@ def train_showing_progress(lesson: Lesson, checkpoint: Path | None) -> list[Loss
             if not np.isfinite(losses).all():
                 raise SetupError(f"Training diverged in epoch {epoch}. Try another seed or narrower bounds.")
             history.append(losses)
-            line = f"epoch {epoch}/{recipe.epochs}  loss {losses.training:.4f}  validation {losses.validation:.4f}"
+            line = f"epoch {epoch}/{recipe.epochs}  loss {losses[0]:.4f}  validation {losses[1]:.4f}"
             progress.update(bar, completed=epoch, description=line)
             if progress.disable:
                 console.print(line)

@@ -1,0 +1,138 @@
+"""Figures 9 and 10, and what the network's start saves over a closed-form one."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scanside.t1rho.kernels.cpu import padded
+from scanside.t1rho.models import MODELS, Bounds
+from scanside.t1rho.network import parameter_bounds, starter
+from scanside.t1rho.options import T1rhoOptions
+from scanside.t1rho.solver import Data, Solver
+from scanside_train.t1rho.reproduction.methods import paper_voxels
+from scanside_train.t1rho.reproduction.report import Report, Row
+from scanside_train.t1rho.reproduction.size import Size
+from scanside_train.t1rho.reproduction.voxels import TIME_LISTS, TISSUE, Voxels, draw, serving
+
+Start: TypeAlias = Callable[[NDArray[np.float32]], NDArray[np.float32]]
+
+_CAPS = (0, 1, 2, 3, 5, 10, 20, 50, 200, 500)
+_TIMING_ROUNDS = 5
+
+
+class Outcome(NamedTuple):
+    maps: dict[str, NDArray[Any]]
+    relative_cost: NDArray[np.float64]
+    """Over the voxel's summed squared signal: the square of its NRMSR."""
+    iterations: float
+    seconds: float
+
+
+class Trial:
+    """The solver alone, on one core, with any start and any cap."""
+
+    def __init__(self, voxels: Voxels, bounds: Bounds) -> None:
+        self.voxels, self.bounds = voxels, bounds
+        self.solver = Solver(voxels.model, voxels.tsl_ms, bounds)
+        self.peak = np.abs(voxels.signals).max(0)
+        self.signals = _whole_vectors(voxels.signals / self.peak)
+
+    def network(self, folder: Path | None) -> Start:
+        with serving(folder):
+            return starter(self.voxels.model, self.voxels.tsl_ms, self.bounds)
+
+    def middle_of_bounds(self, signals: NDArray[np.float32]) -> NDArray[np.float32]:
+        middle: NDArray[np.float32] = parameter_bounds(self.voxels.model, self.bounds).mean(
+            0, dtype=np.float32
+        )
+        return middle[:, None].repeat(signals.shape[1], 1)
+
+    def truth(self, signals: NDArray[np.float32]) -> NDArray[np.float32]:
+        truth = self.voxels.truth
+        return _whole_vectors(
+            np.array([p.to_solver(truth[p.name], np.log) for p in self.voxels.model.parameters])
+        )
+
+    def run(self, start: Start, cap: int) -> Outcome:
+        seconds = []
+        for _ in range(_TIMING_ROUNDS):
+            began = time.perf_counter()
+            state = self.solver.search(Data((self.signals,)), start(self.signals), cap)
+            seconds.append(time.perf_counter() - began)
+        search = self.solver.view(state[:, : self.peak.size], 1)
+        model, point, signals = self.voxels.model, search.best.point, self.voxels.signals
+        unknowns = np.array([point.amplitudes[0] * self.peak, *point.parameters], float)
+        fitted = model.signal(tuple(unknowns), self.voxels.tsl_ms[:, None], np.exp, np.log)
+        maps = {
+            p.name: p.from_solver(row, np.exp) for p, row in zip(model.parameters, unknowns[1:], strict=True)
+        }
+        cost = np.square(signals - fitted).sum(0) / np.square(signals).sum(0)
+        return Outcome(maps | {"amplitude": unknowns[0]}, cost, float(search.iterations.mean()), min(seconds))
+
+
+def _whole_vectors(rows: NDArray[np.floating]) -> NDArray[np.float32]:
+    return np.pad(rows.astype(np.float32), ((0, 0), (0, padded(rows.shape[1]) - rows.shape[1])), "edge")
+
+
+def error_against_iterations(report: Report, size: Size, paper_models: Path) -> None:
+    report.section(
+        "Figures 9 and 10: error against iterations",
+        "The voxels of Table 7, from four starts. With a cap of 0, a network's start is `dl`.",
+    )
+    rows: list[Row] = []
+    for model in MODELS.values():
+        trial = Trial(paper_voxels(model, size), T1rhoOptions(bounds="paper").bounds_for(model))
+        starts = {
+            "published network": trial.network(paper_models),
+            "shipped network": trial.network(None),
+            "closed form": trial.solver.closed_form_start,
+            "middle of the bounds": trial.middle_of_bounds,
+        }
+        for name, start in starts.items():
+            for cap in _CAPS:
+                outcome = trial.run(start, cap)
+                rows.append(
+                    {"model": model.name, "start": name, "cap": cap, "seconds": outcome.seconds}
+                    | {"MNAD": trial.voxels.mean_error(outcome.maps)}
+                    | {"NRMSR": float(np.median(np.sqrt(outcome.relative_cost)))}
+                )
+    for figure, measures in {"figure9": ("MNAD", "seconds"), "figure10": ("NRMSR",)}.items():
+        with report.figure(figure, len(measures), len(MODELS)) as axes:
+            for panels, measure in zip(axes, measures, strict=True):
+                for panel, model_name in zip(panels, MODELS, strict=True):
+                    for name in starts:
+                        curve = [
+                            row[measure] for row in rows if (row["model"], row["start"]) == (model_name, name)
+                        ]
+                        panel.semilogy([*map(str, _CAPS)], curve, ".-", label=name)
+                    panel.set(xlabel="iteration cap", ylabel=measure, title=model_name)
+            axes[0, 0].legend()
+    report.table("iterations", rows, shown=False)
+
+
+def savings(report: Report, size: Size) -> None:
+    report.section(
+        "What the shipped network's start saves",
+        "The tissue voxels above, on one core, the start's own time included. A minimum is missed where the "
+        "cost is over 1.01 times the lowest from three starts (these two and the truth), plus 1e-6 of the "
+        "summed squared signal.",
+    )
+    rows: list[Row] = []
+    for model in MODELS.values():
+        for label, tsl_ms in TIME_LISTS.items():
+            trial = Trial(draw(model, tsl_ms, TISSUE, size.voxels, size.seed), model.default_bounds)
+            cap = T1rhoOptions().iteration_cap(model)
+            starts = {"network": trial.network(None), "closed form": trial.solver.closed_form_start}
+            outcomes = {name: trial.run(start, cap) for name, start in starts.items()}
+            lowest = np.min([o.relative_cost for o in (*outcomes.values(), trial.run(trial.truth, cap))], 0)
+            rows += [
+                {"model": model.name, "times": label, "start": name, "iterations": outcome.iterations}
+                | {"ns per voxel": 1e9 * outcome.seconds / size.voxels}
+                | {"missed, %": 100 * float(np.mean(outcome.relative_cost > 1.01 * lowest + 1e-6))}
+                for name, outcome in outcomes.items()
+            ]
+    report.table("starts", rows)

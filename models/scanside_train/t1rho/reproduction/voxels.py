@@ -1,0 +1,99 @@
+"""Simulated voxels with known truth, and timed fits through the service's own code."""
+
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scanside.runtime.networks import load_network
+from scanside.runtime.run import Run
+from scanside.settings import settings
+from scanside.t1rho.fit import fit
+from scanside.t1rho.models import Bounds, SignalModel
+from scanside.t1rho.network import parameter_bounds
+from scanside.t1rho.options import T1rhoOptions
+from scanside_train.t1rho.metrics import mnad
+from scanside_train.t1rho.recipe import PAPER_NOISE, PAPER_TSL_MS
+
+TISSUE: Bounds = {
+    "t1rho_ms": (10, 120),
+    "beta": (0.5, 1),
+    "long_ms": (20, 120),
+    "short_ms": (0.5, 4),
+    "long_fraction": (0.5, 0.9),
+}
+TIME_LISTS = {
+    "the paper's": PAPER_TSL_MS,
+    "1, 10, 30, 60": (1, 10, 30, 60),
+    "2, 10, 25, 40, 55": (2, 10, 25, 40, 55),
+    "0 to 70 by 10": tuple(range(0, 80, 10)),
+    "10 to 320 by 10": tuple(range(10, 330, 10)),
+}
+_MODELS_VARIABLE = "SCANSIDE_MODELS"
+
+
+@dataclass(frozen=True)
+class Voxels:
+    model: SignalModel
+    tsl_ms: NDArray[np.float64]
+    signals: NDArray[np.float32]
+    """`(times, voxels)`."""
+    truth: dict[str, NDArray[np.float64]]
+
+    def errors(self, maps: Mapping[str, NDArray[np.floating]]) -> dict[str, float]:
+        """The MNAD of each map, the amplitude included."""
+        return {name: mnad(maps[name].ravel(), truth) for name, truth in self.truth.items()}
+
+    def mean_error(self, maps: Mapping[str, NDArray[np.floating]]) -> float:
+        """One MNAD per model, as in the paper's tables: the mean over its relaxation parameters."""
+        errors = self.errors(maps)
+        return float(np.mean([errors[parameter.name] for parameter in self.model.parameters]))
+
+    def fit(self, **options: Any) -> tuple[dict[str, NDArray[Any]], float]:
+        return timed_fit(self.signals.T[:, None], self.tsl_ms, None, model=self.model.name, **options)
+
+
+def draw(model: SignalModel, tsl_ms: tuple[float, ...], ranges: Bounds, count: int, seed: int) -> Voxels:
+    """Voxels even over `ranges` (times on a log scale), at an amplitude of 1 and the paper's noise."""
+    random = np.random.default_rng([seed, 2])
+    times = np.array(tsl_ms, float)
+    low, high = parameter_bounds(model, ranges)[..., None]
+    parameters = random.uniform(low, high, (len(model.parameters), count))
+    signals = model.signal((1, *parameters), times[:, None], np.exp, np.log)
+    signals += random.normal(0, PAPER_NOISE, signals.shape)
+    truth = {p.name: p.from_solver(row, np.exp) for p, row in zip(model.parameters, parameters, strict=True)}
+    return Voxels(model, times, signals.astype(np.float32), truth | {"amplitude": np.ones(count)})
+
+
+def timed_fit(
+    images: NDArray[Any], tsl_ms: NDArray[np.float64], mask: NDArray[np.bool_] | None, **options: Any
+) -> tuple[dict[str, NDArray[Any]], float]:
+    """The maps, and the seconds that a second, warm fit takes."""
+    parsed = T1rhoOptions.parse({"motion": "none", **options})
+    fit(images, tsl_ms, parsed, Run(), mask=mask)
+    start = time.perf_counter()
+    maps = fit(images, tsl_ms, parsed, Run(), mask=mask).maps
+    return maps, time.perf_counter() - start
+
+
+@contextmanager
+def serving(folder: Path | None) -> Iterator[None]:
+    """Fits inside use the models in `folder`, as a site would; with None, the shipped ones."""
+    before = os.environ.get(_MODELS_VARIABLE, "")
+    _point_models_at(str(folder or ""))
+    try:
+        yield
+    finally:
+        _point_models_at(before)
+
+
+def _point_models_at(folder: str) -> None:
+    os.environ[_MODELS_VARIABLE] = folder
+    settings.cache_clear()
+    load_network.cache_clear()
