@@ -4,9 +4,12 @@ import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
 
+from pydantic import ValidationError
+
 from scanside import __version__
 from scanside.cli import fail
 from scanside.errors import InputError, ScansideError, SetupError
+from scanside.options import describe
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -35,7 +38,8 @@ def _dispatch(arguments: Sequence[str] | None) -> None:
     try:
         app(arguments, exit_on_error=False, print_error=False, result_action="return_value")
     except CycloptsError as error:
-        raise InputError(str(error)) from None
+        cause = error.__cause__
+        raise InputError(describe(cause) if isinstance(cause, ValidationError) else str(error)) from None
 
 
 if __name__ == "__main__":

@@ -37,7 +37,7 @@ def parse_job_arguments(job: Job, parser: ArgumentParser, arguments: list[str]) 
         if name not in fields:
             files.add_argument(_flag(name), action="append", metavar="FILE", help=job.parts[name])
     for name, field in fields.items():
-        text = _help(field) + (f" Or a file. {job.parts[name]}" if name in job.parts else "")
+        text = _help(field) + (" It may also be a file." if name in job.parts else "")
         options.add_argument(
             _flag(name), action="append", metavar=_metavar(field), help=text.replace("%", "%%")
         )
@@ -77,7 +77,7 @@ def _add_switches(job: Job, parser: ArgumentParser) -> None:
 
 
 def _one_word_each(job: Job, arguments: list[str]) -> list[str]:
-    """Joins each option to its value: `--uncertainty` alone is true, and `--tsl-ms 0 10 30` needs no quotes."""
+    """Joins each option to its value: `--uncertainty` alone is true, and `--skip 0 10` needs no quotes."""
     fields = {_flag(name): field for name, field in job.options.model_fields.items()}
     joined: list[str] = []
     waiting = list(arguments)

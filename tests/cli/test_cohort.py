@@ -1,0 +1,96 @@
+import csv
+import json
+
+import numpy as np
+import pytest
+
+from scanside import samples
+from scanside.cli import main
+
+TIMES = np.array([0.0, 10, 30, 60])
+
+
+def series(t1rho_ms):
+    return np.tile(1000 * np.exp(-TIMES / t1rho_ms), (6, 6, 2, 1))
+
+
+@pytest.fixture
+def study(tmp_path):
+    folder = tmp_path / "study"
+    (folder / "b.1" / "anat").mkdir(parents=True)
+    np.save(folder / "=a.npy", series(40))
+    np.save(folder / "=a_mask.npy", np.arange(72).reshape(6, 6, 2) < 10)
+    np.save(folder / "b.1" / "anat" / "knee.npy", series(55))
+    np.save(folder / "b.1" / "anat" / "knee_Labels.npy", np.arange(72).reshape(6, 6, 2) % 3)
+    (folder / ".DS_Store").write_bytes(b"\0")
+    return folder
+
+
+def run(study, *more):
+    output = study.parent / "out"
+    code = main(["t1rho", str(study), "--cohort", "--tsl-ms", "0,10,30,60", "-o", str(output), *more])
+    with (output / "cohort.csv").open(encoding="utf-8-sig") as table:
+        return code, list(csv.DictReader(table))
+
+
+def test_one_table_with_each_subjects_own_regions_and_a_bad_subject_reported(study, capsys):
+    (study / "aa.npy").write_bytes((study / "=a.npy").read_bytes()[:200])
+    code, rows = run(study)
+    assert code == 2
+    assert [(row["subject"], row["voxels"]) for row in rows] == [
+        ("'=a", "10"),
+        ("aa", ""),
+        ("b.1", "24"),
+        ("b.1", "24"),
+    ]
+    assert [float(rows[row]["t1rho_ms_median"]) for row in (0, 2)] == pytest.approx([40, 55], rel=1e-3)
+    assert rows[1]["error"].startswith("images: ")
+    assert "error: 'aa': images: " in capsys.readouterr().err
+    assert np.load(study.parent / "out" / "b.1.npz")["t1rho_ms"] == pytest.approx(55, rel=1e-3)
+
+
+@pytest.mark.parametrize(("format", "result"), [("npz", "{}.npz"), ("nifti", "{}.zip")])
+def test_a_second_run_does_only_what_is_missing(study, format, result):
+    _, first = run(study, "--format", format)
+    done = study.parent / "out" / result.format("b.1")
+    written = done.stat().st_mtime_ns
+    np.save(study / "c.npy", series(70))
+    code, second = run(study, "--format", format)
+    assert (code, second[:3], done.stat().st_mtime_ns) == (0, first, written)
+    assert float(second[3]["t1rho_ms_median"]) == pytest.approx(70, rel=1e-3)
+
+
+def test_a_result_from_other_files_or_options_is_neither_reused_nor_overwritten(study):
+    run(study)
+    assert all("--force" in row["error"] for row in run(study, "--model", "stretched")[1])
+    np.save(study / "=a.npy", series(20))
+    assert ["--force" in row["error"] for row in run(study)[1]] == [True, False, False]
+    assert np.nanmedian(np.load(study.parent / "out" / "=a.npz")["t1rho_ms"]) == pytest.approx(40, rel=1e-3)
+    assert float(run(study, "--force")[1][0]["t1rho_ms_median"]) == pytest.approx(20, rel=1e-3)
+    assert run(study)[0] == 0
+
+
+def test_a_table_that_is_not_ours_is_kept(study):
+    (study.parent / "out").mkdir()
+    (study.parent / "out" / "cohort.csv").write_text("mine\nkept\n")
+    assert run(study) == (2, [{"mine": "kept"}])
+
+
+def test_shims_for_a_cohort_with_one_set_of_vops(tmp_path, capsys):
+    (tmp_path / "heads").mkdir()
+    for seed in range(2):
+        head = samples.head((24, 24, 2), seed=seed)
+        np.savez(tmp_path / "heads" / f"s{seed}.npz", b1=head.b1, mask=head.mask)
+    vops = tmp_path / "heads" / "vops.npy"
+    np.save(vops, np.ones((1, 8, 8)) + np.eye(8) + 0j)
+    arguments = [tmp_path / "heads", "--cohort", "--vops", vops, "--json", "-o", tmp_path / "out"]
+    assert main(["shim", *map(str, arguments)]) == 0
+    rows = json.loads(capsys.readouterr().out)
+    assert [row["subject"] for row in rows] == ["s0", "s1"]
+    for row in rows:
+        assert row["cov"] < row["baseline_cov"]
+        assert row["sar_ratio"] <= 1
+        assert (
+            row["cov"]
+            == json.loads((tmp_path / "out" / f"{row['subject']}.json").read_text())["overall"]["cov"]
+        )

@@ -1,0 +1,134 @@
+"""One request gives one answer, or one refusal, at every door."""
+
+import io
+import json
+
+import numpy as np
+import pytest
+from fastapi.testclient import TestClient
+
+import scanside
+from scanside import InputError, samples
+from scanside.api.app import create_app
+from scanside.cli import main
+from scanside.jobs.catalog import JOBS
+from tests.servers import npy, until
+
+HEAD = samples.head((24, 24, 4))
+KNEE = samples.knee((32, 32, 2))
+_FACTORS = np.random.default_rng(0).standard_normal((5, 8, 16)).view(complex)
+VOPS = _FACTORS @ _FACTORS.conj().swapaxes(1, 2)
+
+PARTS = {"shim": {"b1": HEAD.b1, "mask": HEAD.mask}, "t1rho": {"images": KNEE.images}}
+OPTIONS = {"shim": {}, "t1rho": {"tsl_ms": ", ".join(map(str, KNEE.tsl_ms))}}
+
+
+class Doors:
+    """Each door takes files and options as text, and gives a summary and maps or raises `InputError`."""
+
+    def __init__(self, job, parts, options, folder, http, capsys):
+        self.job, self.options = job, OPTIONS[job] | options
+        self.folder, self.client, self.capsys = folder, http, capsys
+        self.files = {name: folder / f"{name}.npy" for name in PARTS[job] | parts}
+        for name, content in (PARTS[job] | parts).items():
+            self.files[name].write_bytes(content if isinstance(content, bytes) else npy(content))
+
+    def python(self):
+        call = scanside.design_shim if self.job == "shim" else scanside.fit_t1rho
+        result = call(**self.files, **self.options)
+        return result.summary, getattr(result, "maps", {})
+
+    def cli(self):
+        (_, first), *others = self.files.items()
+        flags = [f"--{name.replace('_', '-')}={value}" for name, value in (*others, *self.options.items())]
+        output = self.folder / ("out.json" if self.job == "shim" else "out.npz")
+        code = main([self.job, str(first), *flags, "-o", str(output)])
+        if code != 0:
+            assert (code, output.exists()) == (2, False)
+            (message,) = self.capsys.readouterr().err.splitlines()
+            raise InputError(message.replace("-", "_"))
+        return self._decode(output.read_bytes())
+
+    def http(self):
+        files = {name: path.read_bytes() for name, path in self.files.items()}
+        reply = self.client.post(f"/v1/{self.job}", files=files, data=self.options)
+        if reply.status_code != 200:
+            assert (reply.status_code, reply.headers["content-type"]) == (422, "application/problem+json")
+            raise InputError(reply.json()["detail"])
+        return self._decode(reply.content)
+
+    def _decode(self, content):
+        if self.job == "shim":
+            return json.loads(content), {}
+        maps = dict(np.load(io.BytesIO(content)))
+        return json.loads(str(maps.pop("summary"))), maps
+
+
+@pytest.fixture(scope="module")
+def http():
+    with TestClient(create_app(), base_url="http://localhost") as client:
+        until(lambda: client.get("/health/ready").status_code == 200)
+        yield client
+
+
+@pytest.fixture
+def doors(tmp_path, http, capsys):
+    return lambda *request: Doors(*request, tmp_path, http, capsys)
+
+
+@pytest.mark.parametrize(
+    ("job", "parts", "options"),
+    [
+        ("shim", {}, {}),
+        ("shim", {"vops": VOPS}, {"mode": "Slice", "max_power_ratio": "inf", "max_sar_ratio": "1.2"}),
+        ("shim", {}, {"mode": "multislice", "multiband": "2", "method": "mls", "channels_off": "3"}),
+        ("shim", {}, {"mode": "multislice", "slice_groups": "0-2; 3", "method": "cnn", "target": "20"}),
+        ("shim", {}, {"objective": "efficiency", "phase_only": "true", "baseline": "1 0 " * 7 + "1 90"}),
+        ("shim", {"vops": VOPS}, {"tradeoff": "sar", "tradeoff_points": "3", "max_amplitude": "50"}),
+        ("t1rho", {}, {}),
+        ("t1rho", {"mask": KNEE.labels > 0}, {"model": "stretched", "bounds": "beta=0.3:1", "skip": "first"}),
+        ("t1rho", {"labels": KNEE.labels}, {"model": "auto", "uncertainty": "true", "valid_ms": "0:100"}),
+        ("t1rho", {}, {"model": "biexp", "method": "dl", "bounds": "paper", "motion": "none"}),
+        ("t1rho", {}, {"method": "nls", "preset": "ultrafast", "noise": "rician", "noise_sigma": "20"}),
+        ("t1rho", {}, {"method": "rnls", "prior_weight": "2", "spatial_weight": "0.5", "motion": "rigid"}),
+    ],
+)
+def test_every_door_gives_the_same_answer(doors, job, parts, options):
+    request = doors(job, parts, options)
+    expected, expected_maps = request.python()
+    asked = JOBS[job].options.parse(options).model_dump(mode="json", exclude_unset=True)
+    assert asked.items() <= expected["options"].items()
+    for summary, maps in (request.cli(), request.http()):
+        assert summary | {"timing_ms": None} == expected | {"timing_ms": None}
+        np.testing.assert_equal(maps, expected_maps)
+
+
+@pytest.mark.parametrize("door", ["python", "cli", "http"])
+@pytest.mark.parametrize(
+    ("job", "parts", "options", "message"),
+    [
+        ("shim", {"b1": HEAD.b1[0, 0, 0]}, {}, "b1: "),
+        ("shim", {"b1": np.abs(HEAD.b1)}, {}, "b1: .*(real|complex)"),
+        ("shim", {"b1": npy(HEAD.b1)[:999]}, {}, "b1: .*cut short"),
+        ("shim", {"b1": np.array([{}, {}])}, {}, "b1: .*(pickle|object)"),
+        ("shim", {"mask": HEAD.mask & False}, {}, "mask: .*(empty|no voxel)"),
+        ("shim", {"mask": HEAD.mask[1:]}, {}, "mask: .*(shape|×)"),
+        ("shim", {"vops": VOPS[:, 1:, 1:]}, {}, "vops: "),
+        ("shim", {}, {"max_power_ration": "1"}, "unknown option.*max_power_ratio"),
+        ("shim", {}, {"max_sar_ratio": "nan"}, "max_sar_ratio: "),
+        ("t1rho", {"images": KNEE.images.ravel()}, {}, "images: "),
+        ("t1rho", {"images": npy(KNEE.images)[:999]}, {}, "images: .*cut short"),
+        ("t1rho", {"images": np.array([{}, {}])}, {}, "images: .*(pickle|object)"),
+        ("t1rho", {"mask": KNEE.labels > 9}, {}, "mask: .*(empty|no voxel)"),
+        ("t1rho", {"mask": KNEE.labels[1:] > 0}, {}, "mask: .*(shape|×)"),
+        ("t1rho", {}, {"tsl_ms": "1,10,30"}, "tsl_ms: "),
+        ("t1rho", {}, {"tsl_ms": "0,.001,.002,.006,.016,.036"}, "tsl_ms: .*seconds"),
+        ("t1rho", {}, {"tsl_ms": "1,1,1,9,9,9", "model": "stretched"}, "tsl_ms: .*distinct"),
+        ("t1rho", {}, {"model": "auto", "method": "dl"}, "model: "),
+        ("t1rho", {}, {"modle": "mono"}, "unknown option.*model"),
+    ],
+)
+def test_every_door_refuses_bad_input(doors, http, door, job, parts, options, message):
+    with pytest.raises(InputError, match=message):
+        getattr(doors(job, parts, options), door)()
+    assert http.get("/health/ready").status_code == 200
