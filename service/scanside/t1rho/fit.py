@@ -12,10 +12,12 @@ from scanside.runtime.run import Run
 from scanside.t1rho import inputs, motion
 from scanside.t1rho.advice import advise
 from scanside.t1rho.fitter import Fitter, map_names
+from scanside.t1rho.kernels.cpu import Floats
 from scanside.t1rho.models import MODELS
 from scanside.t1rho.noise import survey
 from scanside.t1rho.options import T1rhoOptions
 from scanside.t1rho.regions import count_statuses, find_regions, summarise
+from scanside.t1rho.spatial import pooled_signals
 from scanside.t1rho.status import Status
 from scanside.t1rho.tiles import TILE_VOXELS, Stack, normalised
 
@@ -60,8 +62,14 @@ def fit(
     regions = {} if numbered is None else find_regions(stack.flat(numbered))
     with run.stage("noise"):
         surveyed = survey(stack, fitter, run)
+    if surveyed.sigma is None and len(times) == options.signal_models[0].unknowns:
+        _refuse_without_noise(options)
+    pooled = None
+    if options.method == "rnls" and options.spatial_weight and surveyed.sigma:
+        with run.stage("spatial"):
+            pooled = pooled_signals(stack, surveyed.sigma, options.spatial_weight, run)
     with run.stage("fit"):
-        flat = _fit_tiles(stack, fitter, surveyed.sigma, run)
+        flat = _fit_tiles(stack, pooled, fitter, surveyed.sigma, run)
     described = []
     if regions:
         with run.stage("regions"):
@@ -85,7 +93,18 @@ def fit(
     return T1rhoFit(maps, summary)
 
 
-def _fit_tiles(stack: Stack, fitter: Fitter, sigma: float | None, run: Run) -> dict[str, NDArray[Any]]:
+def _refuse_without_noise(options: T1rhoOptions) -> None:
+    if options.method == "rnls" or options.noise == "rician":
+        option = "method=rnls" if options.method == "rnls" else "noise=rician"
+        raise InputError(
+            f"noise_sigma: {option} needs the noise's level, and no time point is spare to estimate it from. "
+            "Give noise_sigma, or choose a simpler model."
+        )
+
+
+def _fit_tiles(
+    stack: Stack, pooled: Floats | None, fitter: Fitter, sigma: float | None, run: Run
+) -> dict[str, NDArray[Any]]:
     """Flat maps, in the stack's memory order."""
     values = np.empty((len(fitter.names), stack.size), np.float32)
     codes = np.empty((len(fitter.codes), stack.size), np.uint8)
@@ -97,7 +116,7 @@ def _fit_tiles(stack: Stack, fitter: Fitter, sigma: float | None, run: Run) -> d
         signals = stack.signals(voxels)
         if len(signals):
             tile = normalised(signals)
-            maps = fitter.report(tile, fitter.solve(tile, sigma), sigma)
+            maps = fitter.fit(tile, sigma, None if pooled is None else pooled[voxels])
             if voxels is span:
                 values[:, span], codes[:, span] = maps[: len(values)], maps[len(values) :]
             else:

@@ -6,15 +6,18 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from scanside.t1rho.kernels import fitting, reporting
+from scanside.t1rho.kernels import reporting
 from scanside.t1rho.kernels.cpu import Floats, compiled, rows, table
+from scanside.t1rho.kernels.fitting import NOISE_SHARE, PEAK
 from scanside.t1rho.network import starter
 from scanside.t1rho.options import T1rhoOptions
 from scanside.t1rho.solver import Data, Solver
-from scanside.t1rho.tiles import Tile
+from scanside.t1rho.tiles import Tile, normalised
 
 # Keeps the noise's variance, in units of a voxel's peak, a normal float32 with room for arithmetic.
-_RELATIVE_NOISE = (1e-8, 1e8)
+_RELATIVE_NOISE = (1e-8, 1e4)
+_IMMOVABLE = 1e14
+_AIR_MARGIN = 2.0
 
 
 def map_names(options: T1rhoOptions, *, is_complex: bool) -> tuple[str, ...]:
@@ -28,7 +31,7 @@ def map_names(options: T1rhoOptions, *, is_complex: bool) -> tuple[str, ...]:
 def relative_variance(tile: Tile, sigma: float) -> Floats:
     """The noise's variance in each voxel's own unit."""
     with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
-        relative = np.float32(sigma) / tile.scales[fitting.PEAK]
+        relative = np.float32(sigma) / tile.scales[PEAK]
     variance: Floats = np.square(np.fmin(np.fmax(relative, _RELATIVE_NOISE[0]), _RELATIVE_NOISE[1]))
     return variance
 
@@ -56,6 +59,22 @@ class Fitter:
             for solver in self.solvers
         )
 
+    def fit(self, tile: Tile, sigma: float | None, pooled: Floats | None = None) -> Floats:
+        """A row for each of `names`, then for each of `codes`. `pooled` is as `pooled_signals` gives it."""
+        if self.options.method != "rnls" or not sigma:
+            states = self._solve(tile, sigma)
+        elif pooled is None:
+            states = self._regularised(tile, tile, sigma)
+        else:
+            tile.scales[NOISE_SHARE, : tile.count] = pooled[:, -1]
+            states = self._regularised(tile, normalised(pooled[:, :-1]), sigma)
+        maps = rows(len(self.names) + len(self.codes), tile.scales.shape[1])
+        noise = table(
+            math.nan if sigma is None else sigma, reporting.air_energy(len(self.tsl_ms), _AIR_MARGIN)
+        )
+        self._report(maps, tuple(states), tile.scales, self._ends, noise)
+        return maps[:, : tile.count]
+
     def least_squares(self, tile: Tile, iteration_cap: int | None = None) -> list[Floats]:
         """Each model's solver state. The cap is the options' unless given."""
         return [
@@ -75,14 +94,26 @@ class Fitter:
             for solver, state in zip(self.solvers, states, strict=True)
         ]
 
-    def solve(self, tile: Tile, sigma: float | None) -> list[Floats]:
+    def _solve(self, tile: Tile, sigma: float | None) -> list[Floats]:
         states = self.least_squares(tile)
         return self.above_floor(tile, states, sigma) if sigma and self.options.noise == "rician" else states
 
-    def report(self, tile: Tile, states: list[Floats], sigma: float | None) -> Floats:
-        """A row for each of `names`, then for each of `codes`."""
-        maps = rows(len(self.names) + len(self.codes), tile.scales.shape[1])
-        self._report(
-            maps, tuple(states), tile.scales, self._ends, table(math.nan if sigma is None else sigma)
-        )
-        return maps[:, : tile.count]
+    def _regularised(self, tile: Tile, pooled: Tile, sigma: float) -> list[Floats]:
+        """The parameters from the pooled signal and the prior; then the amplitude from the voxel's own."""
+        (solver,), (state,) = self.solvers, self._solve(pooled, sigma)
+        cap, rician = self.options.iteration_cap(solver.model), self.options.noise == "rician"
+        if self.options.prior_weight:
+            # A Gaussian midway between the bounds, each of which is one standard deviation away.
+            low, high = (table(*ends)[:, None] for ends in (solver.low, solver.high))
+            variance = relative_variance(pooled, sigma)
+            weights = self.options.prior_weight * 4 / (high - low) ** 2 * variance * tile.scales[NOISE_SHARE]
+            data = Data(pooled.parts, prior=(np.repeat((low + high) / 2, len(variance), axis=1), weights))
+            state = solver.resume(data, state, cap, floor=variance if rician else None)
+        found = solver.view(state, len(pooled.parts))
+        parameters = np.stack(found.best.point.parameters)
+        held = Data(tile.parts, prior=(parameters, np.full_like(parameters, _IMMOVABLE)))
+        own = solver.refine(held, parameters, cap)
+        if rician:
+            own = solver.resume(held, own, cap, floor=relative_variance(tile, sigma))
+        solver.view(own, len(tile.parts)).outcome[:] = found.outcome
+        return [own]

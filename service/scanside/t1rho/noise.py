@@ -12,21 +12,23 @@ from numpy.typing import NDArray
 
 from scanside.runtime.run import Run
 from scanside.t1rho.fitter import Fitter, relative_variance
+from scanside.t1rho.kernels.algebra import solve, triangle
 from scanside.t1rho.kernels.cpu import Floats
 from scanside.t1rho.kernels.fitting import ENERGY, PEAK
-from scanside.t1rho.kernels.reporting import simplest_supported
+from scanside.t1rho.kernels.language import clip, dot, exp
+from scanside.t1rho.kernels.reporting import air_energy, simplest_supported
 from scanside.t1rho.kernels.residuals import rician_mean
-from scanside.t1rho.models.base import Number
+from scanside.t1rho.models.base import Number, log_times
 from scanside.t1rho.tiles import Stack, Tile, normalised
 
 _SAMPLE_SIZES = (8000, 32_000, 128_000)
 _ENOUGH_TISSUE = 1500
 _SPARSE_SIGNAL = 0.1
 _ITERATION_CAP = 30
-# Air's summed squared magnitude is σ² χ² with 2n degrees of freedom; tissue lies this many SDs above that.
 _TISSUE_MARGIN = 5.0
 _BRIGHT_SHARE = 0.15
 _RICIAN_ROUNDS = 3
+_FAR_ABOVE_FLOOR = 30.0
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 
@@ -90,14 +92,19 @@ def _measure(tile: Tile, fitter: Fitter) -> tuple[float | None, NDArray[np.bool_
     # Unlike the peak, the part of the signal that the fit explains is independent of the residuals.
     explained = (tile.scales[ENERGY] - costs.min(axis=0)) * unit
     times = len(fitter.tsl_ms)
-    threshold = 2 * times + _TISSUE_MARGIN * 2 * math.sqrt(times)
+    threshold = air_energy(times, _TISSUE_MARGIN)
     if (given := fitter.options.noise_sigma) is not None:
         return given, explained > threshold * given * given
-    if times * len(tile.parts) <= fitter.solvers[0].model.unknowns + len(tile.parts) - 1:
+    # A model that misfits can only raise the estimate, so start from the lowest.
+    estimates = [
+        _bright_median(_variances(cost * unit, freedom)[present], explained[present])
+        for solver, cost, freedom in zip(fitter.solvers, costs, spare, strict=True)
+        if len(tile.parts) * (times - 1) > len(solver.model.parameters)
+    ]
+    if not estimates:
         return None, present
-
-    variance = _bright_median(_variances(costs[0] * unit, spare[0])[present], explained[present])
-    for _ in range(2 * len(states) - 1):
+    variance = min(estimates)
+    for _ in states:
         tissue = explained > threshold * variance
         variance = _pooled(costs * unit, spare, variance, tissue if tissue.any() else present)
     tissue = explained > threshold * variance
@@ -125,7 +132,7 @@ def _residuals(tile: Tile, fitter: Fitter, states: list[Floats]) -> tuple[NDArra
 
 
 def _variances(costs: NDArray[Any], spare: NDArray[Any]) -> NDArray[Any]:
-    """Each voxel's cost over the median of its χ², so that the median of these is σ². NaN if none is spare."""
+    """Each voxel's cost over the median of its χ², so that the median of these is σ²."""
     freedom = np.arange(1, spare.max() + 2)
     medians = freedom - 2 / 3 + 32 / (405 * freedom) + 1472 / (25515 * freedom**2)
     return costs / np.array([np.nan, 0.45494, *medians[1:]])[np.maximum(spare, 0)]  # type: ignore[no-any-return]
@@ -156,11 +163,17 @@ def _pooled(costs: NDArray[Any], spare: NDArray[Any], variance: float, voxels: N
 
 
 def _scatter_at_floor(fitter: Fitter, state: Floats, variance: Floats) -> Number:
-    """A magnitude's variance over σ², averaged over the times: it falls from 1 to 0.43 at the floor."""
-    solver = fitter.solvers[0]
+    """The residuals' variance over σ². A magnitude's falls from 1 to 0.43 at the floor.
+
+    Each time counts by what the fit leaves of its noise, one less its leverage: the faint ones count most.
+    """
+    solver, times = fitter.solvers[0], fitter.tsl_ms.astype(np.float32)[:, None]
     point = solver.view(state, 1).best.point
-    unknowns = [value.astype(np.float64) for value in (*point.amplitudes, *point.parameters)]
-    with np.errstate(over="ignore"):
-        signal = solver.model.signal(unknowns, fitter.tsl_ms[:, None], np.exp, np.log)
-    ratio = np.fmin(signal / np.sqrt(variance), 1e3)
-    return np.mean(ratio**2 + 2 - rician_mean(ratio, 1.0)[0] ** 2, axis=0)
+    with np.errstate(all="ignore"):
+        left, slopes = solver.model.decay(point.parameters, times, log_times(times, np.log), exp)
+        ratio = np.fmin(point.amplitudes[0] * left / np.sqrt(variance), _FAR_ABOVE_FLOOR)
+        mean, gain = rician_mean(ratio, 1.0)
+        basis = tuple(gain * entry for entry in (left, *slopes))
+        gram = triangle(len(basis), lambda row, column: np.sum(basis[row] * basis[column], axis=0))
+        kept = clip(1 - dot(basis, solve(gram, basis)), 1e-3, 1.0)
+    return np.sum(kept * (ratio * ratio + 2 - mean * mean), axis=0) / np.sum(kept, axis=0)

@@ -139,7 +139,7 @@ def _fit_means(
     plain = Fitter(fitter.tsl_ms, options, is_complex=False)
     tile = normalised(np.nan_to_num(signals))
     tile.scales[NOISE_SHARE, : tile.count] = 1 / np.maximum(counts, 1)
-    for column in plain.report(tile, plain.solve(tile, sigma), sigma).T:
+    for column in plain.fit(tile, sigma).T:
         values = dict(zip((*plain.names, *plain.codes), column, strict=True))
         yield {name: _number(values[name]) for name in plain.names} | {
             name: int(np.nan_to_num(values[name])) for name in plain.codes

@@ -56,7 +56,9 @@ class Stack:
         return volume.transpose(self._axes).ravel()
 
     def volume(self, flat: NDArray[Any]) -> NDArray[Any]:
-        return flat.reshape(self._ordered.shape[:-1]).transpose(np.argsort(self._axes))
+        """The inverse of `flat`. Further axes stay last."""
+        shaped = flat.reshape(*self._ordered.shape[:-1], *flat.shape[1:])
+        return np.moveaxis(shaped, range(len(self._axes)), self._axes)
 
     def spans(self) -> list[slice]:
         """Fixed by the input alone, and no larger for small inputs than keeps several workers busy."""

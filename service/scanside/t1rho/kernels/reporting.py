@@ -18,7 +18,7 @@ UNDETERMINED_ERROR = 0.5
 # Noise-free data still has float32's rounding, as a share of the voxel's peak.
 _LEAST_NOISE = 1e-6
 # How far, in noise variances, each model must lower the cost to replace the simpler ones.
-_NOT_MONO_GAIN, _NOT_STRETCHED_GAIN = 4.5, 1.6
+_NOT_MONO_GAIN, _NOT_STRETCHED_GAIN = 4.5, 2.4
 
 
 class Ends(NamedTuple):
@@ -41,7 +41,7 @@ def report(
     models: tuple[SignalModel, ...],
     names: tuple[str, ...],
 ) -> None:
-    """Writes the maps called `names`. `noise` holds σ, or NaN if unknown."""
+    """Writes the maps called `names`. `noise` holds σ, or NaN if unknown, and the energy of air."""
     peak, parts = scales[PEAK], 2 if "phase_deg" in names else 1
     sigma = noise[0] / peak
     variance = at_least(sigma * sigma, _LEAST_NOISE**2)
@@ -56,6 +56,9 @@ def report(
     if len(models) > 1:
         found = _choose(described, [search.best.cost for search in searches], variance * scales[NOISE_SHARE])
 
+    # Pooling makes air's noise floor look like a precise, slow decay.
+    air = (scales[NOISE_SHARE] < 1) & (scales[ENERGY] < noise[1] * variance)
+    found["status"] = where(air, Status.UNDETERMINED, found["status"])
     fitted = (peak > 0) & (found["amplitude"] < math.inf) & (found["nrmsr"] < math.inf)
     with_error = fitted & (sigma >= 0)
     unfitted = {"status": where(peak <= 0, Status.NOT_FITTED, Status.FAILED), "model_choice": 0}
@@ -102,6 +105,11 @@ def _describe(
     status = where(search.outcome > CONVERGED, Status.STOPPED, status)
     found["status"] = where(errors[0] <= UNDETERMINED_ERROR, status, Status.UNDETERMINED)
     return found
+
+
+def air_energy(times: int, margin: float) -> float:
+    """Air's summed squared magnitude over σ², a χ² with two terms a time, this many SDs above its mean."""
+    return 2 * times + margin * 2 * math.sqrt(times)
 
 
 def simplest_supported(costs: Sequence[Number], variance: Number) -> tuple[Number, Number]:
