@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from scanside.runtime.run import Run
 from scanside.shim.maps import Maps
 
 _PATCH_RADIUS = 2
@@ -12,7 +13,7 @@ def estimate_baseline(
     b1: NDArray[np.complexfloating], signal: NDArray[np.bool_] | None = None
 ) -> NDArray[np.complex128]:
     """Equal magnitudes of unit norm, with the phases that add up best at the centre of the signal."""
-    x, y, z = _central_voxel(Maps(b1).has_signal() if signal is None else signal)
+    x, y, z = _central_voxel(Maps(b1).has_signal(Run()) if signal is None else signal)
     square = b1[
         max(x - _PATCH_RADIUS, 0) : x + _PATCH_RADIUS + 1,
         max(y - _PATCH_RADIUS, 0) : y + _PATCH_RADIUS + 1,

@@ -108,33 +108,38 @@ def _add_products(maps: Any, first: int, count: int, curvature: Any, size: int, 
     """Adds, to the lower triangle, each voxel's curvature along its field (column 0) and across it (1)."""
     for row in range(0, size, 2):
         for column in range(0, row + 1, 2):
-            rr = ri = ir = ii = broadcast(0)
+            # Eight sums, so that no multiply-add waits for the one before it.
+            along_rr = along_ri = along_ir = along_ii = broadcast(0)
+            across_rr = across_ri = across_ir = across_ii = broadcast(0)
             for index in range(count):
                 real, imag = maps[first + index, row], maps[first + index, row + 1]
                 other_real, other_imag = maps[first + index, column], maps[first + index, column + 1]
-                along_real, along_imag = curvature[index, 0] * real, curvature[index, 0] * imag
-                across_real, across_imag = curvature[index, 1] * real, curvature[index, 1] * imag
-                rr = along_real * other_real + (across_imag * other_imag + rr)
-                ri = across_imag * other_real + (ri - along_real * other_imag)
-                ir = across_real * other_imag + (ir - along_imag * other_real)
-                ii = along_imag * other_imag + (across_real * other_real + ii)
-            hessian[row, column] += total(rr)
-            hessian[row, column + 1] += total(ri)
-            hessian[row + 1, column] += total(ir)
-            hessian[row + 1, column + 1] += total(ii)
+                rr, ri, ir, ii = real * other_real, real * other_imag, imag * other_real, imag * other_imag
+                along, across = curvature[index, 0], curvature[index, 1]
+                along_rr, across_rr = along_rr + along * rr, across_rr + across * rr
+                along_ri, across_ri = along_ri + along * ri, across_ri + across * ri
+                along_ir, across_ir = along_ir + along * ir, across_ir + across * ir
+                along_ii, across_ii = along_ii + along * ii, across_ii + across * ii
+            hessian[row, column] += total(along_rr + across_ii)
+            hessian[row, column + 1] += total(across_ir - along_ri)
+            hessian[row + 1, column] += total(across_ri - along_ir)
+            hessian[row + 1, column + 1] += total(along_ii + across_rr)
 
 
 @kernel
-def add_gram(voxels: NDArray[np.float32], gram: NDArray[np.float64]) -> None:
-    """Adds the real matrix whose quadratic form is the weighted sum of |field|²."""
+def mean_gram(voxels: NDArray[np.float32]) -> NDArray[np.float64]:
+    """The real matrix whose quadratic form is the weighted mean of |field|²."""
     blocks = as_lanes(voxels)
-    size = len(gram)
+    size = blocks.shape[1] - 2
+    gram, summed_weight = np.zeros((size, size)), 0.0
     weights = new_lanes(_CHUNK, 2)
     for first in range(0, len(blocks), _CHUNK):
         count = min(_CHUNK, len(blocks) - first)
         for index in range(count):
             weights[index, 0] = weights[index, 1] = blocks[first + index, size]
+            summed_weight += total(weights[index, 0])
         _add_products(blocks, first, count, weights, size, gram)
     for row in range(size):
-        for column in range(row):
-            gram[column, row] = gram[row, column]
+        for column in range(row + 1):
+            gram[column, row] = gram[row, column] = gram[row, column] / summed_weight
+    return gram

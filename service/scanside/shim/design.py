@@ -45,7 +45,7 @@ def design(
         used = inputs.channels_in_use(options, maps.channels)
         groups = group_slices(options, maps.b1.shape[2])
         loads = _loads(options, maps.channels, vops, global_q)
-        signal = maps.has_signal()
+        signal = maps.has_signal(run)
         subject, without_signal = _subject(maps, signal, mask, voxel_weights, target_map)
         if baseline is None:
             reference = estimate_baseline(maps.b1, signal)
@@ -174,9 +174,8 @@ def _baseline_mean(subject: Subject, regions: Sequence[Region], left_out: list[i
     weights = [region.summed_weight for region in regions]
     if left_out:
         rest = subject.voxels(left_out)[0]
-        means.append(
-            np.average(subject.maps.field(rest.offsets, regions[0].baseline.weights), weights=rest.weight)
-        )
+        blocks = subject.maps.gather(rest.offsets, rest.weight, rest.pattern)
+        means.append(np.average(blocks.field(regions[0].baseline.weights), weights=rest.weight))
         weights.append(rest.weight.sum())
     return float(np.average(means, weights=weights))
 

@@ -16,7 +16,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numba.np.arrayobj import populate_array
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 LANES = 16
 _BYTES = 4 * LANES
@@ -38,11 +38,11 @@ class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
 _lanes = _LanesType()
 
 
-def empty_lanes(*shape: int) -> NDArray[np.float32]:
+def empty_lanes(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     """A `(*shape, LANES)` array in which no vector straddles two cache lines."""
     size = LANES * math.prod(shape)
-    memory = np.empty(size + LANES, np.float32)
-    start = -memory.__array_interface__["data"][0] % _BYTES // 4
+    memory = np.empty(size + LANES, dtype)
+    start = -memory.__array_interface__["data"][0] % _BYTES // memory.itemsize
     return memory[start : start + size].reshape(*shape, LANES)
 
 

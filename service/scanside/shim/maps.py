@@ -1,15 +1,37 @@
 """Reads voxels from B1+ maps where they lie, whatever their precision and memory order."""
 
+import itertools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from scanside.runtime.kernels import inline, kernel
+from scanside.runtime.run import Run
+from scanside.shim.inputs import check_scale
 from scanside.shim.lanes import LANES, empty_lanes
 
+_TILE_VOXELS = 2**16
 _GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+class Blocks(NamedTuple):
+    """Voxels laid out as `cost` describes. Any run of blocks from the first is an even sample of them."""
+
+    values: NDArray[np.floating]
+    """In the maps' own precision."""
+    stride: int
+    voxel_count: int
+    unit: float
+    """What the maps were divided by: a power of two, so that they stay exact."""
+    mean_norm: float
+
+    def field(self, weights: NDArray[np.complex128]) -> NDArray[np.float64]:
+        """In float64, and in the order in which the voxels were given."""
+        field = np.empty(self.voxel_count)
+        _field(self.values, self.stride, weights * self.unit, field)
+        return field
 
 
 class Maps:
@@ -29,10 +51,15 @@ class Maps:
         self._values.flags.writeable = False
         self.channels = b1.shape[3]
 
-    def has_signal(self) -> NDArray[np.bool_]:
+    def has_signal(self, run: Run) -> NDArray[np.bool_]:
         signal = np.empty([self.b1.shape[axis] for axis in self._axes], bool)
         steps = tuple(self._steps[axis] for axis in (*self._axes, 3))
-        _find_signal(self._values, steps, self.channels, signal)
+        rows = max(_TILE_VOXELS // signal[0].size, 1)
+
+        def scan(first: int) -> None:
+            _find_signal(self._values[first * steps[0] :], steps, self.channels, signal[first : first + rows])
+
+        run.map(scan, range(0, len(signal), rows))
         return signal.transpose([self._axes.index(axis) for axis in range(3)])
 
     def locate(self, planes: NDArray[np.bool_], slices: list[int]) -> NDArray[np.int64]:
@@ -45,32 +72,26 @@ class Maps:
         _locate(chosen, np.array(slices), self._steps, found)
         return found
 
-    def field(self, offsets: NDArray[np.int64], weights: NDArray[np.complex128]) -> NDArray[np.float64]:
-        field = np.empty(len(offsets))
-        _field(self._values, offsets, self._steps[3], weights, field)
-        return field
-
     def gather(
-        self,
-        offsets: NDArray[np.int64],
-        used: NDArray[np.bool_],
-        weight: NDArray[np.float64],
-        pattern: NDArray[np.float64],
-    ) -> tuple[NDArray[np.float32], float]:
-        """The voxels as the solver's blocks, and the weighted mean of `‖b1‖` that they were divided by.
-
-        Any run of blocks from the first is an even sample of the voxels.
-        """
-        blocks = empty_lanes(-(-len(offsets) // LANES), 2 * self.channels + 2)
-        unit = _gather(self._values, offsets, self._steps[3], used, weight, pattern, blocks)
-        return blocks, unit
+        self, offsets: NDArray[np.int64], weight: NDArray[np.float64], pattern: NDArray[np.float64]
+    ) -> Blocks:
+        count = -(-len(offsets) // LANES)
+        # A block takes every `count`-th voxel, and a golden-ratio stride scatters the blocks.
+        stride = next(step for step in itertools.count(int(count * _GOLDEN)) if math.gcd(step, count) == 1)
+        values = empty_lanes((count, 2 * self.channels + 2), self._values.real.dtype)
+        mean_norm = _gather(self._values, offsets, self._steps[3], weight, pattern, stride, values)
+        check_scale("b1", mean_norm)
+        unit = 2.0 ** round(math.log2(mean_norm))
+        values[:, :-2] *= 1 / unit
+        return Blocks(values, stride, len(offsets), unit, mean_norm)
 
 
 @inline
-def _read(values: Any, offset: int) -> tuple[float, float]:
+def _read(values: Any, offset: int) -> tuple[Any, Any, bool]:
+    """A value's two parts, and whether it is a field."""
     value = values[np.uint64(offset)]  # Unsigned, to spare the check for a negative index.
-    real, imag = np.float64(value.real), np.float64(value.imag)
-    return (real, imag) if abs(real) + abs(imag) < math.inf else (0.0, 0.0)
+    size = abs(value.real) + abs(value.imag)
+    return value.real, value.imag, (size > 0) & (size < math.inf)
 
 
 @kernel
@@ -78,13 +99,10 @@ def _find_signal(values: Any, steps: tuple[int, ...], channels: int, signal: Any
     for i in range(signal.shape[0]):
         for j in range(signal.shape[1]):
             for k in range(signal.shape[2]):
-                found = False
+                first, found = i * steps[0] + j * steps[1] + k * steps[2], False
                 for channel in range(channels):
-                    real, imag = _read(
-                        values, i * steps[0] + j * steps[1] + k * steps[2] + channel * steps[3]
-                    )
-                    if real != 0 or imag != 0:
-                        found = True
+                    _, _, found = _read(values, first + channel * steps[3])
+                    if found:
                         break
                 signal[i, j, k] = found
 
@@ -104,40 +122,39 @@ def _locate(planes: Any, slices: Any, steps: tuple[int, ...], found: Any) -> Non
 
 
 @kernel
-def _field(values: Any, offsets: Any, step: int, weights: Any, field: Any) -> None:
-    for voxel in range(len(offsets)):
-        real = imag = 0.0
-        for channel in range(len(weights)):
-            a, b = _read(values, offsets[voxel] + channel * step)
-            real += a * weights[channel].real - b * weights[channel].imag
-            imag += a * weights[channel].imag + b * weights[channel].real
-        field[voxel] = math.sqrt(real * real + imag * imag)
+def _gather(
+    values: Any, offsets: Any, step: int, weight: Any, pattern: Any, stride: int, blocks: Any
+) -> float:
+    """Fills the blocks, and gives the weighted mean of `‖b1‖`."""
+    count, size = len(blocks), blocks.shape[1] - 2
+    summed = summed_weight = 0.0
+    for first in range(count):
+        block = first * stride % count
+        for lane in range(LANES):
+            voxel = min(first + lane * count, len(offsets) - 1)
+            energy, offset = 0.0, offsets[voxel]
+            for row in range(0, size, 2):
+                real, imag, is_field = _read(values, offset)
+                real, imag = (np.float64(real), np.float64(imag)) if is_field else (0.0, 0.0)
+                blocks[block, row, lane], blocks[block, row + 1, lane] = real, imag
+                energy += real * real + imag * imag
+                offset += step
+            share = weight[voxel] if first + lane * count < len(offsets) else 0.0
+            blocks[block, size, lane], blocks[block, size + 1, lane] = share, pattern[voxel]
+            summed += share * math.sqrt(energy)
+            summed_weight += share
+    return summed / summed_weight
 
 
 @kernel
-def _gather(values: Any, offsets: Any, step: int, used: Any, weight: Any, pattern: Any, blocks: Any) -> float:
-    count, channels = len(blocks), len(used)
-    summed = summed_weight = 0.0
-    for voxel in range(len(offsets)):
-        energy = 0.0
-        for channel in range(channels):
-            real, imag = _read(values, offsets[voxel] + channel * step)
-            energy += real * real + imag * imag
-        summed += weight[voxel] * math.sqrt(energy)
-        summed_weight += weight[voxel]
-    unit = summed / summed_weight
-    # A block takes every `count`-th voxel, and a golden-ratio stride scatters the blocks.
-    stride = int(count * _GOLDEN)
-    while math.gcd(stride, count) != 1:
-        stride += 1
+def _field(blocks: Any, stride: int, weights: Any, field: Any) -> None:
+    count = len(blocks)
     for first in range(count):
-        block = blocks[first * stride % count]
-        for lane in range(LANES):
-            voxel = min(first + lane * count, len(offsets) - 1)
-            for channel in range(channels):
-                real, imag = _read(values, offsets[voxel] + channel * step)
-                factor = used[channel] / unit
-                block[2 * channel, lane], block[2 * channel + 1, lane] = real * factor, imag * factor
-            block[2 * channels, lane] = weight[voxel] if first + lane * count < len(offsets) else 0.0
-            block[2 * channels + 1, lane] = pattern[voxel]
-    return unit
+        block = first * stride % count
+        for lane in range(min(LANES, (len(field) - first + count - 1) // count)):
+            real = imag = 0.0
+            for channel in range(len(weights)):
+                a, b = blocks[block, 2 * channel, lane], blocks[block, 2 * channel + 1, lane]
+                real += a * weights[channel].real - b * weights[channel].imag
+                imag += a * weights[channel].imag + b * weights[channel].real
+            field[first + lane * count] = math.sqrt(real * real + imag * imag)

@@ -19,6 +19,8 @@ class Voxels(NamedTuple):
     weight: NDArray[np.float64]
     pattern: NDArray[np.float64]
     """The field wanted, at a weighted mean of 1."""
+    row_length: int
+    """Of the planes that `places` index."""
 
 
 class Spread(NamedTuple):
@@ -32,37 +34,40 @@ class Spread(NamedTuple):
     error_overlap: float
     """The mean of `(g − t) · t`."""
     pattern_energy: float
-    null_voxels: int
 
-    def rmse(self, scale: float, wanted_mean: float) -> float:
+    def squared_error(self, scale: float, wanted_mean: float) -> float:
+        """The mean squared difference of `scale` times the field and the pattern at that mean."""
         mean = scale * self.mean
         offset = mean - wanted_mean
         square = (mean * self.pattern_error) ** 2 + offset * (
             2 * mean * self.error_overlap + offset * self.pattern_energy
         )
-        return math.sqrt(max(square, 0))
+        return max(square, 0)
 
 
-def spread(field: NDArray[np.float64], voxels: Voxels, height: int) -> Spread:
-    """`height` is the image's length along y."""
-    return Spread(*_spread(field, voxels.weight, voxels.pattern, voxels.places, height + 1))
+def spread(field: NDArray[np.float64], voxels: Voxels) -> Spread:
+    return Spread(*_spread(field, voxels.weight, voxels.pattern))
+
+
+def null_voxels(field: NDArray[np.float64], voxels: Voxels, mean: float) -> int:
+    """Those under `NULL_FRACTION` of the pattern at that mean that survive an opening with the 3×3 cross."""
+    return _count_nulls(field, voxels.pattern, NULL_FRACTION * mean, voxels.places, voxels.row_length)
 
 
 def count_nulls(low: NDArray[np.bool_]) -> int:
     """The voxels of an `(x, y, z)` mask that survive an in-plane opening with the 3×3 cross."""
     places = np.flatnonzero(np.pad(np.moveaxis(low, 2, 0), ((0, 0), (0, 1), (0, 1))))
-    return _count_opened(places, len(places), low.shape[1] + 1)
+    return _count_nulls(np.zeros(len(places)), np.ones(len(places)), 1.0, places, low.shape[1] + 1)
 
 
 @kernel
-def _spread(field: Any, weight: Any, pattern: Any, places: Any, row_length: int) -> Any:
+def _spread(field: Any, weight: Any, pattern: Any) -> Any:
     summed = summed_weight = 0.0
     for voxel in range(len(field)):
         summed += weight[voxel] * field[voxel]
         summed_weight += weight[voxel]
     gain = summed_weight / summed if summed > 0 else 0.0
     variance = error = lack = overlap = energy = 0.0
-    low, count = np.empty(len(field), np.int64), 0
     for voxel in range(len(field)):
         g, wanted, share = field[voxel] * gain, pattern[voxel], weight[voxel] * (1 / summed_weight)
         under = max(NULL_LEVEL * wanted - g, 0.0)
@@ -71,27 +76,26 @@ def _spread(field: Any, weight: Any, pattern: Any, places: Any, row_length: int)
         lack += share * under * under
         overlap += share * (g - wanted) * wanted
         energy += share * wanted * wanted
-        low[count] = places[voxel]
-        count += g < NULL_FRACTION * wanted
-    nulls = _count_opened(low, count, row_length)
-    return summed / summed_weight, math.sqrt(variance), math.sqrt(error), lack, overlap, energy, nulls
+    return summed / summed_weight, math.sqrt(variance), math.sqrt(error), lack, overlap, energy
 
 
 @kernel
-def _count_opened(places: Any, count: int, row_length: int) -> int:
-    """Of the first `count` places."""
+def _count_nulls(field: Any, pattern: Any, level: float, places: Any, row_length: int) -> int:
+    """`places` rise."""
+    low, count = np.empty(len(field), np.int64), 0
+    for voxel in range(len(field)):
+        if field[voxel] < level * pattern[voxel]:
+            low[count] = places[voxel]
+            count += 1
     if count == 0:
         return 0
-    first = last = places[0]
-    for index in range(count):
-        first, last = min(first, places[index]), max(last, places[index])
-    origin = first - row_length
-    marks = np.zeros(last + row_length + 1 - origin, np.uint8)
-    for index in range(count):
-        marks[places[index] - origin] = 1
+    origin = low[0] - row_length
+    marks = np.zeros(low[count - 1] + row_length + 1 - origin, np.uint8)
     kept = 0
     for index in range(count):
-        at = places[index] - origin
+        marks[low[index] - origin] = 1
+    for index in range(count):
+        at = low[index] - origin
         if marks[at - 1] and marks[at + 1] and marks[at - row_length] and marks[at + row_length]:
             for place in (at - row_length, at - 1, at, at + 1, at + row_length):
                 kept += marks[place] == 1

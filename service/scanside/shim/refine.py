@@ -13,33 +13,36 @@ from scanside.shim.quadratic import dot, factorise, solve_step
 _MOST_STEPS = 80
 _MOST_REJECTIONS = 10
 _FIRST_DAMPING = 0.02
-# Two shims are one when the squared correlation of their complex fields is this close to 1.
-_SAME_SHIM = 0.004
 
 
 @kernel
-def refine(voxels: Any, problem: Problem, starts: Any, costs: Any, rivalry: float, tolerance: float) -> int:
+def refine(
+    voxels: Any, problem: Problem, starts: Any, costs: Any, rivalry: float, tolerance: float, radius: float
+) -> int:
     """Refines `starts` in place, and moves those that it refined to the front. Gives their number.
 
-    `costs` come in as estimates, in rising order, and go out as results: inf where a limit is broken. Starts
-    that repeat an earlier one, or whose estimate is over `rivalry` times the best result, are passed over.
+    `costs` come in as estimates, in rising order, and go out as results: inf where a limit is broken.
+    It stops at the first estimate over `rivalry` times the best result. A start is given up once its complex
+    field comes within `radius` of an earlier result's, measured as 1 less their squared correlation.
     """
     blocks = as_lanes(voxels)
     size = starts.shape[1]
-    seen = np.empty((2 * len(starts), size))
-    best, done = math.inf, 0
+    tried, optima = np.empty((len(starts), size)), np.empty((len(starts), size))
+    best, done, found = math.inf, 0, 0
     for index in range(len(starts)):
         if costs[index] > rivalry * best:
             break
-        if _repeats(starts[index], seen, 2 * done, problem.gram):
-            continue
         x = starts[done]
         for row in range(size):
             x[row] = starts[index, row]
-        _remember(x, problem.gram, seen[2 * done])
-        costs[done] = _descend(blocks, problem, x, tolerance)
-        _remember(x, problem.gram, seen[2 * done + 1])
-        best = min(best, costs[done])
+        # Two starts may lie on either side of a ridge, so they must be nearer to count as one.
+        if _repeats(x, tried[:done], problem.gram, radius / 8):
+            continue
+        _remember(x, problem.gram, tried[done])
+        costs[done] = _descend(blocks, problem, x, tolerance, optima[:found], radius)
+        if costs[done] < math.inf:
+            _remember(x, problem.gram, optima[found])
+            best, found = min(best, costs[done]), found + 1
         done += 1
     return done
 
@@ -55,21 +58,21 @@ def _remember(x: Any, gram: Any, trace: Any) -> None:
 
 
 @inline
-def _repeats(x: Any, seen: Any, count: int, gram: Any) -> bool:
+def _repeats(x: Any, seen: Any, gram: Any, radius: float) -> bool:
     energy = 0.0
     for row in range(len(x)):
         energy += x[row] * dot(gram[row], x)
-    for other in range(count):
+    for other in range(len(seen)):
         imag = 0.0
         for row in range(0, len(x), 2):
             imag += seen[other, row] * x[row + 1] - seen[other, row + 1] * x[row]
-        if dot(x, seen[other]) ** 2 + imag**2 > (1 - _SAME_SHIM) * energy:
+        if dot(x, seen[other]) ** 2 + imag**2 > (1 - radius) * energy:
             return True
     return False
 
 
 @inline
-def _descend(blocks: Any, problem: Problem, x: Any, tolerance: float) -> float:
+def _descend(blocks: Any, problem: Problem, x: Any, tolerance: float, seen: Any, radius: float) -> float:
     """Moves `x` until a step would gain less than `tolerance` of the cost. Gives the cost, or inf."""
     size, form_count = len(x), problem.forms.shape[2]
     room = 4 + size // 4
@@ -91,6 +94,8 @@ def _descend(blocks: Any, problem: Problem, x: Any, tolerance: float) -> float:
     for _ in range(_MOST_STEPS):
         if point.cost == 0 and point.excess < MARGIN / 2:
             break
+        if _repeats(x, seen, problem.gram, radius):
+            return math.inf
         count = enlist(problem, values, point.peak, model, count, room)
         pull = _pull(model, count, form_count, values)
         approximate(blocks, problem, x, point, field, model, pull)

@@ -1,13 +1,13 @@
 """The voxels that share one shim."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from scanside.errors import InputError
-from scanside.shim.cost import add_gram
-from scanside.shim.inputs import check_scale
+from scanside.shim.cost import mean_gram
 from scanside.shim.maps import Maps
 from scanside.shim.metrics import Spread, Voxels, spread
 from scanside.shim.options import ShimOptions
@@ -77,7 +77,11 @@ class Subject:
                     "Leave that part out of the mask."
                 )
             pattern, share = pattern / mean, float(mean / self._mean_pattern)
-        return Voxels(offsets, places, weight, pattern), share
+        return Voxels(offsets, places, weight, pattern, self.planes.shape[2] + 1), share
+
+
+def _norm(weights: NDArray[np.complex128]) -> float:
+    return math.sqrt(np.vdot(weights, weights).real)
 
 
 class Response(NamedTuple):
@@ -97,24 +101,18 @@ class Region:
         self.voxels, self.share_of_target = subject.voxels(slices)
         self.summed_weight = float(self.voxels.weight.sum())
         self.too_small = len(self.voxels.offsets) < self.maps.channels
-        offsets, _, weight, pattern = self.voxels
-        self.blocks, self.unit = self.maps.gather(
-            offsets, used, weight * (len(weight) / self.summed_weight), pattern
-        )
+        self._exact = self.maps.gather(self.voxels.offsets, self.voxels.weight, self.voxels.pattern)
+        self.blocks, self.unit = self._exact.values.astype(np.float32, copy=False), self._exact.unit
         """The maps in the solver's `blocks` are divided by `unit`."""
-        check_scale("b1", self.unit)
-
-        lower = np.zeros((2 * self.maps.channels, 2 * self.maps.channels))
-        add_gram(self.blocks, lower)
-        self.gram = lower / len(offsets)
+        self.gram = mean_gram(self.blocks)
         self.energy = self.gram.diagonal()[::2]
         """Each channel's mean squared field, over `unit` squared."""
-        self.live = self.energy > _DEAD_ENERGY * self.energy.max()
+        self.live = used & (self.energy > _DEAD_ENERGY * self.energy.max())
         if not self.live.any():
             raise InputError(f"channels_off: leaves no channel with a field in {self.name}. Switch one on.")
 
         self.baseline = self.respond(baseline)
-        share = self.baseline.spread.mean / (self.unit * np.linalg.norm(baseline))
+        share = self.baseline.spread.mean / (self._exact.mean_norm * _norm(baseline))
         # A region that is too small keeps the baseline, however weak, so that it does not stop the others.
         if share < (1e-9 if self.too_small else _LEAST_BASELINE_SHARE):
             raise InputError(
@@ -124,12 +122,12 @@ class Region:
             )
 
     def respond(self, weights: NDArray[np.complex128]) -> Response:
-        field = self.maps.field(self.voxels.offsets, weights)
-        return Response(weights, field, spread(field, self.voxels, self.maps.b1.shape[1]))
+        field = self._exact.field(weights)
+        return Response(weights, field, spread(field, self.voxels))
 
     def align(self, weights: NDArray[np.complex128]) -> NDArray[np.complex128]:
         """At unit norm, 0 on idle channels, and with the common phase that follows the baseline's field."""
         weights = weights * self.live
         pulled = (self.gram @ weights.view(np.float64)).view(np.complex128)
         overlap = np.vdot(pulled, self.baseline.weights)
-        return np.asarray(weights * ((overlap / abs(overlap) if overlap else 1) / np.linalg.norm(weights)))
+        return np.asarray(weights * ((overlap / abs(overlap) if overlap else 1) / _norm(weights)))

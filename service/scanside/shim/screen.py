@@ -9,7 +9,9 @@ from scanside.runtime.kernels import inline, kernel
 from scanside.shim.cost import TINY_SQUARE, shortfalls
 from scanside.shim.lanes import LANES, as_lanes, broadcast, larger, new_lanes, one_if_above, smaller, sqrt
 
-_MOMENTUM = 0.7
+_MOMENTUM = 0.9
+# The null term comes in gradually, so that it does not pin a null that is on its way out of the region.
+_NULL_RAMP_ROUNDS = 10
 _FIRST_RIDGE, _LEAST_RIDGE, _MOST_RIDGE = 0.03, 1e-5, 30.0
 
 
@@ -24,7 +26,7 @@ def screen(
     starts: Any,
     costs: Any,
 ) -> None:
-    """Improves `starts`, `(batches, 2 · channels, LANES)`, in place, and estimates where their costs will end.
+    """Improves `starts`, `(batches, 2 · channels, LANES)`, in place, and estimates their final costs.
 
     The columns of `modes` are the eigenvectors of the mean of `b1ᴴb1`, and `gains` are its eigenvalues.
     """
@@ -42,7 +44,8 @@ def screen(
         ridge = broadcast(_FIRST_RIDGE * gains[len(gains) - 1])
         for index in range(rounds + 1):
             gain = summed_weight / _fields(voxels, x, field)
-            cost, low = _exchange(voxels, field, gain, null_weight)
+            null_share = null_weight * min(index / _NULL_RAMP_ROUNDS, 1.0)
+            cost, low = _exchange(voxels, field, gain, null_share)
             power = broadcast(0)
             for row in range(size):
                 x[row] *= gain
@@ -59,8 +62,8 @@ def screen(
             ridge, norm = _solve_ridge(projected, gains, most_power, ridge)
             _turn(modes, projected, 1 / norm, False, exchanged)
             # The null term is stiffer than the exchange assumes, by the share of voxels that it acts on.
-            stride = 1 / (1 + null_weight * low / summed_weight) if index > 0 else broadcast(1)
-            momentum = _MOMENTUM if 0 < index < rounds - 1 else 0.0
+            stride = 1 / (1 + null_share * low / summed_weight)
+            momentum = min(_MOMENTUM, index / (index + 2.5)) if index < rounds - 1 else 0.0
             for row in range(size):
                 moved = x[row] + stride * (exchanged[row] - x[row])
                 x[row] = moved + momentum * (moved - previous[row]) if index > 0 else moved

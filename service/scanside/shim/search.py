@@ -1,11 +1,11 @@
 """Which starts each method tries, and on how many voxels."""
 
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from scanside.shim.cost import mean_gram
 from scanside.shim.lanes import LANES
 from scanside.shim.model import Problem
 from scanside.shim.refine import refine
@@ -18,70 +18,88 @@ Starts = NDArray[np.complex128]
 """`(starts, channels)`"""
 
 
-class Effort(NamedTuple):
-    random_starts: int
-    rounds: int
-    """Of the screen."""
-    rivalry: float
-    """A screened start is refined while its cost is within this factor of the best refined one."""
-    most_refined: int
+STARTS = 2 * LANES
+"""Of `hybrid`: two batches of the screen."""
+_PAPER_STARTS = 100
 
-
-HYBRID = Effort(27, 16, 1.15, 12)
-MLS = Effort(100, 60, 1.3, 16)
-
-# Blocks of the first sample, per channel; each later stage has this many times more.
-_SCREEN_BLOCKS, _GROWTH = 2, 4
-_SAMPLE_RIVALRY = 1.04
-_SAMPLE_TOLERANCE, _TOLERANCE = 2e-3, 2e-5
+# Each stage takes this many times more voxels than the last, and only the optima that rival the best.
+_GROWTH, _SAMPLE_RIVALRY = 4, 1.05
+_SAMPLE_TOLERANCE, _TOLERANCE = 3e-3, 2e-5
+# The problem is all but convex once the field's phase is fixed, so fields this alike share an optimum.
+_SAME_BASIN = 0.02
 
 
 @cache
-def _random_weights(count: int, channels: int) -> Starts:
-    """The paper's: magnitudes from `1/√channels` to `√channels`, and any phase."""
-    random = np.random.default_rng(0)
-    magnitude = random.uniform(channels**-0.5, channels**0.5, (count, channels))
-    return np.asarray(magnitude * np.exp(1j * random.uniform(-np.pi, np.pi, (count, channels))))
+def _scatter(channels: int) -> Starts:
+    """Factors for the baseline: 1, then in turn near 1 and anywhere."""
+    draws = np.random.default_rng(0).normal(size=(STARTS, 2 * channels)).view(np.complex128)
+    draws[::2] = 1 + 0.6 * draws[::2]
+    draws[0] = 1
+    return draws
 
 
-def random_starts(baseline: NDArray[np.complex128], count: int) -> Starts:
-    """The baseline and seeded random weights. They follow its phases, so that cable lengths change nothing."""
-    return np.vstack([baseline, _random_weights(count, len(baseline)) * np.exp(1j * np.angle(baseline))])
+def own_starts(baseline: NDArray[np.complex128]) -> Starts:
+    """Seeded. They follow the baseline's phases, so that a channel's cable length changes nothing."""
+    starts: Starts = _scatter(len(baseline)) * np.exp(1j * np.angle(baseline))
+    starts[0] = baseline / np.abs(baseline).max()
+    return starts
 
 
-def search(region: Region, problem: Problem, starts: Starts, effort: Effort) -> Starts:
+def paper_starts(baseline: NDArray[np.complex128]) -> Starts:
+    """The baseline as CP, and 100 seeded draws of any phase and a magnitude from 1/√channels to √channels."""
+    random, shape = np.random.default_rng(0), (_PAPER_STARTS, len(baseline))
+    magnitude = random.uniform(shape[1] ** -0.5, shape[1] ** 0.5, shape)
+    phase = np.angle(baseline) + random.uniform(-np.pi, np.pi, shape)
+    return np.vstack([baseline / np.abs(baseline).max(), magnitude * np.exp(1j * phase)])
+
+
+def search(region: Region, problem: Problem, starts: Starts) -> Starts:
     """The optima that meet the limits, best first, each at a mean field of `region.unit`."""
-    blocks = region.blocks
-    size = _SCREEN_BLOCKS * max(starts.shape[1], 8)
-    starts = starts * region.live
+    blocks, channels = region.blocks, starts.shape[1]
+    size = max(16, channels, len(blocks) // 32)
+    starts = _on_live_channels(starts, region)
+    # With more channels, or more starts to tell apart, the screen needs longer and its ranking says less.
+    rounds, rivalry = (48, 2.0) if channels > 8 or len(starts) > STARTS else (14, 1.2)
     if problem.uniformity and not problem.phase_only:
-        starts, costs = _screen(region, blocks[:size], problem, starts, effort)
+        starts, costs = _screen(blocks[:size], problem, starts, rounds)
         size *= _GROWTH
     else:
         costs = np.zeros(len(starts))
         size *= 2
-    rivalry = effort.rivalry
-    while 2 * size <= len(blocks) and len(starts) > 1:
-        starts, costs = _refine(blocks[:size], problem, starts, costs, rivalry, _SAMPLE_TOLERANCE)
-        size, rivalry = size * _GROWTH, _SAMPLE_RIVALRY
-        # A sample ranks the optima better than it predicts their cost on more voxels.
-        starts = starts[: max(np.count_nonzero(costs <= rivalry * costs[0]), 1)]
-        costs = np.zeros(len(starts))
-    starts, costs = _refine(blocks, problem, starts, costs, rivalry, _TOLERANCE)
+    while 3 * size <= len(blocks) and len(starts) > 1:
+        starts, costs = _refine(
+            blocks[:size], problem, starts, costs, rivalry, _SAMPLE_TOLERANCE, _SAME_BASIN
+        )
+        rivals = np.count_nonzero(costs <= _SAMPLE_RIVALRY * costs[0]) if costs[0] < np.inf else 1
+        starts, costs, size = starts[:rivals], np.zeros(rivals), size * _GROWTH
+    starts, costs = _refine(blocks, problem, starts, costs, rivalry, _TOLERANCE, _SAME_BASIN)
     return starts[np.isfinite(costs)]
 
 
 def project(region: Region, problem: Problem, starts: Starts) -> Starts:
     """Each start as it is if it meets the limits, else moved until it does; without those that never do."""
     aimless = problem._replace(uniformity=0.0, scales=problem.scales[: problem.forms.shape[2]])
-    moved, costs = _refine(region.blocks, aimless, starts * region.live, np.zeros(len(starts)), 1.0, 0.0)
+    moved, costs = _refine(
+        region.blocks, aimless, _on_live_channels(starts, region), np.zeros(len(starts)), 1.0, 0.0, -1.0
+    )
     return moved[np.isfinite(costs)]
 
 
+def _on_live_channels(starts: Starts, region: Region) -> Starts:
+    """A new array. A start that drove only idle channels drives all the others instead."""
+    if region.live.all():
+        return starts.copy()
+    kept = starts * region.live
+    return np.where(kept.any(axis=1, keepdims=True), kept, region.live)
+
+
 def _screen(
-    region: Region, sample: NDArray[np.float32], problem: Problem, starts: Starts, effort: Effort
+    sample: NDArray[np.float32], problem: Problem, starts: Starts, rounds: int
 ) -> tuple[Starts, NDArray[np.float64]]:
-    gains, modes = np.linalg.eigh(region.gram[::2, ::2] - 1j * region.gram[::2, 1::2])
+    gram = mean_gram(sample)
+    live = problem.live
+    gains, modes = np.linalg.eigh((gram[::2, ::2] - 1j * gram[::2, 1::2]) * (live[:, None] & live))
+    modes *= live[:, None]
     batches = -(-len(starts) // LANES)
     filled = np.resize(starts, (batches, LANES, starts.shape[1])).view(np.float64)
     lanes = filled.swapaxes(1, 2).astype(np.float32, order="C")
@@ -93,7 +111,7 @@ def _screen(
         np.maximum(gains, 0),
         most_power,
         problem.null_weight,
-        effort.rounds,
+        rounds,
         lanes,
         costs,
     )
@@ -109,7 +127,8 @@ def _refine(
     costs: NDArray[np.float64],
     rivalry: float,
     tolerance: float,
+    radius: float,
 ) -> tuple[Starts, NDArray[np.float64]]:
-    count = refine(blocks, problem, starts.view(np.float64), costs, rivalry, tolerance)
+    count = refine(blocks, problem, starts.view(np.float64), costs, rivalry, tolerance, radius)
     order = costs[:count].argsort(kind="stable")
     return starts[order], costs[order]

@@ -10,7 +10,7 @@ from scanside.shim.limits import Limits
 from scanside.shim.model import Problem
 from scanside.shim.options import ShimOptions
 from scanside.shim.regions import Region, Response
-from scanside.shim.search import HYBRID, MLS, NULL_WEIGHT, Starts, project, random_starts, search
+from scanside.shim.search import NULL_WEIGHT, Starts, own_starts, project, search
 
 # The baseline sits exactly on a ratio of 1, give or take rounding.
 _ON_THE_LIMIT = 1 + 1e-12
@@ -63,8 +63,8 @@ class RegionSolver:
         self, factors: NDArray[np.float64], scales: NDArray[np.float64], *extra: NDArray[np.complex128]
     ) -> Response | None:
         """The shim whose largest form times its factor is least, within the limits that `scales` give."""
-        starts = np.vstack([*extra, random_starts(self.region.baseline.weights, HYBRID.random_starts)])
-        found = search(self.region, self._problem(scales, factors), starts, HYBRID)
+        starts = np.vstack([*extra, own_starts(self.region.baseline.weights)])
+        found = search(self.region, self._problem(scales, factors), starts)
         return self._respond(found[0]) if len(found) else None
 
     def selecting(self, rows: slice) -> NDArray[np.float64]:
@@ -86,7 +86,7 @@ class RegionSolver:
         if self.options.method == "cnn" or self.region.too_small:
             shims = sorted(map(self._respond, project(self.region, problem, starts)), key=self._cost)
             return filter(self.holds, shims)
-        found = search(self.region, problem, starts, MLS if self.options.method == "mls" else HYBRID)
+        found = search(self.region, problem, starts)
         return filter(self.holds, map(self._respond, found))
 
     def _nearest(self) -> Response | Shortfall:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scanside.runtime.run import Run
 from scanside.shim.options import ShimOptions
 from scanside.shim.regions import Region, Subject
-from scanside.shim.search import HYBRID, MLS, Starts, random_starts
+from scanside.shim.search import Starts, own_starts, paper_starts
 
 
 def choose_starts(
@@ -21,5 +21,4 @@ def choose_starts(
 ) -> tuple[list[Starts], str | None, str]:
     """Each region's starts, with the model that proposed some of them and its device."""
     baseline = regions[0].baseline.weights
-    effort = MLS if options.method == "mls" else HYBRID
-    return [random_starts(baseline, effort.random_starts)] * len(regions), None, "cpu"
+    return [(paper_starts if options.method == "mls" else own_starts)(baseline)] * len(regions), None, "cpu"
