@@ -28,10 +28,11 @@ class Grid:
         return (*self.shape, 1)[:3]
 
     @property
-    def voxel_mm(self) -> tuple[float, ...] | None:
-        if self.affine is None:
-            return self.nominal_mm
-        return tuple(np.linalg.norm(self.affine[:3, :3], axis=0).tolist())
+    def voxel_mm(self) -> tuple[float, float, float] | None:
+        sizes = (
+            self.nominal_mm if self.affine is None else np.linalg.norm(self.affine[:3, :3], axis=0).tolist()
+        )
+        return None if sizes is None else (sizes[0], sizes[1], sizes[2])
 
     def matches(self, other: "Grid") -> bool:
         """Whether the same index means the same place in both."""

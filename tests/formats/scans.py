@@ -1,12 +1,25 @@
 """Synthetic scans with known truth, written as scanners write them. Built with pydicom alone."""
 
+import gzip
 import io
+import json
+import tempfile
 import zipfile
+from pathlib import Path
 
+import gdcm
+import h5py
 import nibabel
 import numpy as np
 from pydicom.dataset import Dataset, FileMetaDataset
-from pydicom.uid import EnhancedMRImageStorage, ExplicitVRLittleEndian, MRImageStorage, generate_uid
+from pydicom.uid import (
+    EnhancedMRImageStorage,
+    ExplicitVRLittleEndian,
+    MRImageStorage,
+    RLELossless,
+    generate_uid,
+)
+from scipy.io import savemat
 from scipy.spatial.transform import Rotation
 
 from scanside.formats.sources import Upload
@@ -206,3 +219,79 @@ def folder_of(files, folder):
         (folder / file.name).parent.mkdir(parents=True, exist_ok=True)
         (folder / file.name).write_bytes(file.content)
     return folder
+
+
+def npy(array, name="array.npy"):
+    return Upload(name, written(np.save, array))
+
+
+def npz(save=np.savez, **arrays):
+    return Upload("arrays.npz", written(save, **arrays))
+
+
+def mat(compress=False, **variables):
+    return Upload("arrays.mat", written(savemat, variables, do_compression=compress))
+
+
+def mat73(**variables):
+    """As MATLAB lays out HDF5: a text header, axes in reverse, and complex numbers as pairs."""
+
+    def add(group, fields):
+        for name, value in fields.items():
+            if isinstance(value, dict):
+                add(group.create_group(name), value)
+            elif isinstance(value, h5py.ExternalLink):
+                group[name] = value
+            else:
+                array = np.ascontiguousarray(np.atleast_2d(value).T)
+                pairs = [("real", array.real.dtype), ("imag", array.real.dtype)]
+                group.create_dataset(
+                    name, data=array.view(pairs) if array.dtype.kind == "c" else array, compression=1
+                )
+
+    stream = io.BytesIO()
+    with h5py.File(stream, "w", userblock_size=512) as file:
+        add(file, variables)
+    return Upload("arrays.mat", b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM" + stream.getvalue()[128:])
+
+
+def sidecar(name, **fields):
+    return Upload(name, json.dumps(fields).encode())
+
+
+def gzipped(file):
+    return Upload(f"{file.name}.gz", gzip.compress(file.content))
+
+
+def coil(shape=(12, 10, 3), channels=4):
+    """Smooth complex maps, whose channels add up without cancelling."""
+    x, y, z = np.meshgrid(*(np.linspace(-1, 1, size) for size in shape), indexing="ij")
+    angles = 2 * np.pi * np.arange(channels) / channels
+    towards = x[..., None] * np.cos(angles) + y[..., None] * np.sin(angles) * 0.7
+    return ((2 + towards + 0.3 * z[..., None]) * np.exp(1j * (angles + 0.9 * towards))).astype(np.complex64)
+
+
+def sar_matrices(count, channels=4):
+    factors = np.random.default_rng(2).normal(size=(count, channels, channels, 2)) @ [1, 1j]
+    return factors @ factors.conj().swapaxes(1, 2)
+
+
+def compressed(dataset, syntax):
+    """RLE by pydicom, and the JPEG family by GDCM."""
+    if syntax == RLELossless:
+        dataset.compress(syntax, encoding_plugin="pydicom", generate_instance_uid=False)
+        return uploads([dataset])[0]
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "image")
+        path.write_bytes(uploads([dataset])[0].content)
+        reader, change, writer = gdcm.ImageReader(), gdcm.ImageChangeTransferSyntax(), gdcm.ImageWriter()
+        reader.SetFileName(str(path))
+        assert reader.Read()
+        change.SetTransferSyntax(gdcm.TransferSyntax(gdcm.TransferSyntax.GetTSType(str(syntax))))
+        change.SetInput(reader.GetImage())
+        assert change.Change()
+        writer.SetFileName(str(path))
+        writer.SetFile(reader.GetFile())
+        writer.SetImage(change.GetOutput())
+        assert writer.Write()
+        return Upload("", path.read_bytes())

@@ -11,6 +11,7 @@ from isal import isal_zlib
 from scanside.formats.files import MOST_DEFLATE_RATIO, File, MemoryStream
 from scanside.formats.reading import Reading, check_size
 from scanside.formats.sources import Encoded
+from scanside.runtime.run import Run
 
 KIND = "a zip archive"
 GZIP = 31
@@ -18,6 +19,9 @@ GZIP = 31
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _RAW_DEFLATE = -15
+_GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"
+_GZIP_BLOCK = 2**19
+_EMPTY_LAST_BLOCK = b"\3\0"
 _LONGEST_ENTRY = 400
 _ALIGNMENT = 64
 _PADDING_FIELD = 0xD935
@@ -92,6 +96,21 @@ def zipped(files: Iterable[Encoded], filename: str, media_type: str = "applicati
             archive.filelist.append(entry)
         archive.start_dir = sink.tell()
     return Encoded(media_type, filename, sink.chunks)
+
+
+def gzipped(chunks: Sequence[bytes | memoryview]) -> list[bytes]:
+    """One gzip stream, from blocks that the workers compress side by side."""
+
+    def deflate(block: memoryview) -> bytes:
+        packer = isal_zlib.compressobj(1, wbits=_RAW_DEFLATE)
+        return packer.compress(block) + packer.flush(isal_zlib.Z_SYNC_FLUSH)
+
+    views = [memoryview(chunk) for chunk in chunks]
+    blocks = [
+        view[start : start + _GZIP_BLOCK] for view in views for start in range(0, len(view), _GZIP_BLOCK)
+    ]
+    trailer = struct.pack("<II", checksum(views), sum(map(len, views)) % 2**32)
+    return [_GZIP_HEADER, *Run().map(deflate, blocks), _EMPTY_LAST_BLOCK + trailer]
 
 
 def checksum(chunks: Sequence[bytes | memoryview]) -> int:

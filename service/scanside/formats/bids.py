@@ -1,5 +1,6 @@
 """Maps as NIfTI files with BIDS sidecars."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,8 +12,9 @@ from scanside.formats import nifti
 from scanside.formats.map_names import main_first, unit_of
 from scanside.formats.sources import Encoded, json_file
 from scanside.formats.times import SPIN_LOCK_TIME
-from scanside.runtime.run import Run
 from scanside.volume import Grid
+
+_BIDS_NAME = re.compile(r"sub-.*_T1rho")
 
 
 def write_maps(
@@ -22,20 +24,23 @@ def write_maps(
     names = main_first(maps)
     stems = {name: name if stem is None else stem if name == names[0] else f"{stem}_{name}" for name in names}
 
-    def write(name: str) -> Encoded:
-        return nifti.write(np.atleast_3d(maps[name]), grid, stems[name] + suffix, f"scanside {name}")
-
-    sidecars = [json_file(_sidecar(name, summary), f"{stems[name]}.json", indent=2) for name in names]
+    images, sidecars = [], []
+    for name in names:
+        values, unit = np.atleast_3d(maps[name]), unit_of(name)
+        if _BIDS_NAME.fullmatch(stems[name]):  # Tools take a file of this name to be in seconds.
+            values, unit = values / np.float32(1000), "s"
+        images.append(nifti.write(values, grid, stems[name] + suffix, f"scanside, unit {unit}"))
+        sidecars.append(json_file(_sidecar(name, unit, summary), f"{stems[name]}.json", indent=2))
     whole_summary = json_file(summary, "summary.json" if stem is None else f"{stem}_summary.json", indent=2)
-    return [*Run().map(write, names), *sidecars, whole_summary]
+    return [*images, *sidecars, whole_summary]
 
 
-def _sidecar(name: str, summary: Mapping[str, Any]) -> dict[str, Any]:
+def _sidecar(name: str, unit: str, summary: Mapping[str, Any]) -> dict[str, Any]:
     """BIDS gives acquisition times in seconds. A map's own unit is in `Units`."""
     options = summary["options"]
     fields = {
-        "Description": name,
-        "Units": unit_of(name),
+        "Description": name.replace("_ms", ""),
+        "Units": unit,
         SPIN_LOCK_TIME: [time / 1e3 for time in summary["tsl_ms"]],
         "SpinLockFrequency": summary["spin_lock_hz"],
         "EstimationAlgorithm": f"{options['model']} model, {options['method']} method",

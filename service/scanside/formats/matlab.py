@@ -59,7 +59,7 @@ def read(file: File, reading: Reading) -> Holder:
             if kind == _COMPRESSED:
                 arrays.update(parser.compressed(body))
             elif kind == _MATRIX:
-                arrays.update(parser.variable(body, len(body), partial(memoryview, body)))
+                arrays.update(parser.variable(body, len(body), body.toreadonly))
             else:
                 raise file.damaged(KIND)
     return Holder("MATLAB", file.label, arrays)
@@ -132,7 +132,7 @@ class _Parser:
         arrays = {}
         for index, (_, body) in enumerate(values):
             field = bytes(names[index * width : (index + 1) * width]).partition(b"\0")[0].decode("latin-1")
-            arrays.update(self.variable(body, len(body), partial(memoryview, body), f"{name}.{field}"))
+            arrays.update(self.variable(body, len(body), body.toreadonly, f"{name}.{field}"))
         return arrays
 
     def load(

@@ -60,7 +60,9 @@ def listing(_: None, contents: Sequence[bytes]) -> Iterator[NDArray[Any]]:
             values.append(_read(dataset))
             room -= size
     text = json.dumps(table).encode()
-    yield from (np.array(len(text), np.int64), np.frombuffer(text, np.uint8), *values)
+    yield np.array(len(text), np.int64)
+    yield np.frombuffer(text, np.uint8)
+    yield from values
 
 
 def variable(name: str, contents: Sequence[bytes]) -> Iterator[NDArray[Any]]:
@@ -98,7 +100,8 @@ def _is_numeric(dataset: Any) -> bool:
 def _dtype(dataset: Any) -> np.dtype[Any]:
     if dataset.dtype.names == ("real", "imag"):
         return np.result_type(dataset.dtype["real"], np.complex64)
-    return np.dtype(dataset.dtype.newbyteorder("="))
+    dtype: np.dtype[Any] = dataset.dtype.newbyteorder("=")
+    return dtype
 
 
 def _read(dataset: Any) -> NDArray[Any]:

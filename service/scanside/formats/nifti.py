@@ -6,12 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from isal import igzip, isal_zlib
+from isal import igzip
 from nibabel.nifti1 import Nifti1Extension, Nifti1Header
 from nibabel.nifti2 import Nifti2Header
 from numpy.typing import NDArray
 
-from scanside.formats.archive import GZIP, inflate
+from scanside.formats.archive import GZIP, gzipped, inflate
 from scanside.formats.files import MOST_DEFLATE_RATIO, File, MemoryStream
 from scanside.formats.reading import Reading
 from scanside.formats.sources import Encoded
@@ -26,15 +26,15 @@ _LONGEST_NIFTI1_AXIS = 2**15 - 1
 def read(file: File, reading: Reading) -> Holder:
     with file.parsing(_KIND), np.errstate(all="ignore"):
         start = file.head(8192)
-        gzipped = start.startswith(b"\x1f\x8b")
-        header = _header(file, inflate(start, Nifti2Header.sizeof_hdr, GZIP) if gzipped else start)
+        packed = start.startswith(b"\x1f\x8b")
+        header = _header(file, inflate(start, Nifti2Header.sizeof_hdr, GZIP) if packed else start)
         shape = tuple(int(size) for size in header.get_data_shape())
         while len(shape) > 4 and 1 in shape[3:]:  # ITK puts a vector's components on the fifth axis.
             spare = shape.index(1, 3)
             shape = shape[:spare] + shape[spare + 1 :]
         dtype = header.get_data_dtype()
         offset = max(int(header.get_data_offset()), header.single_vox_offset)
-        content = _gunzipped(file, offset + math.prod(shape) * dtype.itemsize) if gzipped else file
+        content = _gunzipped(file, offset + math.prod(shape) * dtype.itemsize) if packed else file
         array = raw_array(content, _KIND, offset, shape, dtype, "F")
         slope, intercept = header.get_slope_inter()
         if slope is not None and (slope, intercept) != (1, 0) and dtype.kind in NUMERIC:
@@ -53,7 +53,7 @@ def _header(file: File, start: bytes) -> Any:
 
 def _gunzipped(file: File, size: int) -> File:
     def read() -> memoryview:
-        with igzip.IGzipFile(fileobj=MemoryStream(file.read())) as stream:
+        with igzip.IGzipFile(fileobj=MemoryStream(file.read())) as stream:  # type: ignore[no-untyped-call]
             content = stream.read(size)
             # The checksum is tested at the end of the stream, so there must be no more to come.
             if len(stream.read(4096)) == 4096:
@@ -114,8 +114,7 @@ def write(array: NDArray[Any], grid: Grid, filename: str, description: str, comm
     chunks: list[bytes | memoryview] = [start.getvalue(), array.ravel("F").view(np.uint8).data]
     if not filename.lower().endswith(".gz"):
         return Encoded("application/octet-stream", filename, chunks)
-    packer = isal_zlib.compressobj(1, wbits=GZIP)
-    return Encoded("application/gzip", filename, [*map(packer.compress, chunks), packer.flush()])
+    return Encoded("application/gzip", filename, gzipped(chunks))
 
 
 def _is_orthogonal(affine: Affine) -> bool:

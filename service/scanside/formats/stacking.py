@@ -71,7 +71,7 @@ def _whole(part: str, found: Found, axis: int | None) -> Stack:
         raise InputError(f"{part}: has shape {shape}. Send (x, y, z, {noun}) or (x, y, {noun}).")
     if axis is not None and not -len(shape) <= axis < len(shape):
         raise InputError(f"{option}: the array has only {len(shape)} axes. Count them from 0.")
-    if axis is None and holder.nominal_mm is holder.affine is None and _may_come_first(part, shape):
+    if axis is None and holder.grid(shape).voxel_mm is None and _may_come_first(part, shape):
         raise InputError(
             f"{part}: has shape {shape}, so its {noun} may be on the first axis or the last. "
             f"Set {option} to 0 or -1."

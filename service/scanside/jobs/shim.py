@@ -61,7 +61,7 @@ def prepare(parts: Mapping[str, Sequence[Source]], options: ShimRequest) -> Prep
         with run.stage("read"):
             b1 = stack.load(run)
             arrays = {name: load(run) for name, load in (images | matrices).items()}
-        outcome = design(b1, options, run, **arrays, **vectors)
+        outcome = design(b1, options, run, voxel_mm=stack.grid.voxel_mm, **arrays, **vectors)
         reply = finished(outcome.reply(), recognised, inputs.reading, began)
         reply["field_unit"] = unit.removesuffix("/V") if unit and in_volts else None
         reply["drive_unit"] = "V" if in_volts else None

@@ -21,44 +21,17 @@ from scanside.formats.sources import Encoded
 from scanside.runtime.run import Run
 
 # Present even where the source lacks them.
-_REQUIRED = [
-    "StudyDate",
-    "StudyTime",
-    "AccessionNumber",
-    "Manufacturer",
-    "ReferringPhysicianName",
-    "PatientName",
-    "PatientID",
-    "PatientBirthDate",
-    "PatientSex",
-    "ScanOptions",
-    "MRAcquisitionType",
-    "SliceThickness",
-    "RepetitionTime",
-    "EchoTrainLength",
-    "PatientPosition",
-    "StudyInstanceUID",
-    "StudyID",
-    "FrameOfReferenceUID",
-    "PositionReferenceIndicator",
-]
-_OPTIONAL = [
-    "SpecificCharacterSet",
-    "InstitutionName",
-    "StudyDescription",
-    "IssuerOfPatientID",
-    "PatientAge",
-    "PatientSize",
-    "PatientWeight",
-    "PatientIdentityRemoved",
-    "DeidentificationMethod",
-    "BodyPartExamined",
-    "Laterality",
-    "MagneticFieldStrength",
-    "ImagingFrequency",
-    "ImagedNucleus",
-    "SpacingBetweenSlices",
-]
+_REQUIRED = (
+    *("PatientName", "PatientID", "PatientBirthDate", "PatientSex", "PatientPosition"),
+    *("StudyInstanceUID", "StudyID", "StudyDate", "StudyTime", "AccessionNumber", "ReferringPhysicianName"),
+    *("FrameOfReferenceUID", "PositionReferenceIndicator", "Manufacturer"),
+    *("MRAcquisitionType", "SliceThickness", "RepetitionTime", "EchoTrainLength"),
+)
+_OPTIONAL = (
+    *("SpecificCharacterSet", "InstitutionName", "StudyDescription", "BodyPartExamined", "Laterality"),
+    *("IssuerOfPatientID", "PatientAge", "PatientSize", "PatientWeight"),
+    *("MagneticFieldStrength", "ImagingFrequency", "ImagedNucleus", "SpacingBetweenSlices"),
+)
 _MOST_STORED = 2**16 - 1
 _SERIES_PER_SOURCE = 100
 _UNIT_NAMES = {"ms": "millisecond", "deg": "degree", "1": "no units", "arbitrary": "arbitrary unit"}
@@ -72,23 +45,17 @@ def write_maps(maps: Mapping[str, NDArray[Any]], summary: Mapping[str, Any], ori
     shared = _from_source(origin) | _about_the_fit(summary)
     first_number = _SERIES_PER_SOURCE * (abs(origin.series_numbers[0]) % 10**7) + 1
 
-    def write(index: int) -> list[Encoded]:
-        return _series(
-            names[index],
-            maps[names[index]],
-            shared | {"SeriesNumber": first_number + index},
-            origin,
-            identity,
-        )
-
-    return [file for series in Run().map(write, range(len(names))) for file in series]
+    files = []
+    for number, name in enumerate(names, first_number):
+        files += _series(name, maps[name], shared | {"SeriesNumber": number}, origin, identity)
+    return files
 
 
 def _series(
     name: str, values: NDArray[Any], shared: Elements, origin: Origin, identity: str
 ) -> list[Encoded]:
     step, offset = _scale(name, values)
-    planes = [_stored(plane, step, offset) for plane in values.T]
+    planes = Run().map(lambda plane: _stored(plane, step, offset), list(values.T))
     series_uid = uid_from(identity, name, checksum([plane.data for plane in planes]))
     rows, columns = planes[0].shape
     own = {"SeriesInstanceUID": series_uid, "Rows": rows, "Columns": columns}
@@ -115,7 +82,7 @@ def _scale(name: str, values: NDArray[Any]) -> tuple[float, float]:
     usual = {"ms": 0.001 if name.startswith("short") else 0.1, "1": 1e-4}.get(unit)
     if usual and (name.endswith("_se") or name == "nrmsr"):  # Boundless in noise, so they saturate.
         return usual / 10 if unit == "ms" else usual, 0
-    highest = float(np.max(values, where=np.isfinite(values), initial=0))
+    highest = min(float(np.fmax.reduce(values, axis=None, initial=0)), float(np.finfo(np.float32).max))
     needed = 10.0 ** math.ceil(math.log10(highest / _MOST_STORED)) if highest else 0
     return max(usual or 0, needed) or 1, 0
 
@@ -156,6 +123,7 @@ def _about_the_fit(summary: Mapping[str, Any]) -> Elements:
         "SoftwareVersions": f"scanside {__version__}",
         "ScanningSequence": "RM",
         "SequenceVariant": "NONE",
+        "ScanOptions": b"",
         "EchoTime": b"",
         "SamplesPerPixel": 1,
         "PhotometricInterpretation": "MONOCHROME2",

@@ -19,7 +19,8 @@ from scanside.formats.dicom.series import (
     named_series,
     the_only,
 )
-from scanside.formats.dicom.stack import Slices, arrange, stack_of
+from scanside.formats.dicom.slices import Slices, arrange
+from scanside.formats.dicom.stack import stack_of
 from scanside.formats.reading import Reading
 from scanside.formats.stacking import MOST_IMAGES
 from scanside.formats.stored import Stack

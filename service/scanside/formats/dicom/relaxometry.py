@@ -17,7 +17,8 @@ from scanside.formats.dicom.series import (
     named_series,
     the_only,
 )
-from scanside.formats.dicom.stack import Slices, arrange, stack_of
+from scanside.formats.dicom.slices import Slices, arrange
+from scanside.formats.dicom.stack import stack_of
 from scanside.formats.reading import Reading
 from scanside.formats.stored import Stack
 from scanside.formats.times import ECHO_TIME, Times, TimeTag, listed, same_times
@@ -118,8 +119,9 @@ def _linked(singles: list[Series]) -> list[list[Series]]:
     def belong(one: Series, other: Series) -> bool:
         if (one.first.study_uid, one.first.sequence) != (other.first.study_uid, other.first.sequence):
             return False
-        flat = len({place[3:] for place in one.places | other.places}) <= 2
-        return one.shares_grid_with(other) or (flat and protocol(one) == protocol(other) != "")
+        if len({place[3:] for place in one.places | other.places}) > 2:  # A localiser has three planes.
+            return False
+        return one.shares_grid_with(other) or protocol(one) == protocol(other) != ""
 
     groups: list[list[Series]] = []
     for series in singles:

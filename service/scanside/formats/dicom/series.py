@@ -10,7 +10,7 @@ from functools import cached_property
 from scanside.errors import IncompleteError, InputError
 from scanside.formats.components import MAGNITUDE, PHASE, REAL
 from scanside.formats.dicom.frames import Frame
-from scanside.formats.dicom.stack import plane_difference
+from scanside.formats.dicom.slices import plane_difference
 
 _MOST_LISTED = 20
 
