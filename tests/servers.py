@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import socket
 import subprocess
 import sys
 import tempfile
@@ -81,6 +82,11 @@ def running(command=SERVE, *, wait=True, environment=None, **settings):
                 process.wait(30)
             process.kill()
             process.wait()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
 
 
 def npy(array):

@@ -1,0 +1,166 @@
+"""The service under load, on loopback: a shim's latency, overload, a long run, and start-up.
+
+A wrong or lost reply stops the benchmark with an assertion.
+"""
+
+import random
+import statistics
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import psutil
+
+from benchmarks.harness import Comparison
+from benchmarks.loopback import (
+    KNEE_SHAPE,
+    Call,
+    connect,
+    dicom_call,
+    essence,
+    knee_call,
+    one_slice,
+    repeating,
+    shim_call,
+    timed,
+)
+from scanside import samples
+from tests.api.wire import open_request
+from tests.servers import running
+
+MIB = 2**20
+
+
+def check_health(connection):
+    connection.request("GET", "/health/ready")
+    reply = connection.getresponse()
+    assert (reply.status, bool(reply.read())) == (200, True)
+
+
+def shim_latency(count=500):
+    knee, shim = samples.knee(KNEE_SHAPE), shim_call(one_slice())
+    loads = {
+        "arrays": knee_call(knee),
+        "DICOM": dicom_call(knee),
+        "DICOM in and out": dicom_call(knee, format="dicom"),
+    }
+    with running() as server:
+        connection, loader, prober = connect(server), connect(server), connect(server)
+
+        def shim_seconds():
+            time.sleep(0.01)
+            return timed(lambda: shim.answer(connection))
+
+        def probe():
+            time.sleep(0.05)
+            health_s.append(timed(lambda: check_health(prober)))
+
+        health_s = []
+        idle_s = statistics.median(shim_seconds() for _ in range(count // 3))
+        for kind, load in loads.items():
+            with repeating(lambda load=load: load.answer(loader), probe):
+                p99_s = np.percentile([shim_seconds() for _ in range(count)], 99)
+            yield Comparison(
+                f"A shim's p99 beside knees as {kind}", p99_s, "idle median", idle_s, cost_at_most=10
+            )
+        yield Comparison(
+            "Slowest health check meanwhile", max(health_s), "its median", statistics.median(health_s)
+        )
+
+
+def overload(duration_s=8.0, capacity=4, budget_bytes=256 * MIB):
+    """Clients send without pause, and after a 503 wait only a tenth of a second."""
+    call = knee_call(samples.knee((256, 256, 6)))
+    with running(max_requests=capacity, memory_budget_bytes=budget_bytes) as server:
+        process = psutil.Process(server.process.pid)
+        at_rest_bytes = process.memory_info().rss
+        expected = essence(*call.send(connect(server)))
+        resident_bytes = []
+
+        def watch():
+            time.sleep(0.005)
+            resident_bytes.append(process.memory_info().rss)
+
+        def goodput(clients):
+            answered = []
+
+            def client(connection):
+                status, content = call.send(connection)
+                if status == 503:
+                    time.sleep(0.1)
+                else:
+                    assert essence(status, content) == expected
+                    answered.append(time.perf_counter())
+
+            with repeating(watch, *(lambda c=c: client(c) for c in map(connect, [server] * clients))):
+                time.sleep(duration_s)
+            return (len(answered) - 1) / (max(answered) - min(answered))
+
+        peak = max(goodput(clients) for clients in (2, capacity))
+        what = "Time per answer at four times capacity"
+        yield Comparison(what, 1 / goodput(4 * capacity), "at its peak", 1 / peak, cost_at_most=1.11)
+        grown_bytes = max(resident_bytes) - at_rest_bytes
+        yield Comparison(
+            "Memory taken meanwhile", grown_bytes, "budget", budget_bytes, cost_at_most=1, unit="B"
+        )
+
+
+def long_run(count=10_000, clients=4):
+    knee, head = samples.knee((48, 48, 2)), samples.head((32, 32, 3))
+    large, shim = knee_call(samples.knee((192, 192, 4)), model="biexp"), shim_call(one_slice())
+    calls = [
+        shim,
+        shim_call({"b1": head.b1}, mode="slice"),
+        knee_call(knee),
+        knee_call(knee, model="biexp"),
+        dicom_call(samples.knee((32, 32, 2))),
+        shim_call({"b1": head.b1.real}),
+        knee_call(knee, modle="mono"),
+        Call.of("shim", {"b1": b"\x93NUMPY and no more"}),
+        Call(shim.path, shim.headers, shim.body[:-20]),
+    ]
+    with running() as server:
+        process = psutil.Process(server.process.pid)
+        expected = [essence(*call.send(connect(server))) for call in calls]
+
+        def client(seed, requests):
+            rng, connection = random.Random(seed), connect(server)
+            for _ in range(requests):
+                if rng.random() < 0.05:  # Abandoned in the upload, or while it is being solved.
+                    body = large.body[: rng.choice([len(large.body) // 2, None])]
+                    with open_request(server, large.path, large.headers, body, length=len(large.body)):
+                        time.sleep(0.02 * rng.random())
+                else:
+                    index = rng.randrange(len(calls))
+                    assert essence(*calls[index].send(connection)) == expected[index]
+            connection.close()
+
+        def after(requests):
+            with ThreadPoolExecutor(clients) as threads:
+                list(
+                    threads.map(client, range(requests, requests + clients), [requests // clients] * clients)
+                )
+            time.sleep(1)
+            assert not list((server.folder / "tmp").iterdir())
+            return process.memory_info().rss, process.num_threads(), process.num_fds()
+
+        early, late = after(count // 10), after(count - count // 10)
+        units = {"Memory": "B", "Threads": "threads", "File handles": "handles"}
+        for (what, unit), before, now in zip(units.items(), early, late, strict=True):
+            what, peer = f"{what} after {count:,} mixed requests", f"after {count // 10:,}"
+            yield Comparison(what, now, peer, before, cost_at_most=1.05, unit=unit)
+
+
+def start_up():
+    with tempfile.TemporaryDirectory() as cache:
+        for what, limit_s in (("the very first start", 30), ("a restart", 5)):
+            began = time.perf_counter()
+            with running(environment={"NUMBA_CACHE_DIR": cache}):
+                ready_s = time.perf_counter() - began
+            yield Comparison(f"Ready after {what}", ready_s, "limit", limit_s, cost_at_most=1)
+
+
+def run():
+    for measure in (start_up, shim_latency, overload, long_run):
+        yield from measure()
