@@ -1,0 +1,71 @@
+"""Measures a model as it is served: through the solver's own door, limits included."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from scanside.runtime.networks import load_network
+from scanside.runtime.run import Run
+from scanside.settings import settings
+from scanside.shim.design import design
+from scanside.shim.options import ShimOptions
+from scanside.shim.result import Metrics, ShimDesign
+from scanside_train.shim.subjects import Subject
+
+_MODELS = "SCANSIDE_MODELS"
+# Slices that graze the body are left out, since so few voxels fit any shim.
+_FEWEST_VOXELS = 100
+
+
+class Score(NamedTuple):
+    cov: float
+    """The mean over the shims."""
+    null_rate: float
+    """The fraction of shims that have nulls."""
+
+    @classmethod
+    def of(cls, shims: Sequence[Metrics]) -> "Score":
+        return cls(*np.mean([(shim.cov, shim.null_voxels > 0) for shim in shims], axis=0).tolist())
+
+
+@contextmanager
+def serving(folder: Path | None) -> Iterator[None]:
+    """Inside, the models in `folder` are served, or with None the shipped ones."""
+
+    def choose(value: str | None) -> None:
+        os.environ.pop(_MODELS, None)
+        os.environ.update({_MODELS: value} if value else {})
+        settings.cache_clear()
+        load_network.cache_clear()
+
+    before = os.environ.get(_MODELS)
+    choose(None if folder is None else str(folder))
+    try:
+        yield
+    finally:
+        choose(before)
+
+
+def design_for(subject: Subject, **options: Any) -> ShimDesign:
+    return design(
+        subject.b1,
+        ShimOptions(**options),
+        Run(),
+        mask=subject.mask,
+        baseline=subject.baseline,
+        voxel_mm=subject.voxel_mm,
+    )
+
+
+def score(subjects: Sequence[Subject], **options: Any) -> tuple[Score, Score]:
+    """Of one shim per slice, and of the baseline in the same slices."""
+    shims = []
+    for subject in subjects:
+        designed = design_for(subject, mode="slice", **options).shims
+        fewest = min(_FEWEST_VOXELS, max(shim.voxels for shim in designed))
+        shims += [shim for shim in designed if shim.voxels >= fewest]
+    return Score.of([shim.metrics for shim in shims]), Score.of([shim.baseline for shim in shims])

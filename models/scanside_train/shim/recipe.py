@@ -1,0 +1,69 @@
+"""What defines a training run. The same recipe gives the same model on the same machine."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, PositiveInt, model_validator
+
+from scanside.options import AnyCase, Options
+
+PAPER_EPOCHS = 100
+FEWEST_SUBJECTS = 3
+
+Bodies = Annotated[int, Field(ge=FEWEST_SUBJECTS, le=2000)]
+
+
+class Cohort(Options):
+    data: Path | None = None
+    """A folder of one coil's maps, with a file or subfolder per subject. By default they are simulated."""
+    voxel_mm: Annotated[float, Field(gt=0, le=50)] | None = None
+    """The in-plane voxel size of files that give none. Only the paper's network needs it."""
+    subjects: Bodies = 60
+    """How many bodies to simulate."""
+    cells: Annotated[int, Field(ge=100, le=8000)] = 1000
+    """The field solver's cells per body. Its time grows with the cube of this, its memory with the square."""
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    """Of the simulation, the split and the training."""
+
+    def flags(self) -> list[str]:
+        """A site's paths stay out of what it may pass on."""
+        unused = {"subjects", "cells"} if self.data else set()
+        values = self.model_dump(exclude_none=True, exclude=unused) | ({"data": "DIR"} if self.data else {})
+        return [
+            word for name, value in values.items() for word in (f"--{name.replace('_', '-')}", str(value))
+        ]
+
+
+class Recipe(Cohort):
+    network: Annotated[Literal["staged", "paper"], AnyCase] = "staged"
+    """`staged`: like the shipped one, which --data fine-tunes. `paper`: the published CNNs."""
+    steps: PositiveInt | None = None
+    """For `staged`: batches to train on; 6,000, or 1,000 to fine-tune."""
+    epochs: PositiveInt | None = None
+    """For `paper`: passes over the training slices; 100."""
+
+    @property
+    def for_any_coil(self) -> bool:
+        return self.network == "staged" and self.data is None
+
+    @property
+    def command(self) -> str:
+        return shlex.join(["scanside-train", "shim", *self.flags()])
+
+    @model_validator(mode="after")
+    def _check_length(self) -> Self:
+        unused, used = ("steps", "epochs") if self.network == "paper" else ("epochs", "steps")
+        if getattr(self, unused) is not None:
+            raise ValueError(f"{unused}: has no effect on the {self.network} network. Set {used}")
+        return self
+
+
+class Study(Cohort):
+    subjects: Bodies = 143
+    """How many heads to simulate."""
+    epochs: PositiveInt = PAPER_EPOCHS
+    """Passes over the training samples."""
+
+
+QUICK = {"subjects": 4, "cells": 200, "epochs": 1}

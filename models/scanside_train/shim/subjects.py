@@ -1,0 +1,90 @@
+"""The subjects that a network learns from, and their split."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scanside.errors import InputError
+from scanside.jobs.shim import design_shim
+from scanside_train.shim.recipe import FEWEST_SUBJECTS
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    """Shared by all the maps of one body, which never fall on both sides of a split."""
+    b1: NDArray[np.complex64]
+    """`(x, y, z, channels)`, 0 outside the mask."""
+    mask: NDArray[np.bool_]
+    baseline: NDArray[np.complex128]
+    voxel_mm: tuple[float, ...] | None
+
+    @property
+    def channels(self) -> int:
+        return self.b1.shape[-1]
+
+
+class Split(NamedTuple):
+    training: list[Subject]
+    validation: list[Subject]
+    test: list[Subject]
+
+    def describe(self) -> str:
+        training, validation, test = (len({subject.name for subject in part}) for part in self)
+        return f"split by subject into {training} to train, {validation} to validate and {test} to test"
+
+
+def split_subjects(subjects: Sequence[Subject], seed: int) -> Split:
+    """80, 10 and 10%, at random."""
+    names = np.random.default_rng(seed).permutation(sorted({subject.name for subject in subjects})).tolist()
+    tenth = max(round(len(names) / 10), 1)
+    parts = names[2 * tenth :], names[tenth : 2 * tenth], names[:tenth]
+    return Split(
+        *([subject for name in part for subject in subjects if subject.name == name] for part in parts)
+    )
+
+
+def read_subjects(folder: Path, voxel_mm: float | None = None) -> list[Subject]:
+    """One per file or subfolder, read as `scanside shim` reads it. `voxel_mm` is for files without one."""
+    if not folder.is_dir():
+        raise InputError(f"data: {folder} is not a folder. Give one with a file or subfolder per subject.")
+    subjects = [_read(entry) for entry in _visible(folder)]
+    if len(subjects) < FEWEST_SUBJECTS:
+        raise InputError(
+            f"data: the count of subjects in {folder} is {len(subjects)}, and some must be held out. "
+            f"Give at least {FEWEST_SUBJECTS}, each as one file or subfolder."
+        )
+    for index, subject in enumerate(subjects):
+        if subject.channels != subjects[0].channels:
+            raise InputError(
+                f"data: {subjects[0].name} has {subjects[0].channels} channels and {subject.name} has "
+                f"{subject.channels}. Give the maps of one coil."
+            )
+        if twin := next((other for other in subjects[:index] if np.array_equal(other.b1, subject.b1)), None):
+            raise InputError(
+                f"data: {twin.name} and {subject.name} hold the same maps, which would spoil the held-out "
+                "figures. Remove one."
+            )
+    assumed = (voxel_mm,) * 3 if voxel_mm else None
+    return [replace(subject, voxel_mm=subject.voxel_mm or assumed) for subject in subjects]
+
+
+def _read(entry: Path) -> Subject:
+    files = _visible(entry) if entry.is_dir() else []
+    masks = [path for path in files if "mask" in path.name.lower()]
+    maps = [path for path in files if path not in masks] if masks else entry
+    try:
+        solved = design_shim(maps, masks or None, method="cnn")._local
+    except InputError as error:
+        raise InputError(f"data: {entry.name} is not one subject's maps. {error}") from None
+    b1, mask = solved.design.b1, solved.design.mask
+    cleaned = np.where(mask[..., None] & np.isfinite(b1), b1, 0).astype(np.complex64)
+    return Subject(entry.name, cleaned, mask, solved.design.baseline.weights, solved.grid.voxel_mm)
+
+
+def _visible(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if not path.name.startswith("."))

@@ -1,0 +1,56 @@
+"""One fixed shim for a cohort: the service's own design, over the pooled voxels of all its subjects."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scanside.formats.weights import Convention
+from scanside.jobs.shim import ShimResult, design_shim
+from scanside.shim.result import from_polar
+from scanside_train.shim.subjects import Subject
+
+_VOXELS_PER_SUBJECT = 5000
+_MOST_FOLDS = 5
+
+
+def universal_shim(subjects: Sequence[Subject], baseline: Any, options: Mapping[str, Any]) -> ShimResult:
+    """Every subject counts alike, at the same mean field, as after the scanner's own transmit adjustment."""
+    baseline = _mean_baseline(subjects) if baseline is None else baseline
+    pooled = []
+    for subject in subjects:
+        voxels = subject.b1[subject.mask]
+        picks = np.resize(np.random.default_rng(0).permutation(len(voxels)), _VOXELS_PER_SUBJECT)
+        pooled.append(voxels[picks] / _measure(subject, baseline).overall.mean_field)
+    b1 = np.stack(pooled, axis=1)
+    return design_shim(b1, np.ones(b1.shape[:-1], bool), baseline=baseline, **options)
+
+
+def cross_validate(
+    subjects: Sequence[Subject], baseline: Any, options: Mapping[str, Any]
+) -> dict[str, float]:
+    """The mean CoV of the baseline, of a universal shim made without the subject, and of its own."""
+    baseline = _mean_baseline(subjects) if baseline is None else baseline
+    folds = min(len(subjects), _MOST_FOLDS)
+    covs = []
+    for fold in range(folds):
+        others = [subject for index, subject in enumerate(subjects) if index % folds != fold]
+        weights = universal_shim(others, baseline, options).weights[0]
+        for subject in subjects[fold::folds]:
+            own = design_shim(subject.b1, subject.mask, baseline=baseline, **options)
+            results = _measure(subject, baseline), _measure(subject, weights), own
+            covs.append([result.overall.cov for result in results])
+    return dict(zip(("baseline", "universal", "subject's own"), np.mean(covs, axis=0).tolist(), strict=True))
+
+
+def _measure(subject: Subject, weights: Any) -> ShimResult:
+    return design_shim(subject.b1, subject.mask, baseline=weights, weights=weights)
+
+
+def _mean_baseline(subjects: Sequence[Subject]) -> NDArray[np.complex128]:
+    """Each baseline has a common phase of its own, which the principal vector ignores."""
+    baselines = np.array([subject.baseline for subject in subjects])
+    principal = np.linalg.svd(baselines, full_matrices=False)[2][0]
+    magnitude, phase_deg = np.abs(baselines).mean(0), np.angle(principal * principal[0].conj(), deg=True)
+    return from_polar(*Convention.of_site(len(principal)).polar_out(magnitude, phase_deg))
