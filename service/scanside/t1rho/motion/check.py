@@ -52,7 +52,6 @@ def check(images: NDArray[Any], reference: int, grid: Grid, near: Integers | Non
     doubtful = np.where(measured, doubtful, anatomy & np.isfinite(fine.mean_agreement))
     moves = step.change @ fine.patches.modes.T
     motions = [
-        Motion.of(move, fine.patches, error) if seen else None
-        for move, error, seen in zip(moves, step.error.tolist(), measured, strict=True)
+        Motion.of(move, fine.patches) if seen else None for move, seen in zip(moves, measured, strict=True)
     ]
     return Check(motions, doubtful)

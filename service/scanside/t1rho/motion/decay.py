@@ -1,39 +1,39 @@
-"""A second opinion on a set of moves: whether they bring the voxels closer to an exponential decay.
+"""A second opinion on a set of moves: whether it brings the voxels closer to an exponential decay.
 
-The registration sees edges. Where thin layers of tissue fade at different rates, an edge seems to move
-though nothing did, and following it makes the decays worse.
+The registration follows edges. Where thin layers of tissue fade at different rates, an edge seems to move
+though nothing did, and following it makes the decays worse. This misfit only ever chooses between answers.
+Minimising it would feign a steady drift, since measured decays are not quite exponential.
 """
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from scanside.t1rho.motion.grid import Floats
 from scanside.t1rho.motion.levels import sample
-from scanside.t1rho.motion.patches import Patches, intensity
+from scanside.t1rho.motion.patches import Patches, Samples
 
-_RATES = 96
-_FEWEST_TIMES = 3
+FEWEST_TIMES = 3
+_RATES = np.geomspace(0.03, 30, 96)
+"""Per span of the times."""
 
 
-def decays_better(
-    stack: NDArray[Any], tsl_ms: Floats, patches: Patches, moves: Floats, rivals: Floats
-) -> bool:
-    """Whether `moves` leave less misfit than `rivals`, both `(images, 6)`. False if the times are too few."""
-    if len(set(tsl_ms)) < _FEWEST_TIMES:
-        return False
+def decay_advantage(
+    images: Sequence[Samples], tsl_ms: Floats, patches: Patches, moves: Floats, rivals: Floats
+) -> float:
+    """By how many standard errors `moves` leave less misfit than `rivals`. Both are `(images, 6)`."""
+    decays = np.exp(-_RATES[:, None] * (tsl_ms - tsl_ms.min()) / np.ptp(tsl_ms))
+    decays /= np.linalg.norm(decays, axis=1, keepdims=True)
     # At a quarter of a voxel, the sampler smooths an unmoved image as much as it does the average moved one.
     nudge = np.append(patches.grid.voxel_mm * patches.grid.long_axes / 4, np.zeros(3))
-    signals = np.empty((2, len(tsl_ms), *-(-patches.size // 2), len(patches.corners)), np.float32)
-    for index, pair in enumerate(zip(moves, rivals, strict=True)):
-        image = intensity(stack[..., index])
-        signals[:, index] = [sample(image, patches, move + nudge)[::2, ::2, ::2] for move in pair]
 
-    elapsed = (tsl_ms - tsl_ms.min()) / np.ptp(tsl_ms)
-    decays = np.exp(-np.geomspace(0.03, 30, _RATES)[:, None] * elapsed)
-    decays = (decays / np.linalg.norm(decays, axis=1, keepdims=True)).astype(np.float32)
-    voxels = signals.reshape(2, len(tsl_ms), -1)
-    explained = np.abs(np.einsum("rn,knv->krv", decays, voxels)).max(1) ** 2
-    misfit, rival_misfit = np.einsum("knv,knv->kv", voxels, voxels) - explained
-    return bool(np.nansum(rival_misfit - misfit, dtype=np.float64) > 0)
+    def misfit(moves: Floats) -> Floats:
+        pairs = zip(images, moves + nudge, strict=True)
+        signals = np.array([sample(image, patches, move)[::2, ::2, ::2] for image, move in pairs], float)
+        signals = signals.reshape(len(images), -1, len(patches.corners))
+        explained = np.abs(np.einsum("rn,nvp->rvp", decays, signals)).max(0) ** 2
+        per_patch: Floats = ((signals**2).sum(0) - explained).sum(0)
+        return per_patch
+
+    gains = np.log(misfit(rivals) / misfit(moves))
+    return patches.significance(gains[np.isfinite(gains)])

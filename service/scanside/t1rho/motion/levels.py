@@ -1,5 +1,7 @@
 """An image at several resolutions, sampled at moved patches."""
 
+from itertools import pairwise
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,7 +13,7 @@ from scanside.t1rho.motion.patches import Patches, Samples
 def shrink(image: Samples, pyramid: list[Integers]) -> list[Samples]:
     """The image at each of the strides, a cell being the sum of its voxels."""
     levels = [image]
-    for finer, coarser in zip(pyramid, pyramid[1:], strict=False):
+    for finer, coarser in pairwise(pyramid):
         level = levels[-1]
         for axis in np.flatnonzero(coarser > finer):
             before, end = (slice(None),) * axis, level.shape[axis] // 2 * 2

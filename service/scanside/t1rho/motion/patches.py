@@ -18,6 +18,7 @@ _BLOCK_DEPTH = 4
 _SURROUNDINGS_MM = 8.0
 _MASK_POINTS = 4096
 _REGIONS_PER_AXIS = 3
+_FEWEST_PATCHES = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +70,13 @@ class Patches:
         band = np.argsort(np.argsort(self.corners[:, first], kind="stable")) * _REGIONS_PER_AXIS // count
         rank = np.argsort(np.lexsort((self.corners[:, second], band)))
         return np.eye(_REGIONS_PER_AXIS**2)[:, rank * _REGIONS_PER_AXIS**2 // count]
+
+    def significance(self, gains: Floats) -> float:
+        """The mean of some patches' gains, in standard errors."""
+        independent = len(gains) / self.crowding
+        if independent < _FEWEST_PATCHES:
+            return 0.0
+        return float(gains.mean() / (gains.std() + 1e-30) * np.sqrt(independent))
 
     def displacements(self, move: Floats) -> Floats:
         """`(patches, 3)`, in voxels."""

@@ -1,16 +1,14 @@
 """Finds an image's rigid move, coarse to fine, and tests whether the images bear it out."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from scanside.runtime.run import Run
 from scanside.t1rho.motion.grid import Floats, Grid, Integers
 from scanside.t1rho.motion.levels import sample, shrink
 from scanside.t1rho.motion.match import SIGNIFICANT, Match, Template
-from scanside.t1rho.motion.patches import Patches, Samples, blanked, choose_patches, intensity
+from scanside.t1rho.motion.patches import Patches, Samples, blanked, choose_patches
 
 # Patches kept, and places tried. The strongest edges are the easiest to catch, but are often thin layers of
 # three tissues, which the measure misplaces a little. The final stage thus takes edges of every kind.
@@ -21,38 +19,37 @@ _MOST_STEPS = 20
 _ROUGH_CELLS = 0.05
 _EXACT_CELLS = 0.01
 _PROBE_CELLS = 2.0
-_FEWEST_PATCHES = 4
+_MOVED_VOXELS = 0.5
 
 
 @dataclass(frozen=True)
 class Motion:
     move: Floats
     displacement_mm: float
-    """RMS over the patches, like the two below."""
+    """RMS over the patches, like the next."""
     displacement_voxels: float
-    error_voxels: float
     is_bent: bool = False
     """Whether part of the image is still misaligned after the move."""
 
     @classmethod
-    def of(cls, move: Floats, patches: Patches, error_voxels: float, is_bent: bool = False) -> "Motion":
+    def of(cls, move: Floats, patches: Patches, is_bent: bool = False) -> "Motion":
         squares = (patches.displacements(move) ** 2).mean(0)
         in_mm, in_voxels = np.sqrt([squares @ patches.grid.voxel_mm**2, squares.sum()]).tolist()
-        return cls(move, in_mm, in_voxels, error_voxels, is_bent)
+        return cls(move, in_mm, in_voxels, is_bent)
 
     @property
-    def is_beyond_half_a_voxel(self) -> bool:
-        return self.displacement_voxels > max(0.5, SIGNIFICANT * self.error_voxels)
+    def has_moved(self) -> bool:
+        return self.displacement_voxels > _MOVED_VOXELS
 
 
-AT_REST = Motion(np.zeros(6), 0.0, 0.0, 0.0)
+AT_REST = Motion(np.zeros(6), 0.0, 0.0)
 
 
 class Registration:
-    def __init__(self, reference: NDArray[Any], grid: Grid, near: Integers | None, run: Run) -> None:
+    def __init__(self, reference: Samples, grid: Grid, near: Integers | None, run: Run) -> None:
         self._run = run
         self._pyramid = grid.pyramid()
-        cells = shrink(intensity(reference), self._pyramid)
+        cells = shrink(reference, self._pyramid)
 
         @np.errstate(all="ignore")
         def prepare(stage: tuple[int, int, int]) -> tuple[int, Template, Samples]:
@@ -65,14 +62,10 @@ class Registration:
         self._stages = run.map(prepare, [(0, *_FINAL_PATCHES), (0, *_FINE_PATCHES), *coarse])
         self.patches = self._stages[1][1].patches
 
-    def find_each(self, stack: NDArray[Any], indices: list[int]) -> dict[int, Motion | None]:
-        """None for an image that shares no structure with the reference."""
-        motions = self._run.map(self._find, [stack[..., index] for index in indices])
-        return dict(zip(indices, motions, strict=True))
-
     @np.errstate(all="ignore")
-    def _find(self, image: NDArray[Any]) -> Motion | None:
-        cells = shrink(intensity(image), self._pyramid)
+    def find(self, image: Samples) -> Motion | None:
+        """None if the image shares no structure with the reference, or its move matches no better than rest."""
+        cells = shrink(image, self._pyramid)
         final, *levels = (_Level(template, zeros, cells[depth]) for depth, template, zeros in self._stages)
         move = AT_REST.move
         for level in reversed(levels):
@@ -84,8 +77,15 @@ class Registration:
         modes = levels[0].patches.modes
         move, match = final.descend(move, _EXACT_CELLS)
         move = modes @ held @ held.T @ np.linalg.pinv(modes) @ move
-        is_bent = bool(levels[0].match(move).has_stray_region()[0])
-        return Motion.of(move, final.patches, float(match.rigid_step().error[0]), is_bent)
+        motion = self.describe(image, move)
+        is_unproven = motion.has_moved and final.advantage(match, final.match(AT_REST.move)) < SIGNIFICANT
+        return None if is_unproven else motion
+
+    def describe(self, image: Samples, move: Floats) -> Motion:
+        """What a move, wherever it was found, means for the tissue followed here."""
+        _, template, zeros = self._stages[1]
+        is_bent = bool(_Level(template, zeros, image).match(move).has_stray_region()[0])
+        return Motion.of(move, self._stages[0][1].patches, is_bent)
 
 
 class _Level:
@@ -102,7 +102,7 @@ class _Level:
 
     def better_start(self, move: Floats) -> Floats:
         """Coarser cells mix many tissues, and can lead away from an image that never moved."""
-        is_astray = move.any() and self._advantage(self.match(AT_REST.move), self.match(move)) > 0
+        is_astray = move.any() and self.advantage(self.match(AT_REST.move), self.match(move)) > 0
         return AT_REST.move if is_astray else move
 
     def descend(self, move: Floats, tolerance_cells: float) -> tuple[Floats, Match]:
@@ -121,13 +121,9 @@ class _Level:
         """
         directions = np.linalg.eigh(match.rigid_curvature()[0]).eigenvectors
         probes = move + _PROBE_CELLS * (self.patches.modes @ directions).T
-        return directions[:, [self._advantage(match, self.match(probe)) > SIGNIFICANT for probe in probes]]
+        return directions[:, [self.advantage(match, self.match(probe)) > SIGNIFICANT for probe in probes]]
 
-    def _advantage(self, match: Match, rival: Match) -> float:
+    def advantage(self, match: Match, rival: Match) -> float:
         """By how many standard errors `match` is the better, on the patches that both can use."""
         both = (match.information != 0) & (rival.information != 0)
-        gains = (match.information - rival.information)[both]
-        independent = len(gains) / self.patches.crowding
-        if independent < _FEWEST_PATCHES:
-            return 0.0
-        return float(gains.mean() / (gains.std() + 1e-30) * np.sqrt(independent))
+        return self.patches.significance((match.information - rival.information)[both])

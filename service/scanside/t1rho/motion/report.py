@@ -43,20 +43,22 @@ class Findings:
         if self.mode == "rigid" and not self.motions:
             warnings.append(f"Motion was not corrected: that takes {FEWEST_VOXELS} voxels along two axes.")
         if self.corrected:
+            unit = "mm" if self.unit == "mm" else "voxels"
             furthest = max(found[index].displacement_mm for index in self.corrected)
             warnings.append(
-                f"Motion of up to {furthest:.2f} {self.unit} was corrected in {self._named(self.corrected)}. "
+                f"Motion of up to {furthest:.2f} {unit} was corrected in {self._named(self.corrected)}. "
                 f"The maps are on the grid of {self._named([self.reference])}."
             )
         if self.lost:
             warnings.append(
-                f"Motion could not be measured or corrected in {self._named(self.lost)}, for too little "
-                "structure in common with the reference. Look at the images before you trust the maps."
+                f"Motion could not be measured or corrected in {self._named(self.lost)}: no rigid move "
+                "clearly matches the reference. Look at the images before you trust the maps."
             )
         if bent:
             warnings.append(
-                f"Misalignment that no rigid move can mend (a bent joint, breathing) is left in part of "
-                f"{self._named(bent)}, so the maps may be wrong there. Give a mask of one bone to follow it alone."
+                "Misalignment that no rigid move can mend (a bent joint, breathing) is left in part of "
+                f"{self._named(bent)}, so the maps may be wrong there. Give a mask of one bone to follow "
+                "that bone alone."
             )
         is_stack = self.grid.shape.min() > 1
         if self.grid.dimensions == 2 and (self.corrected or (is_stack and len(found) > 1)):
