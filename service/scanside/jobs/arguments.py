@@ -32,7 +32,8 @@ def _is_option(name: str, value: Any) -> bool:
     """Times and weights may be typed, or be in a file. An array of weights is a part."""
     if isinstance(value, str):
         return not os.path.isfile(os.path.expanduser(value))  # noqa: PTH111, PTH113  (a long text is no error here)
-    return name == "tsl_ms" and not _is_file(value, False) and np.asarray(value, object).ndim < 2
+    items = np.asarray(value, object)
+    return name == "tsl_ms" and items.ndim < 2 and not any(_is_file(item, False) for item in items.flat)
 
 
 def _is_file(value: Any, or_image: bool) -> bool:

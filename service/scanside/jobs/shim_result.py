@@ -52,22 +52,22 @@ class ShimResult(BaseResult):
     @cached_property
     def field(self) -> NDArray[np.float32]:
         """The predicted field as driven, in the maps' spatial shape. NaN in slices that have no shim."""
-        return self._local.design.field().reshape(self._local.grid.shape)
+        return self.solved.design.field().reshape(self.solved.grid.shape)
 
     @cached_property
     def baseline_field(self) -> NDArray[np.float32]:
         """The field of the baseline, driven to the target."""
-        return self._local.design.baseline_field().reshape(self._local.grid.shape)
+        return self.solved.design.baseline_field().reshape(self.solved.grid.shape)
 
     @property
     def mask(self) -> NDArray[np.bool_]:
         """The voxels that were shimmed."""
-        return self._local.design.mask.reshape(self._local.grid.shape)
+        return self.solved.design.mask.reshape(self.solved.grid.shape)
 
     @property
     def affine(self) -> Affine | None:
         """From a voxel's index to RAS millimetres, where the maps had a position."""
-        return self._local.grid.affine
+        return self.solved.grid.affine
 
     def plot(self) -> Figure:
         """The field before and after, on one scale."""
@@ -76,7 +76,7 @@ class ShimResult(BaseResult):
         return figure(self.summary, self.field, self.baseline_field, self.mask, self.affine)
 
     @property
-    def _local(self) -> Solved:
+    def solved(self) -> Solved:
         if self._solved is None:
             raise InputError(
                 "format: this result holds only the JSON reply. Ask for that format in the request."
@@ -95,7 +95,7 @@ class ShimResult(BaseResult):
         unit = self.summary["field_unit"] or "the maps' unit"
         name, description = f"{stem or 'field'}{suffix}", f"Predicted B1+ in {unit}"
         return [
-            nifti.write(np.atleast_3d(self.field), self._local.grid, name, description, self._summary_text())
+            nifti.write(np.atleast_3d(self.field), self.solved.grid, name, description, self._summary_text())
         ]
 
     def _html(self) -> str:
@@ -105,8 +105,8 @@ class ShimResult(BaseResult):
 
     def _own_files(self, format: str) -> list[Encoded]:
         write, decimals = weight_files.WRITERS[format]
-        rounded = self._local.design.rounded(decimals)
-        magnitude, phase_deg = self._local.convention.polar_out(rounded.magnitude, rounded.phase_deg)
+        rounded = self.solved.design.rounded(decimals)
+        magnitude, phase_deg = self.solved.convention.polar_out(rounded.magnitude, rounded.phase_deg)
         drive = " Its unit is V." if self.summary["drive_unit"] else ""
         notes = [f"Drive each channel at scale times its magnitude.{drive}"]
         for number, shim in enumerate(self.summary["shims"], 1):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from pydicom.pixels.utils import iter_pixels
-from pydicom.uid import ExplicitVRBigEndian, UncompressedTransferSyntaxes
+from pydicom.uid import AllTransferSyntaxes, ExplicitVRBigEndian, UncompressedTransferSyntaxes
 
 from scanside.errors import InputError
 from scanside.formats.dicom.header import KIND, ImageFile
@@ -45,6 +45,8 @@ def pixel_layout(file: File, image: ImageFile) -> Pixels:
     spare_bits = bits - int(number("BitsStored", bits))
     if bits not in (8, 16, 32) or min(shape) < 1 or not 0 <= spare_bits < bits:
         raise file.damaged(KIND)
+    if image.syntax not in AllTransferSyntaxes:
+        raise file.error("has an unknown transfer syntax. Export it uncompressed.")
     plain = image.syntax in UncompressedTransferSyntaxes
     order = ">" if image.syntax == ExplicitVRBigEndian else "<"
     dtype = np.dtype(f"{order}{'i' if number('PixelRepresentation') else 'u'}{bits // 8}")
