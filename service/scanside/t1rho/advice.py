@@ -14,7 +14,7 @@ from scanside.t1rho.noise import Survey
 from scanside.t1rho.regions import on_bound
 from scanside.t1rho.status import Status
 
-_MANY_ON_BOUND, _MANY_STOPPED, _MANY_UNDETERMINED = 0.1, 0.05, 0.25
+_MANY_ON_BOUND, _MANY_STOPPED, _MANY_UNDETERMINED = 0.15, 0.05, 0.25
 # After twice its time constant, a component has lost 86% of its signal.
 _VISIBLE_TIME_CONSTANTS = 2
 

@@ -90,7 +90,7 @@ def _measure(tile: Tile, fitter: Fitter) -> tuple[float | None, NDArray[np.bool_
     states = fitter.least_squares(tile, _ITERATION_CAP)
     costs, spare = _residuals(tile, fitter, states)
     # Unlike the peak, the part of the signal that the fit explains is independent of the residuals.
-    explained = (tile.scales[ENERGY] - costs.min(axis=0)) * unit
+    explained = np.fmax(tile.scales[ENERGY] - costs.min(axis=0), 0) * unit
     times = len(fitter.tsl_ms)
     threshold = air_energy(times, _TISSUE_MARGIN)
     if (given := fitter.options.noise_sigma) is not None:
@@ -123,7 +123,7 @@ def _residuals(tile: Tile, fitter: Fitter, states: list[Floats]) -> tuple[NDArra
     for solver, state in zip(fitter.solvers, states, strict=True):
         best = solver.view(state, parts).best
         ends = zip(best.point.parameters, solver.low, solver.high, strict=True)
-        costs.append(np.abs(best.cost))
+        costs.append(np.fmin(np.abs(best.cost), tile.scales[ENERGY]))
         spare.append(
             parts * (len(fitter.tsl_ms) - 1)
             - sum((value > low) & (value < high) for value, low, high in ends)

@@ -62,7 +62,7 @@ class T1rhoOptions(Options):
     """Per map, as `t1rho_ms=1:300,beta=0.3:1`; or `paper`, which stops every time at 300 ms."""
     noise: Annotated[Literal["gaussian", "rician"], AnyCase] = "gaussian"
     """`rician` removes the noise floor's bias from magnitude images."""
-    noise_sigma: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    noise_sigma: Annotated[float, Field(gt=0, le=1e30)] | None = None
     """The noise's standard deviation per real component, in the images' unit. By default it is estimated."""
     uncertainty: bool = False
     """Adds a standard error per parameter, as `t1rho_ms_se`."""

@@ -7,6 +7,7 @@ round's means, which are less noisy, and so tells fainter edges apart.
 """
 
 import itertools
+from typing import Any
 
 import numpy as np
 
@@ -28,17 +29,15 @@ def pooled_signals(stack: Stack, sigma: float, weight: float, run: Run) -> Float
     pooled = np.empty((stack.size, stack.images.shape[-1] + 1), np.float32)
     volume = stack.volume(pooled)
 
+    @np.errstate(all="ignore")
     def pool_slice(z: tuple[int, ...]) -> None:
-        plane = (slice(None), slice(None), *z)
+        plane: Any = (slice(None), slice(None), *z)
         width, height, times = (images := stack.images[plane]).shape
         tile = normalised(images.reshape(-1, times))
         peaks = tile.scales[PEAK, : tile.count].reshape(width, height)
-        with np.errstate(all="ignore"):
-            usable = (peaks > 0) & (peaks / sigma < _BRIGHTEST) & (stack.mask is None or stack.mask[plane])
-            signal = tile.parts[0][:, : tile.count].reshape(times, width, height) * np.nan_to_num(peaks)
-            means, shares = _pool(
-                np.where(usable, signal / sigma, 0), np.where(usable, 1, np.nan), weight, run
-            )
+        usable = (peaks > 0) & (peaks / sigma < _BRIGHTEST) & (stack.mask is None or stack.mask[plane])
+        signal = tile.parts[0][:, : tile.count].reshape(times, width, height) * np.nan_to_num(peaks)
+        means, shares = _pool(np.where(usable, signal / sigma, 0), np.where(usable, 1, np.nan), weight, run)
         volume[plane][..., :-1] = np.moveaxis(np.where(usable, means * sigma, signal), 0, -1)
         volume[plane][..., -1] = np.where(usable, shares, 1)
 
@@ -47,15 +46,15 @@ def pooled_signals(stack: Stack, sigma: float, weight: float, run: Run) -> Float
 
 
 def _pool(signal: Floats, share: Floats, weight: float, run: Run) -> tuple[Floats, Floats]:
-    times, *shape = signal.shape
-    signals, shares = _Plane(times, *shape, 0.0), _Plane(1, *shape, np.nan)
+    times, width, height = signal.shape
+    signals, shares = _Plane(times, width, height, 0.0), _Plane(1, width, height, np.nan)
     signals.inner[:], shares.inner[:] = signal, share
     guides = signals
     for number, reach in enumerate(_REACH_BY_ROUND, 1):
         run.check()
         most = weight if number == len(_REACH_BY_ROUND) else 1
         window = table(1, *(most * (max(map(abs, offset)) <= reach) for offset in _OFFSETS[1:]))
-        means, mean_shares = _Plane(times, *shape, 0.0), _Plane(1, *shape, np.nan)
+        means, mean_shares = _Plane(times, width, height, 0.0), _Plane(1, width, height, np.nan)
         compiled(pool_neighbours)(
             means.shifted[0], mean_shares.shifted[0], signals.shifted, guides.shifted, shares.shifted, window
         )

@@ -24,7 +24,7 @@ SCALE_ROWS = range(5)
 PEAK, ENERGY, NOISE_SHARE, COSINE, SINE = SCALE_ROWS
 """The rows of a tile's `scales`. The noise's share is of its variance: under 1 where voxels were pooled."""
 
-_LARGEST = 3e38
+_LARGEST = 1e37
 # Costs: as a share of the signal's energy, and in units of its peak.
 _MOSTLY_NOISE, _USUAL_COST = 0.02, 1e-4
 _FAINTEST_FOR_START = 0.02
@@ -44,7 +44,8 @@ def normalise(parts: tuple[Any, ...], scales: Any) -> None:
         return peak, probe
 
     peak, probe = over_rows(parts[0], widen, (0.0, 0.0))
-    usable = (probe < 1) & (peak > 1 / _LARGEST)
+    finite = (probe < 1) & (peak < _LARGEST)
+    usable = finite & (peak > 1 / _LARGEST)
     factor = 1 / peak
     if len(parts) == 2:
         cosine, sine, modulus = _direction(parts, factor)
@@ -62,7 +63,7 @@ def normalise(parts: tuple[Any, ...], scales: Any) -> None:
 
     scales[ENERGY] = over_rows(parts[0], rescale, 0.0)
     scales[NOISE_SHARE] = 1.0
-    scales[PEAK] = where(usable, peak, where(probe < 1, 0.0, math.nan))
+    scales[PEAK] = where(usable, peak, where(finite, 0.0, math.nan))
 
 
 def _direction(parts: tuple[Any, ...], factor: Any) -> tuple[Any, Any, Any]:

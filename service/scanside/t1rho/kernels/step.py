@@ -66,11 +66,11 @@ def advance(model: SignalModel, voxel: Voxel, limits: Limits, search: Search) ->
     trial, promised, length = _propose(model, voxel, limits, best, damping)
 
     iterations = search.iterations + 1
-    capped = iterations >= limits.iteration_cap
+    capped, may_move = iterations >= limits.iteration_cap, limits.iteration_cap > 0
     last_step = (length < _SHORT_STEP) & (abs(promised) < _SMALL_GAIN * best.cost) & (damping < 1)
     settled = last_step | (abs(promised) < _NO_GAIN * best.cost + _COST_RESOLUTION)
-    best = where(last_step & ~capped, best._replace(point=trial, cost=best.cost - promised), best)
-    outcome = where(settled & (limits.iteration_cap > 0), CONVERGED, where(capped, CAPPED, RUNNING))
+    best = where(last_step & may_move, best._replace(point=trial, cost=best.cost - promised), best)
+    outcome = where(settled & may_move, CONVERGED, where(capped, CAPPED, RUNNING))
     advanced: Search = where(
         search.outcome > RUNNING, search, Search(outcome, iterations, best, trial, promised, damping)
     )

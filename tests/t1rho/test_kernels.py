@@ -1,0 +1,78 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from scipy.stats import rice
+
+from scanside.t1rho import solver
+from scanside.t1rho.kernels import language
+from scanside.t1rho.kernels.cpu import compiled
+from scanside.t1rho.kernels.residuals import rician_mean
+from scanside.t1rho.models import MODELS
+from scanside.t1rho.models.base import log_times
+from tests.t1rho.reference import simulate
+from tests.t1rho.studies import fitted
+
+
+def functions(out, given):
+    x, y = given[0], given[1]
+    language.write(out, (language.exp(x), language.log(abs(x * y)), language.angle(x, y)))
+
+
+def test_traced_functions_are_as_exact_as_float32():
+    given = np.random.default_rng(0).uniform(-39, 39, (2, 6400)).astype(np.float32)
+    given[0, :2] = -41, -1e6
+    out = np.empty((3, 6400), np.float32)
+    compiled(functions)(out, given)
+    x, y = given.astype(float)
+    np.testing.assert_allclose(out[0], np.where(x < -40, 0, np.exp(x)), rtol=5e-7)
+    np.testing.assert_allclose(out[1], np.log(np.abs(x * y)), atol=2e-6)
+    np.testing.assert_allclose(out[2], np.arctan2(y, x), atol=1e-6)
+
+
+def test_the_rician_mean_and_its_slope():
+    signal = np.linspace(0.01, 25, 200)
+    mean, slope = rician_mean(3 * signal, 9.0)
+    np.testing.assert_allclose(mean / 3, rice.mean(signal), atol=1e-4)
+    np.testing.assert_allclose(slope, (rice.mean(signal + 1e-4) - rice.mean(signal - 1e-4)) / 2e-4, atol=1e-3)
+
+
+@pytest.mark.parametrize("model", MODELS.values(), ids=str)
+def test_a_models_derivatives_are_those_of_its_decay(model):
+    times = np.array([0, 0.3, 2, 10, 50])
+    point = np.array(
+        [(each.to_solver(each.low) + each.to_solver(each.high)) / 2 for each in model.parameters]
+    )
+
+    def decay(parameters):
+        return model.decay(parameters, times, log_times(times, np.log), np.exp)
+
+    assert decay(point)[0][0] == 1
+    for slope, nudge in zip(decay(point)[1], 1e-6 * np.eye(len(point)), strict=True):
+        np.testing.assert_allclose(
+            slope, (decay(point + nudge)[0] - decay(point - nudge)[0]) / 2e-6, atol=1e-8
+        )
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_program_gives_the_same_on_numpy_as_compiled(model, monkeypatch):
+    images, _ = simulate(model, (30, 30))
+    expected = fitted(images, model=model, method="nls").maps
+    monkeypatch.setattr(
+        solver, "compiled", lambda program, **constants: lambda *arrays: program(*arrays, **constants)
+    )
+    with np.errstate(all="ignore"):
+        found = fitted(images, model=model, method="nls").maps
+    for name, values in expected.items():
+        assert np.mean(np.isclose(found[name], values, rtol=1e-3)) > 0.99, name
+
+
+def test_a_second_process_compiles_nothing():
+    script = (
+        "from numba.core import event; from scanside.t1rho.fit import warm_up\n"
+        "with event.install_recorder('numba:compile') as compiles: warm_up()\n"
+        "print(len(compiles.buffer))"
+    )
+    outputs = [subprocess.check_output([sys.executable, "-c", script], text=True) for _ in range(2)]
+    assert outputs[1].strip() == "0"
