@@ -3,16 +3,16 @@
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from scanside.t1rho.kernels.cpu import padded
 from scanside.t1rho.models import MODELS, Bounds
 from scanside.t1rho.network import parameter_bounds, starter
 from scanside.t1rho.options import T1rhoOptions
 from scanside.t1rho.solver import Data, Solver
+from scanside.t1rho.tiles import normalised
 from scanside_train.t1rho.reproduction.methods import paper_voxels
 from scanside_train.t1rho.reproduction.report import Report, Row
 from scanside_train.t1rho.reproduction.size import Size
@@ -25,7 +25,7 @@ _TIMING_ROUNDS = 5
 
 
 class Outcome(NamedTuple):
-    maps: dict[str, NDArray[Any]]
+    mnad: float
     relative_cost: NDArray[np.float64]
     """Over the voxel's summed squared signal: the square of its NRMSR."""
     iterations: float
@@ -38,8 +38,7 @@ class Trial:
     def __init__(self, voxels: Voxels, bounds: Bounds) -> None:
         self.voxels, self.bounds = voxels, bounds
         self.solver = Solver(voxels.model, voxels.tsl_ms, bounds)
-        self.peak = np.abs(voxels.signals).max(0)
-        self.signals = _whole_vectors(voxels.signals / self.peak)
+        self.tile = normalised(voxels.signals.T)
 
     def network(self, folder: Path | None) -> Start:
         with serving(folder):
@@ -52,30 +51,27 @@ class Trial:
         return middle[:, None].repeat(signals.shape[1], 1)
 
     def truth(self, signals: NDArray[np.float32]) -> NDArray[np.float32]:
-        truth = self.voxels.truth
-        return _whole_vectors(
-            np.array([p.to_solver(truth[p.name], np.log) for p in self.voxels.model.parameters])
-        )
+        start = self.middle_of_bounds(signals)
+        for row, parameter in zip(start, self.voxels.model.parameters, strict=True):
+            row[: self.tile.count] = parameter.to_solver(self.voxels.truth[parameter.name], np.log)
+        return start
 
     def run(self, start: Start, cap: int) -> Outcome:
+        parts, _, count = self.tile
         seconds = []
         for _ in range(_TIMING_ROUNDS):
             began = time.perf_counter()
-            state = self.solver.search(Data((self.signals,)), start(self.signals), cap)
+            state = self.solver.search(Data(parts), start(parts[0]), cap)
             seconds.append(time.perf_counter() - began)
-        search = self.solver.view(state[:, : self.peak.size], 1)
-        model, point, signals = self.voxels.model, search.best.point, self.voxels.signals
-        unknowns = np.array([point.amplitudes[0] * self.peak, *point.parameters], float)
+        search = self.solver.view(state[:, :count], 1)
+        model, point, signals = self.voxels.model, search.best.point, parts[0][:, :count]
+        unknowns = np.array([*point.amplitudes, *point.parameters], float)
         fitted = model.signal(tuple(unknowns), self.voxels.tsl_ms[:, None], np.exp, np.log)
         maps = {
             p.name: p.from_solver(row, np.exp) for p, row in zip(model.parameters, unknowns[1:], strict=True)
         }
         cost = np.square(signals - fitted).sum(0) / np.square(signals).sum(0)
-        return Outcome(maps | {"amplitude": unknowns[0]}, cost, float(search.iterations.mean()), min(seconds))
-
-
-def _whole_vectors(rows: NDArray[np.floating]) -> NDArray[np.float32]:
-    return np.pad(rows.astype(np.float32), ((0, 0), (0, padded(rows.shape[1]) - rows.shape[1])), "edge")
+        return Outcome(self.voxels.mean_error(maps), cost, float(search.iterations.mean()), min(seconds))
 
 
 def error_against_iterations(report: Report, size: Size, paper_models: Path) -> None:
@@ -97,7 +93,7 @@ def error_against_iterations(report: Report, size: Size, paper_models: Path) -> 
                 outcome = trial.run(start, cap)
                 rows.append(
                     {"model": model.name, "start": name, "cap": cap, "seconds": outcome.seconds}
-                    | {"MNAD": trial.voxels.mean_error(outcome.maps)}
+                    | {"MNAD": outcome.mnad}
                     | {"NRMSR": float(np.median(np.sqrt(outcome.relative_cost)))}
                 )
     for figure, measures in {"figure9": ("MNAD", "seconds"), "figure10": ("NRMSR",)}.items():

@@ -52,8 +52,9 @@ class Voxels:
 
     def mean_error(self, maps: Mapping[str, NDArray[np.floating]]) -> float:
         """One MNAD per model, as in the paper's tables: the mean over its relaxation parameters."""
-        errors = self.errors(maps)
-        return float(np.mean([errors[parameter.name] for parameter in self.model.parameters]))
+        return float(
+            np.mean([mnad(maps[name].ravel(), self.truth[name]) for name in self.model.default_bounds])
+        )
 
     def fit(self, **options: Any) -> tuple[dict[str, NDArray[Any]], float]:
         return timed_fit(self.signals.T[:, None], self.tsl_ms, None, model=self.model.name, **options)
