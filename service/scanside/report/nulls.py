@@ -1,0 +1,35 @@
+"""Where the voxels are that a reply counts in its overall `null_voxels`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scanside.shim.metrics import NULL_FRACTION
+
+
+def null_images(
+    summary: Mapping[str, Any], field: NDArray[Any], baseline_field: NDArray[Any], mask: NDArray[np.bool_]
+) -> dict[str, NDArray[np.bool_]]:
+    """`nulls` and `baseline_nulls`. Neither with a target map, whose nulls the fields alone do not give."""
+    if "target_map" in summary["input"]["parts"]:
+        return {}
+
+    def nulls(image: NDArray[Any], metrics: str) -> NDArray[np.bool_]:
+        low = mask & (image < NULL_FRACTION * summary[metrics]["mean_field"])
+        return _with_neighbours(np.logical_or, eroded(low))
+
+    return {"nulls": nulls(field, "overall"), "baseline_nulls": nulls(baseline_field, "overall_baseline")}
+
+
+def eroded(region: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """The voxels whose four neighbours in the plane are in the region too."""
+    return _with_neighbours(np.logical_and, region)
+
+
+def _with_neighbours(combine: np.ufunc, region: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    padded = np.pad(region, [(1, 1), (1, 1), *[(0, 0)] * (region.ndim - 2)])
+    for neighbour in (padded[2:, 1:-1], padded[:-2, 1:-1], padded[1:-1, 2:], padded[1:-1, :-2]):
+        region = combine(region, neighbour)
+    return region

@@ -1,0 +1,65 @@
+"""The HTML report: one file, with no script and nothing to fetch. Every value is escaped."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from functools import cache
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
+
+import scanside
+from scanside.report.colours import table
+from scanside.report.pictures import Strip
+
+_GRADIENT_STEP = 15
+
+
+def render(job: str, summary: Mapping[str, Any], strips: Sequence[Strip], **more: Any) -> str:
+    written = datetime.now().astimezone().strftime("%Y-%m-%d %H:%M %Z")
+    template = _templates().get_template(f"{job}.html")
+    return template.render(
+        summary=summary, strips=strips, version=scanside.__version__, written=written, **more
+    )
+
+
+def number(value: Any) -> str:
+    """Four significant digits, or a whole count."""
+    if value is None:
+        return "–"
+    if isinstance(value, list | tuple):
+        return ", ".join(map(number, value)) or "–"
+    if isinstance(value, float):
+        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
+    return f"{value:,}" if type(value) is int else str(value)
+
+
+@cache
+def _templates() -> Environment:
+    templates = Environment(
+        loader=PackageLoader("scanside.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        auto_reload=False,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters.update(number=number, data_url=_data_url, gradient=_gradient, slice_list=_slice_list)
+    return templates
+
+
+def _data_url(image: Image.Image) -> str:
+    png = io.BytesIO()
+    image.save(png, "PNG", compress_level=1)
+    return "data:image/png;base64," + base64.b64encode(png.getbuffer()).decode()
+
+
+def _gradient(colours: str) -> str:
+    return ",".join(f"#{rgb.tobytes().hex()}" for rgb in table(colours)[::_GRADIENT_STEP])
+
+
+def _slice_list(slices: list[int]) -> str:
+    in_a_row = len(slices) > 2 and slices == list(range(slices[0], slices[-1] + 1))
+    return f"{slices[0]}–{slices[-1]}" if in_a_row else number(slices)

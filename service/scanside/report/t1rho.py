@@ -1,0 +1,84 @@
+"""A T1ρ fit's figure and report."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scanside.report.colours import OTHER, TIMES, Scale
+from scanside.report.orientation import orientation
+from scanside.report.pictures import Picture, Strip, brightness, paint, spread_evenly
+from scanside.t1rho.status import Status
+from scanside.volume import Affine
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Maps = Mapping[str, NDArray[Any]]
+
+MAP_TITLES = {
+    "t1rho_ms": "T1ρ (ms)",
+    "long_ms": "Long T1ρ (ms)",
+    "short_ms": "Short T1ρ (ms)",
+    "long_fraction": "Long fraction",
+    "beta": "Stretch β",
+    "amplitude": "Amplitude",
+    "phase_deg": "Phase (°)",
+    "nrmsr": "Misfit (NRMSR)",
+    "model_choice": "Model chosen",
+}
+_MOST_SLICES = 3
+_WINDOW_PERCENTILE = 95
+_LEGEND = "Voxels that were not fitted, or that the data do not determine, are grey. Slices count from 0."
+
+
+def figure(
+    summary: Mapping[str, Any], maps: Maps, images: NDArray[Any] | None, affine: Affine | None
+) -> Figure:
+    from scanside.report.figures import draw
+
+    notes = [_LEGEND, *(f"Warning: {warning}" for warning in summary["warnings"])]
+    return draw(_strips(summary, maps, images, affine), notes, summary["motion"])
+
+
+def html(summary: Mapping[str, Any], maps: Maps, images: NDArray[Any] | None, affine: Affine | None) -> str:
+    from scanside.report.pages import render
+
+    strips = _strips(summary, maps, images, affine)
+    return render("t1rho", summary, strips, legend=_LEGEND, titles=MAP_TITLES)
+
+
+def _strips(
+    summary: Mapping[str, Any], maps: Maps, images: NDArray[Any] | None, affine: Affine | None
+) -> list[Strip]:
+    status = np.atleast_3d(maps["status"])
+    fitted = np.flatnonzero((status != Status.NOT_FITTED.value).any(axis=(0, 1)))
+    slices = spread_evenly(fitted if fitted.size else np.arange(status.shape[2]), _MOST_SLICES)
+    view = orientation(affine, summary["input"]["voxel_mm"])
+    anatomy = maps["amplitude"] if images is None else images[..., np.argmin(summary["tsl_ms"])]
+    backdrops = [brightness(np.atleast_3d(anatomy)[..., z]) for z in slices]
+    shown = [status[..., z] != Status.UNDETERMINED.value for z in slices]
+
+    def strip(name: str) -> Strip:
+        planes = [np.ascontiguousarray(np.atleast_3d(maps[name])[..., z]) for z in slices]
+        scale = _scale(name, np.concatenate([plane[seen] for plane, seen in zip(planes, shown, strict=True)]))
+        pictures = [
+            Picture(f"Slice {z}", paint(plane, seen, scale, view, backdrop=backdrop))
+            for z, plane, seen, backdrop in zip(slices, planes, shown, backdrops, strict=True)
+        ]
+        return Strip(MAP_TITLES[name], scale, view, pictures)
+
+    return [strip(name) for name in summary["bounds"]]
+
+
+def _scale(name: str, values: NDArray[np.float32]) -> Scale:
+    if not name.endswith("_ms"):
+        return Scale(OTHER, 0, 1, MAP_TITLES[name])
+    sample = values[np.isfinite(values)][:: 1 + values.size // 20_000]
+    high = float(np.percentile(sample, _WINDOW_PERCENTILE)) if sample.size else 100.0
+    step = 10.0 ** math.floor(math.log10(high / 2))
+    return Scale(TIMES, 0, step * math.ceil(high / step), MAP_TITLES[name])
