@@ -12,6 +12,8 @@ from scanside.shim.quadratic import dot, factorise, solve_step
 
 _MOST_STEPS = 80
 _MOST_REJECTIONS = 10
+# Steps in a row that come less than 1% nearer to broken limits, before the start is given up.
+_MOST_STALLS = 8
 _FIRST_DAMPING = 0.02
 
 
@@ -90,7 +92,7 @@ def _descend(blocks: Any, problem: Problem, x: Any, tolerance: float, seen: Any,
     factor, step, trial = np.empty((size + 1, size + 1)), np.empty(size + 1), np.empty(size)
     wanted, proposed = np.empty(capacity), np.empty(capacity)
     point = visit(blocks, problem, x, field, values)
-    damping, penalty, count = _FIRST_DAMPING, 0.0, 0
+    damping, penalty, count, stalls = _FIRST_DAMPING, 0.0, 0, 0
     for _ in range(_MOST_STEPS):
         if point.cost == 0 and point.excess < MARGIN / 2:
             break
@@ -132,6 +134,7 @@ def _descend(blocks: Any, problem: Problem, x: Any, tolerance: float, seen: Any,
             price = max(needed, penalty / 2)
             accepted = reached.cost + price * reached.excess < point.cost + price * point.excess
             if accepted:
+                stalls = stalls + 1 if reached.excess > 0.99 * point.excess > 0.01 else 0
                 point, penalty = reached, price
                 for row in range(size):
                     x[row] = trial[row]
@@ -145,7 +148,7 @@ def _descend(blocks: Any, problem: Problem, x: Any, tolerance: float, seen: Any,
             else:
                 correcting, rejections, ambition = False, rejections + 1, ambition / 2
                 damping = max(4 * damping, _FIRST_DAMPING / 8)
-        if not accepted:
+        if not accepted or stalls == _MOST_STALLS:
             break
     return point.cost if point.excess < MARGIN / 2 and point.cost >= 0 else math.inf
 

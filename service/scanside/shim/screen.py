@@ -22,6 +22,7 @@ def screen(
     gains: Any,
     most_power: float,
     null_weight: float,
+    phase_only: bool,
     rounds: int,
     starts: Any,
     costs: Any,
@@ -33,8 +34,8 @@ def screen(
     batches, estimates = as_lanes(starts), as_lanes(costs)
     size = batches.shape[1]
     field = new_lanes(len(voxels) * LANES, 3)
-    work = new_lanes(4, size)
-    pulled, projected, exchanged, previous = work[0], work[1], work[2], work[3]
+    work = new_lanes(5, size)
+    pulled, projected, exchanged, previous, current = work[0], work[1], work[2], work[3], work[4]
     summed_weight = 0.0
     for block in range(len(voxels)):
         for lane in range(LANES):
@@ -43,6 +44,8 @@ def screen(
         x = batches[batch]
         ridge = broadcast(_FIRST_RIDGE * gains[len(gains) - 1])
         for index in range(rounds + 1):
+            if phase_only:
+                _equalise(x)
             gain = summed_weight / _fields(voxels, x, field)
             null_share = null_weight * min(index / _NULL_RAMP_ROUNDS, 1.0)
             cost, low = _exchange(voxels, field, gain, null_share)
@@ -59,7 +62,12 @@ def screen(
             for row in range(size):
                 overlap += pulled[row] * x[row]
             _turn(modes, pulled, 1 / overlap, True, projected)
-            ridge, norm = _solve_ridge(projected, gains, most_power, ridge)
+            if phase_only:
+                _turn(modes, x, broadcast(1), True, current)
+                ridge = _bounded(ridge * (power / most_power) * (power / most_power), gains)
+                norm = _descend_phases(projected, current, gains, ridge * power)
+            else:
+                ridge, norm = _solve_ridge(projected, gains, most_power, ridge)
             _turn(modes, projected, 1 / norm, False, exchanged)
             # The null term is stiffer than the exchange assumes, by the share of voxels that it acts on.
             stride = 1 / (1 + null_share * low / summed_weight)
@@ -151,7 +159,6 @@ def _solve_ridge(projected: Any, gains: Any, most_power: float, ridge: Any) -> t
 
     Gives that ridge, and the mean field of the result.
     """
-    top = gains[len(gains) - 1]
     for _ in range(4):
         mean = power = broadcast(0)
         for mode in range(len(gains)):
@@ -161,12 +168,37 @@ def _solve_ridge(projected: Any, gains: Any, most_power: float, ridge: Any) -> t
             ) * inverse
             mean += term
             power += term * inverse
-        ridge = smaller(
-            larger(ridge * power / (mean * mean * most_power), _LEAST_RIDGE * top), _MOST_RIDGE * top
-        )
+        ridge = _bounded(ridge * power / (mean * mean * most_power), gains)
     mean = broadcast(0)
     for row in range(len(projected)):
         solved = projected[row] / (gains[row // 2] + ridge)
         mean += solved * projected[row]
         projected[row] = solved
     return ridge, mean
+
+
+@inline
+def _bounded(ridge: Any, gains: Any) -> Any:
+    return smaller(larger(ridge, _LEAST_RIDGE * gains[len(gains) - 1]), _MOST_RIDGE * gains[len(gains) - 1])
+
+
+@inline
+def _equalise(x: Any) -> None:
+    """Gives every weight a magnitude of 1, but leaves those of idle channels at 0."""
+    for row in range(0, len(x), 2):
+        inverse = 1 / sqrt(x[row] * x[row] + x[row + 1] * x[row + 1] + TINY_SQUARE)
+        x[row] *= inverse
+        x[row + 1] *= inverse
+
+
+@inline
+def _descend_phases(projected: Any, current: Any, gains: Any, power_cost: Any) -> Any:
+    """A plain gradient step, since a whitened one would not survive `_equalise`. Gives its mean field."""
+    energy, mean = power_cost, broadcast(0)
+    for row in range(len(current)):
+        energy += gains[row // 2] * current[row] * current[row]
+    for row in range(len(current)):
+        moved = energy * projected[row] + (gains[len(gains) - 1] - gains[row // 2]) * current[row]
+        mean += moved * projected[row]
+        projected[row] = moved
+    return mean

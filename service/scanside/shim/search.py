@@ -18,29 +18,31 @@ Starts = NDArray[np.complex128]
 """`(starts, channels)`"""
 
 
-STARTS = 2 * LANES
-"""Of `hybrid`: two batches of the screen."""
+# Two batches of the screen. Phases alone have many more optima.
+_STARTS, _PHASE_STARTS = 2 * LANES, 8 * LANES
 _PAPER_STARTS = 100
 
 # Each stage takes this many times more voxels than the last, and only the optima that rival the best.
-_GROWTH, _SAMPLE_RIVALRY = 4, 1.05
+_GROWTH, _SAMPLE_RIVALRY = 4, 1.1
 _SAMPLE_TOLERANCE, _TOLERANCE = 3e-3, 2e-5
 # The problem is all but convex once the field's phase is fixed, so fields this alike share an optimum.
-_SAME_BASIN = 0.02
+_SAME_BASIN, _SAME_PHASE_BASIN = 0.02, 0.002
 
 
 @cache
-def _scatter(channels: int) -> Starts:
+def _scatter(count: int, channels: int) -> Starts:
     """Factors for the baseline: 1, then in turn near 1 and anywhere."""
-    draws = np.random.default_rng(0).normal(size=(STARTS, 2 * channels)).view(np.complex128)
+    draws = np.random.default_rng(0).normal(size=(count, 2 * channels)).view(np.complex128)
     draws[::2] = 1 + 0.6 * draws[::2]
     draws[0] = 1
     return draws
 
 
-def own_starts(baseline: NDArray[np.complex128]) -> Starts:
+def own_starts(baseline: NDArray[np.complex128], phase_only: bool = False) -> Starts:
     """Seeded. They follow the baseline's phases, so that a channel's cable length changes nothing."""
-    starts: Starts = _scatter(len(baseline)) * np.exp(1j * np.angle(baseline))
+    starts: Starts = _scatter(_PHASE_STARTS if phase_only else _STARTS, len(baseline)) * np.exp(
+        1j * np.angle(baseline)
+    )
     starts[0] = baseline / np.abs(baseline).max()
     return starts
 
@@ -59,20 +61,25 @@ def search(region: Region, problem: Problem, starts: Starts) -> Starts:
     size = max(16, channels, len(blocks) // 32)
     starts = _on_live_channels(starts, region)
     # With more channels, or more starts to tell apart, the screen needs longer and its ranking says less.
-    rounds, rivalry = (48, 2.0) if channels > 8 or len(starts) > STARTS else (14, 1.2)
-    if problem.uniformity and not problem.phase_only:
-        starts, costs = _screen(blocks[:size], problem, starts, rounds)
-        size *= _GROWTH
+    rounds, rivalry = (48, 2.0) if channels > 8 or len(starts) > _STARTS else (14, 1.2)
+    radius = _SAME_PHASE_BASIN if problem.phase_only else _SAME_BASIN
+    minimised = problem.scales[problem.forms.shape[2] :]
+    if problem.uniformity:
+        starts, costs = _screen(blocks[:size], problem, starts, 1 / max(problem.scales[0], 1e-9), rounds)
+        if problem.phase_only:
+            costs[:LANES] = 0  # Phases converge slowly in the screen, so its best are all refined.
+    elif not minimised[1:].any():
+        # Under a power limit that nothing meets, the screen finds the most efficient shims.
+        starts, costs = _screen(blocks[:size], problem, starts, 1e-6, rounds)[0], np.zeros(len(starts))
     else:
-        costs = np.zeros(len(starts))
-        size *= 2
+        starts = starts[:_STARTS]
+        costs, size = np.zeros(len(starts)), size // 2
+    size *= _GROWTH
     while 3 * size <= len(blocks) and len(starts) > 1:
-        starts, costs = _refine(
-            blocks[:size], problem, starts, costs, rivalry, _SAMPLE_TOLERANCE, _SAME_BASIN
-        )
+        starts, costs = _refine(blocks[:size], problem, starts, costs, rivalry, _SAMPLE_TOLERANCE, radius)
         rivals = np.count_nonzero(costs <= _SAMPLE_RIVALRY * costs[0]) if costs[0] < np.inf else 1
         starts, costs, size = starts[:rivals], np.zeros(rivals), size * _GROWTH
-    starts, costs = _refine(blocks, problem, starts, costs, rivalry, _TOLERANCE, _SAME_BASIN)
+    starts, costs = _refine(blocks, problem, starts, costs, rivalry, _TOLERANCE, radius)
     return starts[np.isfinite(costs)]
 
 
@@ -94,7 +101,7 @@ def _on_live_channels(starts: Starts, region: Region) -> Starts:
 
 
 def _screen(
-    sample: NDArray[np.float32], problem: Problem, starts: Starts, rounds: int
+    sample: NDArray[np.float32], problem: Problem, starts: Starts, most_power: float, rounds: int
 ) -> tuple[Starts, NDArray[np.float64]]:
     gram = mean_gram(sample)
     live = problem.live
@@ -104,13 +111,13 @@ def _screen(
     filled = np.resize(starts, (batches, LANES, starts.shape[1])).view(np.float64)
     lanes = filled.swapaxes(1, 2).astype(np.float32, order="C")
     costs = np.empty((batches, LANES), np.float32)
-    most_power = 1 / max(problem.scales[0], 1e-9)
     screen(
         sample,
         modes.view(np.float64),
         np.maximum(gains, 0),
         most_power,
         problem.null_weight,
+        problem.phase_only,
         rounds,
         lanes,
         costs,
