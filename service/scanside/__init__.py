@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from scanside.errors import BusyError, InputError, LimitError, ScansideError, SetupError
 
 if TYPE_CHECKING:
+    from scanside.client import Client
     from scanside.jobs.shim import ShimResult, design_shim
     from scanside.jobs.t1rho import T1rhoResult, fit_t1rho
 
@@ -16,6 +17,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 __version__ = "0.1.0"
 __all__ = [
     "BusyError",
+    "Client",
     "InputError",
     "LimitError",
     "ScansideError",
@@ -28,6 +30,7 @@ __all__ = [
 
 # Loaded on first use, so that `scanside --help` does not wait for NumPy and numba.
 _HOMES = {
+    "Client": "client",
     "ShimResult": "jobs.shim",
     "T1rhoResult": "jobs.t1rho",
     "design_shim": "jobs.shim",

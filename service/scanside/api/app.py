@@ -9,6 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from scanside import __version__
+from scanside.api import console
 from scanside.api.envelope import Envelope
 from scanside.api.jobs import add_job_routes
 from scanside.api.openapi import SECURITY_SCHEMES
@@ -47,6 +48,7 @@ def create_app(service: Service | None = None, host: str | None = None) -> FastA
     for job in service.jobs.values():
         add_job_routes(app, service, job)
     add_status_routes(app, service, key_required=key is not None)
+    console.mount(app)
     return app
 
 

@@ -30,10 +30,12 @@ def t1rho(parser: ArgumentParser, arguments: list[str]) -> int:
 
 def _run(job: Job, given: JobArguments) -> int:
     options = job.options.parse(given.options)
+    server = given.switches.server
+    solve: Solver = partial(_solve, job) if server is None else partial(_solve_on, server, job)
     if given.switches.cohort:
         from scanside.cli.cohort import run_cohort
 
-        return run_cohort(job, given, options, partial(_solve, job))
+        return run_cohort(job, given, options, solve)
 
     output: Path | None = given.switches.output
     chosen = options.model_dump(include={"format"})["format"]
@@ -46,7 +48,7 @@ def _run(job: Job, given: JobArguments) -> int:
     elif chosen not in _PRINTABLE_FORMATS and (wanted or not given.switches.json):
         raise InputError(f"output: is needed for format {chosen}. Add -o PATH.")
 
-    result = _solve(job, given.parts, options)
+    result = solve(given.parts, options)
     for warning in result.warnings:
         print(f"warning: {warning}", file=sys.stderr)
     if output is not None:
@@ -66,3 +68,10 @@ def _solve(job: Job, parts: dict[str, list[Path]], options: Options) -> Result:
     prepared = job.prepare(parts, options)
     with stage_progress() as progress:
         return prepared.solve(Run(progress=progress))
+
+
+def _solve_on(server: str, job: Job, parts: dict[str, list[Path]], options: Options) -> Result:
+    from scanside.client import Client
+
+    with Client(server) as client, stage_progress() as progress:
+        return client.solve(job, parts, options, progress)

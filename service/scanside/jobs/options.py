@@ -99,7 +99,7 @@ class T1rhoRequest(FileOptions, T1rhoOptions):
     spin_lock_hz: Positive | None = None
     """The spin-lock frequency, to record with the maps. By default from the sidecars."""
     with_images: bool = False
-    """Adds the images as they were read to an `npz` or `mat` reply."""
+    """Adds the images as they were fitted, after `skip` and motion correction, to an `npz` or `mat` reply."""
 
     @model_validator(mode="after")
     def _check_tag(self) -> Self:

@@ -1,5 +1,7 @@
 """What both results share: the reply's fields as attributes, and encoding and saving."""
 
+import io
+import json
 import time
 from abc import ABC, abstractmethod
 from os import PathLike
@@ -81,7 +83,8 @@ class BaseResult(ABC):
             case "json":
                 return [json_file(self.summary, f"{name}.json")]
             case "npz":
-                arrays = {**self._arrays(), "summary": np.array(self._summary_text())}
+                texts = {"summary": self._summary_text(), **self._texts()}
+                arrays = {name: np.array(text) for name, text in texts.items()} | self._arrays()
                 return [numpy_files.write_npz(arrays, f"{name}.npz")]
             case "mat":
                 return [matlab.write({**self._arrays(), "summary": self._summary_text()}, f"{name}.mat")]
@@ -100,9 +103,13 @@ class BaseResult(ABC):
         # ASCII, because MATLAB and Octave disagree on how a .mat holds other characters.
         return to_json(self.summary, ensure_ascii=True, inf_nan_mode="null").decode()
 
+    def _texts(self) -> dict[str, str]:
+        """What else an .npz holds as strings."""
+        return {}
+
     @abstractmethod
     def _arrays(self) -> dict[str, Any]:
-        """What an .npz or .mat holds beside the summary."""
+        """What an .npz or .mat holds after the summary. The console draws them in this order."""
 
     @abstractmethod
     def _nifti(self, stem: str | None, suffix: str) -> list[Encoded]:
@@ -114,6 +121,13 @@ class BaseResult(ABC):
     @abstractmethod
     def _own_files(self, format: str) -> list[Encoded]:
         """The formats that only this job has."""
+
+
+def read_npz(content: bytes | memoryview) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The summary of an `npz` reply, and its other entries."""
+    with np.load(io.BytesIO(content), allow_pickle=False) as stored:
+        arrays = dict(stored)
+    return json.loads(str(arrays.pop("summary"))), arrays
 
 
 def finished(

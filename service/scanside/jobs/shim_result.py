@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ from scanside.formats import weights as weight_files
 from scanside.formats.sources import Encoded
 from scanside.formats.weights import Convention
 from scanside.jobs.catalog import SHIM
-from scanside.jobs.results import BaseResult
+from scanside.jobs.results import BaseResult, read_npz
 from scanside.shim.result import RoundedShims, ShimDesign, from_polar
 from scanside.volume import Affine, Grid
 
@@ -39,6 +39,17 @@ class ShimResult(BaseResult):
     def __init__(self, summary: dict[str, Any], solved: Solved | None = None) -> None:
         self.summary = summary
         self._solved = solved
+        self._written: dict[str, str] = {}
+
+    @classmethod
+    def from_npz(cls, content: bytes | memoryview) -> Self:
+        """The result that an `npz` reply holds. It can write every format."""
+        summary, arrays = read_npz(content)
+        result = cls(summary)
+        result.field, result.baseline_field = arrays["field"], arrays["baseline_field"]
+        result.mask, result.affine = arrays["mask"], arrays.get("affine")
+        result._written = {format: str(arrays[format]) for format in weight_files.WRITERS}
+        return result
 
     def __repr__(self) -> str:
         shims, cov = len(self.summary["shims"]), self.summary["overall"]["cov"]
@@ -59,12 +70,12 @@ class ShimResult(BaseResult):
         """The field of the baseline, driven to the target."""
         return self.solved.design.baseline_field().reshape(self.solved.grid.shape)
 
-    @property
+    @cached_property
     def mask(self) -> NDArray[np.bool_]:
         """The voxels that were shimmed."""
         return self.solved.design.mask.reshape(self.solved.grid.shape)
 
-    @property
+    @cached_property
     def affine(self) -> Affine | None:
         """From a voxel's index to RAS millimetres, where the maps had a position."""
         return self.solved.grid.affine
@@ -78,32 +89,46 @@ class ShimResult(BaseResult):
     @property
     def solved(self) -> Solved:
         if self._solved is None:
-            raise InputError(
-                "format: this result holds only the JSON reply. Ask for that format in the request."
-            )
+            raise InputError("result: came from a reply, which holds no B1+ maps. Design the shim here.")
         return self._solved
 
     def _arrays(self) -> dict[str, Any]:
+        from scanside.report.nulls import null_images
+
+        fields = {"field": self.field, "baseline_field": self.baseline_field, "mask": self.mask}
         arrays = {
-            name: getattr(self, name) for name in ("weights", "field", "baseline_field", "mask", "affine")
+            "affine": self.affine,
+            "weights": self.weights,
+            **null_images(self.summary, **fields),
+            **fields,
         }
         return {name: array for name, array in arrays.items() if array is not None}
+
+    def _texts(self) -> dict[str, str]:
+        """Rounding needs the limits, which a reply does not carry, so it carries the rounded weights."""
+        return {format: self._weights_text(format) for format in weight_files.WRITERS}
 
     def _nifti(self, stem: str | None, suffix: str) -> list[Encoded]:
         from scanside.formats import nifti
 
         unit = self.summary["field_unit"] or "the maps' unit"
         name, description = f"{stem or 'field'}{suffix}", f"Predicted B1+ in {unit}"
-        return [
-            nifti.write(np.atleast_3d(self.field), self.solved.grid, name, description, self._summary_text())
-        ]
+        grid = Grid(self.mask.shape, self.affine, self.summary["input"]["voxel_mm"])
+        return [nifti.write(np.atleast_3d(self.field), grid, name, description, self._summary_text())]
 
     def _html(self) -> str:
         from scanside.report.shim import html
 
-        return html(self.summary, self.field, self.baseline_field, self.mask, self.affine)
+        text = self._weights_text("text")
+        return html(self.summary, self.field, self.baseline_field, self.mask, self.affine, text)
 
     def _own_files(self, format: str) -> list[Encoded]:
+        suffix = next(suffix for suffix, formats in SHIM.suffixes.items() if format in formats)
+        return [Encoded("text/plain; charset=utf-8", f"shim{suffix}", [self._weights_text(format).encode()])]
+
+    def _weights_text(self, format: str) -> str:
+        if format in self._written:
+            return self._written[format]
         write, decimals = weight_files.WRITERS[format]
         rounded = self.solved.design.rounded(decimals)
         magnitude, phase_deg = self.solved.convention.polar_out(rounded.magnitude, rounded.phase_deg)
@@ -113,4 +138,4 @@ class ShimResult(BaseResult):
             slices = " ".join(map(str, shim["slices"]))
             notes.append(f"shim {number}: slices {slices}; reaches {shim['reached']:.3f} of the target")
         notes += [f"warning: {warning}" for warning in self.warnings]
-        return [write(RoundedShims(magnitude, phase_deg, rounded.scale), notes)]
+        return b"".join(write(RoundedShims(magnitude, phase_deg, rounded.scale), notes).chunks).decode()

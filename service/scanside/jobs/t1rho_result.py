@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import io
-import json
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
 from numpy.typing import NDArray
 
 from scanside.errors import InputError
+from scanside.formats.map_names import main_first
 from scanside.formats.sources import Encoded
 from scanside.formats.table import region_rows, write_csv
 from scanside.jobs.catalog import T1RHO
-from scanside.jobs.results import BaseResult
+from scanside.jobs.results import BaseResult, read_npz
 from scanside.volume import Affine, Grid
 
 if TYPE_CHECKING:
@@ -40,16 +38,15 @@ class T1rhoResult(BaseResult):
         self.affine = affine
         """From a voxel's index to RAS millimetres, where the images had a position."""
         self.images = images
-        """As they were read, in the order of `summary["input"]["tsl_ms"]`."""
+        """As they were fitted, after `skip` and motion correction, in the order of `summary["tsl_ms"]`."""
         self._origin = origin
 
     @classmethod
     def from_npz(cls, content: bytes | memoryview) -> Self:
         """The result that an `npz` reply holds."""
-        with np.load(io.BytesIO(content), allow_pickle=False) as stored:
-            maps = dict(stored)
-        summary, affine, images = (maps.pop(name, None) for name in ("summary", "affine", "images"))
-        return cls(maps, json.loads(str(summary)), affine, images)
+        summary, maps = read_npz(content)
+        affine, images = maps.pop("affine", None), maps.pop("images", None)
+        return cls(maps, summary, affine, images)
 
     def __getattr__(self, name: str) -> Any:
         maps = vars(self).get("maps", {})
@@ -70,8 +67,10 @@ class T1rhoResult(BaseResult):
         return figure(self.summary, self.maps, self.images, self.affine)
 
     def _arrays(self) -> dict[str, Any]:
-        extras = {"affine": self.affine, "images": self.images if self.options.with_images else None}
-        return self.maps | {name: array for name, array in extras.items() if array is not None}
+        main = main_first(self.maps)[0]
+        first = {"affine": self.affine, "status": self.status, main: self.maps[main]}
+        first["images"] = self.images if self.options.with_images else None
+        return {name: array for name, array in first.items() if array is not None} | self.maps
 
     def _nifti(self, stem: str | None, suffix: str) -> list[Encoded]:
         from scanside.formats import bids

@@ -1,0 +1,60 @@
+// The curve of CoV against a limit. Picking a point designs the shim again, under that limit.
+
+import { changed } from "../api.js";
+import { chart } from "../chart.js";
+import { button, card, h, note, show } from "../dom.js";
+import { ratio } from "../numbers.js";
+
+const LIMITS = { max_power_ratio: "Power limit (ratio)", max_sar_ratio: "SAR limit (ratio)" };
+
+/** A curve holds for every value of its own limit, and for nothing else that changes. */
+function stillHolds(curve, request) {
+  const others = ({ fields }) => JSON.stringify(Object.entries(fields).filter(([name]) => name !== curve.option));
+  return others(curve.request) === others(request) && curve.request.parts.mask === request.parts.mask;
+}
+
+export function tradeoffCard(workspace, summary) {
+  const { kept, shown: request } = workspace;
+  if (!["uniform", "cov"].includes(summary.options.objective) || summary.method === "supplied") return null;
+  const plot = h("div", {}, note("See what a looser or a tighter limit does to the CoV."));
+
+  function pick(option, limit) {
+    workspace.form.fields[option].input.value = limit;
+    workspace.start.focus();
+    workspace.run();
+  }
+
+  function draw({ option, points }) {
+    const line = points.map(({ limit, cov }) => [limit, cov]);
+    const attributesOf = (index) => {
+      const { limit, cov } = points[index];
+      return {
+        r: 6,
+        role: "button",
+        tabindex: 0,
+        "aria-label": `Limit ${limit}: CoV ${ratio(cov)}`,
+        "aria-pressed": String(limit === summary.options[option]),
+        onclick: () => pick(option, limit),
+        onkeydown: (event) => {
+          if (event.key !== "Enter" && event.key !== " ") return;
+          event.preventDefault();
+          pick(option, limit);
+        },
+      };
+    };
+    const yLabel = summary.shims.length > 1 ? "Mean CoV of the shims" : "CoV";
+    show(plot, chart({ xLabel: LIMITS[option], yLabel, line, points: line, attributesOf }), note("Pick a point to shim with it."));
+  }
+
+  const trace = (tradeoff) =>
+    workspace.activity.runNext(async (signal) => {
+      const reply = await workspace.json(changed(request, { fields: { tradeoff } }), signal);
+      draw((kept.curve = { ...reply.tradeoff, request }));
+      plot.scrollIntoView({ block: "nearest" });
+    });
+
+  if (kept.curve && stillHolds(kept.curve, request)) draw(kept.curve);
+  const against = ["power", ...(summary.overall.sar_ratio === null ? [] : ["SAR"])];
+  const buttons = against.map((what) => button(`Trace against ${what}`, () => trace(what.toLowerCase())));
+  return card("Trade-off", h("div", { class: "row" }, buttons), plot);
+}

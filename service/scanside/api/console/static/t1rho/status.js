@@ -1,0 +1,31 @@
+// What became of each voxel.
+
+import { swatch } from "../colours.js";
+import { card, table } from "../dom.js";
+import { count } from "../numbers.js";
+
+/** By the value in the `status` map. */
+export const STATUSES = [
+  { name: "converged", title: "Converged" },
+  { name: "not_fitted", title: "Not fitted" },
+  { name: "on_bound", title: "On a bound", rgb: [255, 150, 0] },
+  { name: "stopped", title: "Stopped early", rgb: [255, 110, 200] },
+  { name: "failed", title: "Failed", rgb: [230, 30, 30] },
+  { name: "undetermined", title: "Undetermined", rgb: [110, 70, 150] },
+];
+export const NOT_FITTED = 1;
+export const UNDETERMINED = 5;
+
+const marked = ({ title, rgb }) => swatch(rgb ? `rgb(${rgb})` : "none", title);
+
+export const statusLegend = () => STATUSES.filter(({ rgb }) => rgb).map(marked);
+
+export const statusCard = (counts) =>
+  card("Voxels by status", table(null, STATUSES.map((status) => [marked(status), count(counts[status.name])])));
+
+export function overlayStatus(image, status) {
+  status.forEach((value, pixel) => {
+    const { rgb } = STATUSES[value];
+    if (rgb) image.data.set(rgb, 4 * pixel);
+  });
+}

@@ -1,0 +1,141 @@
+// A map over the anatomy, with its window.
+
+import { colourBar, paint } from "../colours.js";
+import { h, labelled, select, show } from "../dom.js";
+import { roundedUp } from "../numbers.js";
+import { outline } from "../shapes.js";
+import { Viewer } from "../viewer.js";
+import { motionCard } from "./motion.js";
+import { Regions } from "./regions.js";
+import { NOT_FITTED, overlayStatus, statusCard, statusLegend, UNDETERMINED } from "./status.js";
+import { voxelCard } from "./voxel.js";
+
+const REGION_COLOUR = "#ff8a5c";
+const WINDOW_PERCENTILE = 95;
+const WHITE_PERCENTILE = 99.5;
+const FIXED_WINDOWS = { beta: [0, 1], long_fraction: [0, 1], phase_deg: [-180, 180], model_choice: [1, 3] };
+
+export const mainMap = (summary) => Object.keys(summary.bounds)[0];
+
+export class T1rhoView {
+  constructor(workspace, arrays) {
+    const { summary, status, affine } = arrays;
+    const { kept, style } = workspace;
+    Object.assign(this, { arrays, style, windows: {} });
+    kept.place ??= { slice: nearestFitted(status) };
+    this.regions = new Regions(workspace, summary, status.shape, () => this.redraw());
+    this.viewer = new Viewer(["Map"], { shape: status.shape, affine, voxelMm: summary.input.voxel_mm }, kept.place, {
+      slice: () => this.redraw(),
+      cursor: () => this.describeVoxel(),
+      region: (corners) => this.regions.add(corners, kept.place.slice),
+    });
+
+    const oninput = () => this.redraw();
+    const onWindow = () => this.readWindow();
+    this.map = select([], { onchange: () => this.showMap() });
+    this.ends = ["low", "high"].map((end) =>
+      h("input", { type: "text", class: "short", "aria-label": `Window's ${end} end`, oninput: onWindow }),
+    );
+    this.opacity = h("input", { type: "range", class: "short", max: 1, step: 0.1, value: 1, oninput });
+    this.undetermined = h("input", { type: "checkbox", oninput });
+    this.overlay = h("input", { type: "checkbox", oninput });
+    this.bar = h("div", { class: "grow" });
+    this.voxel = h("div", { "aria-live": "polite" });
+    const row = (...content) => h("div", { class: "row" }, content);
+    this.stage = [
+      row(labelled("Map", this.map), h("span", { class: "range" }, "Window", this.ends), labelled("Opacity", this.opacity)),
+      this.viewer.pictures,
+      row(this.bar, labelled("Show undetermined", this.undetermined), labelled("Status overlay", this.overlay)),
+      row(this.viewer.controls, this.regions.target),
+      this.viewer.hint,
+    ];
+    this.cards = [this.voxel, this.regions.element, motionCard(summary.motion), statusCard(summary.status_counts)];
+    new Set([mainMap(summary), ...Object.keys(arrays)]).forEach((name) => this.admit(name));
+    this.writeWindow();
+  }
+
+  titleOf(name) {
+    const title = this.style.titles[name.replace(/_se$/, "")];
+    return title && name.endsWith("_se") ? `${title}, standard error` : title;
+  }
+
+  admit(name) {
+    const { images, summary } = this.arrays;
+    if (this.titleOf(name)) this.map.append(h("option", { value: name }, this.titleOf(name)));
+    if (name !== "images") return;
+    this.anatomy = images.image(summary.tsl_ms.indexOf(Math.min(...summary.tsl_ms)));
+    this.white = this.anatomy.percentile(WHITE_PERCENTILE) || 1;
+  }
+
+  arrived(name) {
+    this.admit(name);
+    if (name === "images") this.redraw();
+    else this.describeVoxel();
+  }
+
+  get window() {
+    const { status, [this.map.value]: map } = this.arrays;
+    const determined = (...voxel) => status.at(...voxel) !== UNDETERMINED;
+    this.windows[this.map.value] ??= FIXED_WINDOWS[this.map.value] ?? [
+      0,
+      roundedUp(map.percentile(WINDOW_PERCENTILE, determined) || 100),
+    ];
+    return this.windows[this.map.value];
+  }
+
+  writeWindow() {
+    this.ends.forEach((input, end) => (input.value = this.window[end]));
+  }
+
+  readWindow() {
+    const [low, high] = this.ends.map(({ value }) => (value.trim() ? Number(value) : NaN));
+    const valid = Number.isFinite(high - low) && low < high;
+    this.ends.forEach((input) => input.setAttribute("aria-invalid", !valid));
+    if (valid) this.windows[this.map.value] = [low, high];
+    this.redraw();
+  }
+
+  showMap() {
+    this.writeWindow();
+    this.readWindow();
+  }
+
+  redraw() {
+    const { arrays, viewer, regions } = this;
+    const { slice } = viewer.place;
+    const { shape } = arrays.status;
+    const name = this.map.value;
+    const [low, high] = this.window;
+    const colours = this.style.colours[name.endsWith("_ms") ? "times" : "other"];
+    const scale = { colours, low, high, label: this.titleOf(name) };
+    const status = arrays.status.plane(slice);
+    const hidden = this.undetermined.checked ? NOT_FITTED : UNDETERMINED;
+    const image = paint(shape, {
+      values: arrays[name].plane(slice),
+      shown: (pixel) => status[pixel] !== hidden && status[pixel] !== NOT_FITTED,
+      scale,
+      backdrop: this.anatomy?.plane(slice),
+      white: this.white,
+      opacity: this.opacity.valueAsNumber,
+    });
+    if (this.overlay.checked) overlayStatus(image, status);
+    const [pane] = viewer.panes;
+    pane.set(image, regions.labels ? [[outline(regions.labels.plane(slice), shape), REGION_COLOUR]] : []);
+    show(pane.caption, this.overlay.checked && statusLegend());
+    show(this.bar, colourBar(scale));
+    regions.show(name, scale.label);
+    this.describeVoxel();
+    viewer.draw();
+  }
+
+  describeVoxel() {
+    show(this.voxel, voxelCard(this.arrays, this.viewer.voxel, this.style.titles));
+  }
+}
+
+/** The slice nearest the middle that has fitted voxels. */
+function nearestFitted(status) {
+  const middle = status.slices >> 1;
+  const outwards = [...Array(status.slices).keys()].sort((a, b) => Math.abs(a - middle) - Math.abs(b - middle));
+  return outwards.find((z) => status.plane(z).some((value) => value !== NOT_FITTED)) ?? middle;
+}

@@ -1,0 +1,132 @@
+"""HTTP to one service: the key, retries, progress, and its problems as scanside's errors."""
+
+import io
+import os
+import random
+import ssl
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+import httpx
+
+from scanside.client.forms import Form
+from scanside.errors import BusyError, InputError, LimitError, ScansideError, SetupError, StoppedError
+
+Progress = Callable[[str, int, int], None]
+
+_CONNECT_S = 10
+_POLL_S = 0.25
+_ERRORS: dict[int, type[ScansideError]] = {
+    401: SetupError,
+    403: SetupError,
+    408: StoppedError,
+    413: LimitError,
+    422: InputError,
+    504: StoppedError,
+}
+
+
+class Connection:
+    def __init__(
+        self,
+        url: str,
+        key: str | None,
+        retry_s: float,
+        timeout_s: float,
+        ca_file: str | os.PathLike[str] | None,
+        proxy: str | None,
+    ) -> None:
+        address = _address(url)
+        key = (os.environ.get("SCANSIDE_API_KEY", "") if key is None else key).strip()
+        if not (key.isascii() and key.isprintable()):
+            raise InputError("key: must be one line of ASCII text. Copy it again from the service.")
+        self._retry_s = retry_s
+        self._http = httpx.Client(
+            base_url=address,
+            headers={"Authorization": f"Bearer {key}"} if key else None,
+            timeout=httpx.Timeout(timeout_s, connect=min(timeout_s, _CONNECT_S)),
+            verify=ssl.create_default_context(cafile=ca_file),
+            proxy=proxy,
+            trust_env=False,  # HTTP_PROXY is set for the internet, and would be handed the patient's images.
+        )
+
+    def close(self) -> None:
+        self._http.close()
+
+    def post(self, job: str, form: Form, progress: Progress | None) -> bytes:
+        give_up = time.monotonic() + self._retry_s
+        while True:
+            try:
+                return self._post_once(job, form, progress)
+            except BusyError as error:
+                # Clients that were refused together should not all come back together.
+                wait_s = error.retry_after_s * random.uniform(1, 1.25)
+                if time.monotonic() + wait_s > give_up:
+                    raise
+                time.sleep(wait_s)
+
+    def _post_once(self, job: str, form: Form, progress: Progress | None) -> bytes:
+        request_id = uuid.uuid4().hex
+        files = [(part, (name, io.BytesIO(content))) for part, name, content in form.files]
+        if not files:
+            raise InputError("request: holds no array and no file. Give the maps or the images.")
+        try:
+            with self._reporting(request_id, progress):
+                response = self._http.post(
+                    f"v1/{job}", data=form.fields, files=files, headers={"X-Request-ID": request_id}
+                )
+        except httpx.RequestError as error:
+            host, cause = self._http.base_url.netloc.decode(), str(error) or type(error).__name__
+            raise SetupError(
+                f"server: no reply from {host} ({cause}). Check the address, and that the service is running."
+            ) from None
+        # A portal's sign-in page also has status 200.
+        if response.status_code != httpx.codes.OK or "content-disposition" not in response.headers:
+            raise _as_error(response)
+        return response.content
+
+    @contextmanager
+    def _reporting(self, request_id: str, progress: Progress | None) -> Iterator[None]:
+        ended = threading.Event()
+
+        def poll(report: Progress) -> None:
+            with suppress(httpx.HTTPError, ValueError, KeyError):  # The job's own request reports any fault.
+                while not ended.wait(_POLL_S):
+                    now = self._http.get(f"v1/requests/{request_id}", timeout=1).json()
+                    if now["total"]:
+                        report(now["stage"] or now["state"], now["done"], now["total"])
+
+        if progress is None:
+            yield
+            return
+        poller = threading.Thread(target=poll, args=(progress,), daemon=True)
+        poller.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            poller.join()
+
+
+def _address(url: str) -> httpx.URL:
+    with suppress(httpx.InvalidURL):
+        address = httpx.URL(url.strip())
+        if address.scheme in ("http", "https") and address.host and not address.query:
+            return address
+    raise InputError("server: is not an address. Write it as http://localhost:8000, or with https.")
+
+
+def _as_error(response: httpx.Response) -> ScansideError:
+    status = response.status_code
+    is_ours = response.headers.get("content-type") == "application/problem+json"
+    detail = is_ours and response.json().get("detail")
+    message = (
+        detail or f"server: answered {status}, and not as scanside does. Check the address and any proxy."
+    )
+    if status == httpx.codes.SERVICE_UNAVAILABLE:
+        after = response.headers.get("retry-after", "")
+        return BusyError(message, max(int(after), 1) if after.isdecimal() else 1)
+    return _ERRORS.get(status, ScansideError)(message) if detail else SetupError(message)

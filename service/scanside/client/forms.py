@@ -1,0 +1,87 @@
+"""A call's parts and options as the fields and files of a form."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from scanside.errors import InputError
+from scanside.formats.archive import zipped
+from scanside.formats.contents import _walk
+from scanside.formats.numpy_files import npy_chunks
+from scanside.formats.reading import Reading
+from scanside.formats.sources import Encoded, Source, Upload
+from scanside.jobs.job import Job, suffix_of
+from scanside.options import Options
+
+
+@dataclass(frozen=True)
+class Form:
+    fields: dict[str, str]
+    files: list[tuple[str, str, bytes]]
+    """The part, the file's name and its content."""
+
+
+def as_form(job: Job, parts: Mapping[str, Sequence[Source]], options: Options) -> Form:
+    sources = {name: list(given) for name, given in parts.items()}
+    fields = {}
+    for name in options.model_fields_set:
+        value = getattr(options, name)
+        if value is None:
+            continue
+        if name in job.parts and np.iscomplexobj(value):  # As text, weights would lose their last bits.
+            sources.setdefault(name, []).append(np.array(value))
+        else:
+            fields[name] = _text(name, value)
+    files = [(part, *file) for part, given in sources.items() for file in _files(part, given)]
+    return Form(fields, files)
+
+
+def _text(name: str, value: Any) -> str:
+    if isinstance(value, dict):
+        return ",".join(f"{key}={_range(item) if name == 'bounds' else item}" for key, item in value.items())
+    if name == "valid_ms":
+        return _range(value)
+    if isinstance(value, tuple):
+        return ("; " if name == "slice_groups" else " ").join(_text("", item) for item in value)
+    return str(value)
+
+
+def _range(ends: tuple[float, float]) -> str:
+    return f"{ends[0]}:{ends[1]}"
+
+
+def _files(part: str, sources: Sequence[Source]) -> Iterator[tuple[str, bytes]]:
+    for source in sources:
+        if isinstance(source, Upload):
+            yield source.name or "file", bytes(source.content)
+        elif not isinstance(source, Path):
+            yield "array.npy", b"".join(npy_chunks(source))
+        else:
+            try:
+                yield from _from_disk(part, source, sources)
+            except OSError as error:
+                raise InputError(
+                    f"{part}: {str(error.filename or source)!r} cannot be opened: {error.strerror}. "
+                    "Check the path."
+                ) from None
+
+
+def _from_disk(part: str, path: Path, sources: Sequence[Source]) -> Iterator[tuple[str, bytes]]:
+    """The folders above `path` are not named to the service, since they may be a patient's name."""
+    if path.is_dir():
+        files = (
+            Encoded("", Path(file.name).relative_to(path).as_posix(), [file.read()])
+            for file in _walk(part, path, Reading())
+        )
+        yield "folder.zip", b"".join(zipped(files, "").chunks)
+        return
+    folders = list(dict.fromkeys(source.parent for source in sources if isinstance(source, Path)))
+    prefix = f"{folders.index(path.parent)}/"
+    yield prefix + path.name, path.read_bytes()
+    if (suffix := suffix_of(path)).startswith(".nii"):
+        sidecar = path.with_name(path.name[: -len(suffix)] + ".json")
+        if sidecar.is_file() and not any(isinstance(other, Path) and other == sidecar for other in sources):
+            yield prefix + sidecar.name, sidecar.read_bytes()
