@@ -19,7 +19,7 @@ def check_scale(name: str, size: float) -> None:
     """Keeps every product of fields, weights and SAR matrices within float64."""
     if not 1 / _WIDEST_SCALE <= size <= _WIDEST_SCALE:
         raise InputError(
-            f"{name}: has values of about {size:.0e}, which no unit explains. Check that the file is read right."
+            f"{name}: has a size of about {size:.0e}, which no unit explains. Check how it was written."
         )
 
 
@@ -104,7 +104,8 @@ def check_matrices(name: str, given: ArrayLike, channels: int) -> NDArray[np.com
     if matrices.ndim not in (2, 3) or matrices.shape[-2:] != (channels, channels) or not matrices.size:
         shape = f"({'n, ' if name == 'vops' else ''}{channels}, {channels})"
         raise InputError(
-            f"{name}: has shape {matrices.shape}, but the maps have {channels} channels. Give this coil's, as {shape}."
+            f"{name}: has shape {matrices.shape}, but the maps have {channels} channels. "
+            f"Give this coil's, as {shape}."
         )
     matrices = matrices.reshape(-1, channels, channels)
     if len(matrices) > settings().max_vops:

@@ -98,7 +98,8 @@ class Limits:
                 and not reference[rows].max() > 1e-12 * reference[0] * loads.sizes[rows].max()
             ):
                 raise InputError(
-                    f"{name}: gives the baseline no SAR, or a negative one. Check the sign, and that it is this coil's."
+                    f"{name}: gives the baseline no SAR, or a negative one. "
+                    "Check the sign, and that it is this coil's."
                 )
         relative, absolute = np.zeros((2, len(reference)))
         for option in RELATIVE_OPTIONS:

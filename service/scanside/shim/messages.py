@@ -16,6 +16,7 @@ from scanside.shim.solve import Shortfall
 
 # Of the median channel's RMS field.
 _WEAK_FIELD = 1 / 3
+_LEAST_SAR_FOR_POWER = 1e-3
 # A figure that an error offers has to work when it is sent back.
 _SPARE = 1.001
 
@@ -66,7 +67,7 @@ def channel_warnings(regions: Sequence[Region], dead: list[int], weak: list[int]
         where = "the mask" if len(silent) == len(regions) else _name(silent)
         yield f"Channel {channel} has no field in {where}, so its weight there is 0."
     for channel in weak:
-        yield f"Channel {channel} is very weak, with under a third of the median channel's field. Check the coil."
+        yield f"Channel {channel} is very weak: under a third of the median channel's field. Check the coil."
 
 
 def shim_warnings(shims: Sequence[Shim], loads: Loads) -> Iterator[str]:
@@ -74,16 +75,13 @@ def shim_warnings(shims: Sequence[Shim], loads: Loads) -> Iterator[str]:
         yield "Local SAR was not assessed, because there are no VOPs. The power limit does not bound it."
     elif not loads.assesses_local_sar():
         yield "Local SAR was not assessed: the VOPs are all diagonal, so they only cap each channel's power."
-    if unseen := [
-        shim
-        for shim in shims
-        if shim.metrics.sar_ratio is not None and shim.metrics.sar_ratio < 1e-3 * shim.metrics.power_ratio
-    ]:
-        yield f"The VOPs give almost no SAR for the shim of {_name(unseen)}, so they may not cover this drive."
+    sar = [(shim, shim.metrics.sar_ratio) for shim in shims if shim.metrics.sar_ratio is not None]
+    if unseen := [shim for shim, ratio in sar if ratio < _LEAST_SAR_FOR_POWER * shim.metrics.power_ratio]:
+        yield f"The VOPs give almost no SAR for the shim of {_name(unseen)}, so they may not cover it."
     # The solver's own margin is not worth a warning.
     if lowered := [shim for shim in shims if shim.reached < 0.9995]:
-        least = min(shim.reached for shim in lowered)
-        yield f"The limits keep {_name(lowered)} under the target, at {least:.1%} of it{' or more' if len(lowered) > 1 else ''}."
+        least = f"{min(shim.reached for shim in lowered):.1%} of it{' or more' if len(lowered) > 1 else ''}"
+        yield f"The limits keep {_name(lowered)} under the target, at {least}."
 
 
 def _name(parts: Sequence[Region] | Sequence[Shim]) -> str:

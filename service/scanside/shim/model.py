@@ -117,7 +117,7 @@ def enlist(problem: Problem, values: Any, peak: float, model: Model, count: int,
 def approximate(
     blocks: Any, problem: Problem, x: Any, point: Point, field: Any, model: Model, pull: float
 ) -> None:
-    """Fills the objective's part of the model. `pull` sums the active rows' values times their multipliers."""
+    """Fills the objective's part of the model. `pull` sums the rows' values times their multipliers."""
     size = len(x)
     gradient, hessian, mean_gradient = model.gradient, model.hessian, model.mean_gradient
     for row in range(size + 1):

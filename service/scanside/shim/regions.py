@@ -116,9 +116,9 @@ class Region:
         # A region that is too small keeps the baseline, however weak, so that it does not stop the others.
         if share < (1e-9 if self.too_small else _LEAST_BASELINE_SHARE):
             raise InputError(
-                f"baseline: all but cancels in {self.name} ({share:.1%} of the field that the channels could give), "
-                "so limits cannot be measured against it. Give the scanner's default weights, or leave that "
-                "part out of the mask."
+                f"baseline: all but cancels in {self.name} ({share:.1%} of what the channels could give), "
+                "so limits cannot be measured against it. "
+                "Give the scanner's default weights, or leave that part out of the mask."
             )
 
     def respond(self, weights: NDArray[np.complex128]) -> Response:

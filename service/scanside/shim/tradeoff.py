@@ -17,7 +17,7 @@ _HEADROOM, _LEAST_SPAN = 1.005, 1.5
 
 
 def trace_tradeoff(plan: Plan, designed: Sequence[Response], run: Run) -> Tradeoff:
-    """From the tightest limit that every region can meet to where it no longer binds. The other limits stay."""
+    """From the tightest limit that every region meets to where it binds no more. The other limits stay."""
     option = f"max_{plan.options.tradeoff}_ratio"
     rows = plan.limits.loads.rows(option)
     lifted = plan.with_limit(option, math.inf)

@@ -1,0 +1,49 @@
+import math
+
+import numpy as np
+import pytest
+
+from tests.shim.cases import audit, mean_cov, shim
+from tests.shim.validation import GOALS, ROWS, against_scipy, load, shims_with_nulls, solve
+
+pytestmark = pytest.mark.usefixtures("measured")
+each_row = pytest.mark.parametrize("row", ROWS, ids=lambda row: f"{row.name}-{row.mode}")
+
+
+@each_row
+def test_default_shims_match_the_reference_within_their_limits(row):
+    b1, mask, vops = load(row.name)
+    for used, reference in ((None, row.default), (vops, row.with_vops)):
+        if reference:
+            result = solve(row, used is not None)
+            assert mean_cov(result) <= 1.02 * reference[0]
+            assert shims_with_nulls(result) <= reference[1]
+            assert np.mean([entry.baseline.cov for entry in result.shims]) == pytest.approx(
+                row.baseline, abs=6e-4
+            )
+            audit(result, b1, mask, used)
+
+
+@each_row
+def test_mls_matches_the_reference(row):
+    assert mean_cov(solve(row, method="mls", max_power_ratio=math.inf)) <= 1.02 * row.plain_mls
+
+
+@each_row
+def test_scale_and_voxel_phases_change_nothing(row):
+    b1, mask, _ = load(row.name)
+    phases = np.exp(7j * np.random.default_rng(0).random((*mask.shape, 1)))
+    turned = shim((1234.5 * b1 * phases).astype(b1.dtype), mask=mask, mode=row.mode)
+    assert mean_cov(turned) == pytest.approx(mean_cov(solve(row)), rel=1e-3)
+
+
+@pytest.mark.parametrize("goal", GOALS)
+def test_other_goals_match_scipy_on_the_heart(goal):
+    cardiac = next(row for row in ROWS if row.name == "cardiac")
+    assert max(against_scipy(cardiac, goal, starts=4)) <= 1.01
+
+
+def test_weak_channels_are_named_only_where_there_are_some():
+    assert shim(load("dead-channels")[0]).weak_channels == [1, 2, 3]
+    for row in ROWS:
+        assert solve(row).weak_channels == [], row

@@ -1,0 +1,90 @@
+"""`python -m tests.shim.validation` prints the tables of docs/validation-shim.md from the measured sets."""
+
+import math
+import sys
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from tests.measured import b1_set
+from tests.shim.cases import mean_cov, shim
+from tests.shim.reference import best_weights, score
+
+load = cache(b1_set)
+
+
+class Row(NamedTuple):
+    """Figures of SciPy's SLSQP from 30 starts: the mean CoV, and how many shims have nulls."""
+
+    name: str
+    mode: str
+    baseline: float
+    default: tuple[float, int]
+    with_vops: tuple[float, int] | None
+    plain_mls: float
+
+
+ROWS = [
+    Row("head-7t", "slice", 0.215, (0.155, 2), None, 0.151),
+    Row("head-7t", "volume", 0.312, (0.236, 1), None, 0.234),
+    Row("head-7t-slice", "volume", 0.442, (0.146, 0), None, 0.109),
+    Row("head-9t4-16ch", "slice", 0.279, (0.047, 0), (0.055, 0), 0.027),
+    Row("head-9t4-16ch", "volume", 0.377, (0.215, 1), (0.215, 1), 0.189),
+    Row("cardiac", "volume", 0.165, (0.101, 0), (0.102, 0), 0.101),
+    Row("siemens-adj-phantom", "volume", 0.300, (0.209, 0), None, 0.175),
+    Row("spine-coil", "slice", 0.109, (0.049, 0), (0.050, 0), 0.046),
+    Row("spine-coil", "volume", 0.177, (0.096, 0), (0.113, 0), 0.088),
+]
+GOALS = {
+    "efficiency": {"objective": "efficiency"},
+    "sar-efficiency": {"objective": "sar-efficiency"},
+    "phase_only": {"phase_only": True},
+}
+
+
+def solve(row, with_vops=False, **given):
+    b1, mask, vops = load(row.name)
+    return shim(b1, mask=mask, vops=vops if with_vops else None, mode=row.mode, **given)
+
+
+def shims_with_nulls(result):
+    return sum(entry.metrics.null_voxels > 0 for entry in result.shims)
+
+
+def against_scipy(row, goal, starts=30):
+    """Per shim, our score over SciPy's, with the set's VOPs where it has them."""
+    result, vops = solve(row, with_vops=True, **GOALS[goal]), load(row.name)[2]
+    objective, ratios = result.options.objective, []
+    for entry in result.shims:
+        if entry.voxels >= len(entry.magnitude):
+            rows = np.nan_to_num(result.b1[:, :, entry.slices][result.mask[:, :, entry.slices]])
+            best = best_weights(
+                rows, result.baseline.weights, objective, vops, result.options.phase_only, starts
+            )
+            ratios.append(score(rows, entry.weights, objective, vops) / score(rows, best, objective, vops))
+    return ratios
+
+
+def uniformity_cells(row):
+    for with_vops, reference in ((False, row.default), (True, row.with_vops)):
+        result = solve(row, with_vops)
+        yield f"{mean_cov(result):.4f} ({shims_with_nulls(result)})" if reference else ""
+        yield "{:.3f} ({})".format(*reference) if reference else ""
+    yield f"{mean_cov(solve(row, method='mls', max_power_ratio=math.inf)):.4f}"
+    yield f"{row.plain_mls:.3f}"
+
+
+def goal_cells(row):
+    for goal in GOALS:
+        if goal == "sar-efficiency" and not row.with_vops:
+            yield ""
+        else:
+            ratios = against_scipy(row, goal)
+            yield f"{np.mean(ratios):.4f}" + (f" ({max(ratios):.4f})" if len(ratios) > 1 else "")
+
+
+if __name__ == "__main__":
+    cells = goal_cells if sys.argv[1:] == ["goals"] else uniformity_cells
+    for row in ROWS:
+        print("|", " | ".join([row.name, row.mode, *cells(row)]), "|", flush=True)
