@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from scanside.errors import InputError
 from scanside.jobs.catalog import JOBS
 from scanside.runtime.run import Run
 from scanside.t1rho.models import MODELS, SignalModel
@@ -54,26 +55,26 @@ def compare(report: Report, region: Region) -> None:
         "median. The figures show the slice with the most such voxels: each map, and its squared difference "
         "from `nls`.",
     )
-    rows: list[Row] = []
-    for model in MODELS.values():
-        if len(np.unique(region.tsl_ms)) < model.unknowns:
-            rows.append({"model": model.name, "method": "too few times"})
-            continue
-        rows += _compare_model(report, region, model)
+    rows = [row for model in MODELS.values() for row in _compare_model(report, region, model)]
     report.table(f"measured-{region.name}", rows)
 
 
 def _compare_model(report: Report, region: Region, model: SignalModel) -> list[Row]:
-    fits = {
-        variant: timed_fit(
-            region.images, region.tsl_ms, region.mask, model=model.name, bounds="paper", **options
-        )
-        for variant, options in _VARIANTS.items()
-    }
+    fits = {}
+    for variant, options in _VARIANTS.items():
+        try:
+            fits[variant] = timed_fit(
+                region.images, region.tsl_ms, region.mask, model=model.name, bounds="paper", **options
+            )
+        except InputError as error:  # As with too few times for this model; the rest can go on.
+            report.note(f"Left out: {model.name} by `{variant}`. {error}")
+            if variant == _REFERENCE:
+                return []
     reference = fits[_REFERENCE][0]
     counted = region.mask & (reference["status"] != Status.UNDETERMINED)
     if not counted.any():
-        return [{"model": model.name, "method": "no voxel is determined"}]
+        report.note(f"Left out: {model.name}, which is undetermined in every voxel.")
+        return []
     _error_maps(report, region.name, model, {variant: maps for variant, (maps, _) in fits.items()}, counted)
     return [
         {"model": model.name, "map": name, "method": variant, "voxels": int(counted.sum())}

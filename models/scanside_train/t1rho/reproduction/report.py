@@ -17,11 +17,11 @@ class Report:
     def __init__(self, folder: Path, heading: str) -> None:
         self.folder, self.path = folder, folder / "report.md"
         self.path.unlink(missing_ok=True)
-        self._add(heading)
+        self.note(heading)
 
     def section(self, title: str, text: str) -> None:
         print(title, file=sys.stderr)
-        self._add(f"## {title}", text)
+        self.note(f"## {title}", text)
 
     def table(self, name: str, rows: Sequence[Row], *, shown: bool = True) -> None:
         columns = list(dict.fromkeys(column for row in rows for column in row))
@@ -31,8 +31,8 @@ class Report:
             writer.writerows(rows)
         if shown:
             lines = [columns, ["---"] * len(columns), *([_cell(row.get(c)) for c in columns] for row in rows)]
-            self._add("\n".join(f"| {' | '.join(line)} |" for line in lines))
-        self._add(f"[{name}.csv]({name}.csv)")
+            self.note("\n".join(f"| {' | '.join(line)} |" for line in lines))
+        self.note(f"[{name}.csv]({name}.csv)")
 
     @contextmanager
     def figure(self, name: str, rows: int, columns: int) -> Iterator[Any]:
@@ -40,9 +40,9 @@ class Report:
         figure = Figure((columns * _PANEL_INCHES[0], rows * _PANEL_INCHES[1]), layout="constrained")
         yield figure.subplots(rows, columns, squeeze=False)
         figure.savefig(self.folder / f"{name}.png")
-        self._add(f"![{name}]({name}.png)")
+        self.note(f"![{name}]({name}.png)")
 
-    def _add(self, *blocks: str) -> None:
+    def note(self, *blocks: str) -> None:
         """Writes as it goes, so that a long run can be read, and an interrupted one keeps what it has."""
         with self.path.open("a", encoding="utf-8") as file:
             file.writelines(f"{block}\n\n" for block in blocks)

@@ -13,7 +13,7 @@ class Size(Options):
     """Simulated voxels that each published network is given, before the 80/10/10 split."""
     epochs: PositiveInt = 100
     """Of every training, except where the study varies it."""
-    study_samples: Samples = 4000
+    study_samples: Samples = 2000
     """Simulated voxels for each network of the sensitivity study."""
     study_width: Annotated[int, Field(ge=1, le=4096)] = 64
     """Units per layer in the sensitivity study, which trains about 90 networks. The paper has 512."""
