@@ -154,7 +154,7 @@ def with_avx2() -> Iterator[Comparison]:
 
 
 def against_optimistix(images) -> Iterator[Comparison]:
-    """Only where optimistix is installed. Its fit is unbounded, in float32, and compiled before the timing."""
+    """Only where it is installed. Its fit is unbounded, in float32, and compiled before the timing."""
     if importlib.util.find_spec("optimistix") is None:
         return
     import jax

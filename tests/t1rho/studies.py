@@ -71,7 +71,7 @@ def prostate_errors():
 
 
 def coverage(model, tsl_ms):
-    """Per map and third of the main time's range, the share of status-0 voxels within 1.96 standard errors."""
+    """Per map and third of the main time's range, the share of status 0 within 1.96 standard errors."""
     images, truth = simulate(model, (200, 200), tsl_ms)
     maps = fitted(images, tsl_ms, model=model, uncertainty=True).maps
     main = truth[next(iter(BOUNDS[model]))]

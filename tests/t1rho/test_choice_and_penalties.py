@@ -66,3 +66,10 @@ def test_the_prior_reaches_the_minimum_of_its_documented_cost():
         x = least_squares(residuals, (1, 4, 0.7), bounds=((0, *low), (9, *high))).x
         found = [maps[name][0, voxel] for name in ("amplitude", "t1rho_ms", "beta")]
         np.testing.assert_allclose(found, (x[0], np.exp(x[1]), x[2]), rtol=5e-3)
+
+
+def test_bands_join_without_a_seam():
+    images, _ = simulate("mono", (400, 300, 2), t1rho_ms=(38, 42))
+    whole, middle = (fitted(part, method="rnls", noise_sigma=0.02).maps for part in (images, images[100:190]))
+    for name, values in middle.items():
+        np.testing.assert_array_equal(whole[name][107:183], values[7:-7], err_msg=name)

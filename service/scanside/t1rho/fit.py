@@ -8,18 +8,20 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from scanside.errors import InputError
+from scanside.runtime.pool import shared_pool
 from scanside.runtime.run import Run
 from scanside.t1rho import inputs, motion
 from scanside.t1rho.advice import advise
 from scanside.t1rho.fitter import Fitter, map_names
-from scanside.t1rho.kernels.cpu import Floats
 from scanside.t1rho.models import MODELS
 from scanside.t1rho.noise import survey
 from scanside.t1rho.options import T1rhoOptions
 from scanside.t1rho.regions import count_statuses, find_regions, summarise
-from scanside.t1rho.spatial import pooled_signals
+from scanside.t1rho.spatial import Bands
 from scanside.t1rho.status import Status
 from scanside.t1rho.tiles import TILE_VOXELS, Stack, normalised
+
+_TILE_BYTES_PER_VOXEL = 500
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class T1rhoFit:
     """Each has the images' spatial shape. `status` and `model_choice` are uint8, the others float32."""
     summary: dict[str, Any]
     """Ready for JSON."""
+    images: NDArray[Any]
+    """As they were fitted: without the skipped ones, and corrected for motion."""
 
 
 def fit(
@@ -58,18 +62,14 @@ def fit(
     aligned = motion.align(images, times, options.motion, run, mask=inside, voxel_mm=voxel_mm)
     if aligned.inside is not None:
         inside = aligned.inside if inside is None else inside & aligned.inside
-    stack = Stack(aligned.images, inside)
+    stack = (Bands if options.method == "rnls" and options.spatial_weight else Stack)(aligned.images, inside)
     regions = {} if numbered is None else find_regions(stack.flat(numbered))
     with run.stage("noise"):
         surveyed = survey(stack, fitter, run)
     if surveyed.sigma is None and len(times) == options.signal_models[0].unknowns:
         _refuse_without_noise(options)
-    pooled = None
-    if options.method == "rnls" and options.spatial_weight and surveyed.sigma:
-        with run.stage("spatial"):
-            pooled = pooled_signals(stack, surveyed.sigma, options.spatial_weight, run)
     with run.stage("fit"):
-        flat = _fit_tiles(stack, pooled, fitter, surveyed.sigma, run)
+        flat = _fit_tiles(stack, fitter, surveyed.sigma, run)
     described = []
     if regions:
         with run.stage("regions"):
@@ -90,7 +90,7 @@ def fit(
         "model": ", ".join(network.identity for network in fitter.networks) or None,
         "timing_ms": run.timing_ms,
     }
-    return T1rhoFit(maps, summary)
+    return T1rhoFit(maps, summary, aligned.images)
 
 
 def _refuse_without_noise(options: T1rhoOptions) -> None:
@@ -102,9 +102,7 @@ def _refuse_without_noise(options: T1rhoOptions) -> None:
         )
 
 
-def _fit_tiles(
-    stack: Stack, pooled: Floats | None, fitter: Fitter, sigma: float | None, run: Run
-) -> dict[str, NDArray[Any]]:
+def _fit_tiles(stack: Stack, fitter: Fitter, sigma: float | None, run: Run) -> dict[str, NDArray[Any]]:
     """Flat maps, in the stack's memory order."""
     values = np.empty((len(fitter.names), stack.size), np.float32)
     codes = np.empty((len(fitter.codes), stack.size), np.uint8)
@@ -113,15 +111,18 @@ def _fit_tiles(
         voxels = stack.wanted(span)
         if voxels is not span:
             values[:, span], codes[:-1, span], codes[-1, span] = np.nan, 0, Status.NOT_FITTED
-        signals = stack.signals(voxels)
-        if len(signals):
-            tile = normalised(signals)
-            maps = fitter.fit(tile, sigma, None if pooled is None else pooled[voxels])
-            if voxels is span:
-                values[:, span], codes[:, span] = maps[: len(values)], maps[len(values) :]
-            else:
-                for row, found in zip((*values, *codes), maps, strict=True):
-                    row[voxels] = found
+        if isinstance(voxels, np.ndarray) and voxels.size == 0:
+            return
+        if isinstance(stack, Bands) and sigma:
+            tile, pooled = stack.with_pooled(span, voxels, sigma, fitter.options.spatial_weight)
+        else:
+            tile, pooled = normalised(stack.signals(voxels)), None
+        maps = fitter.fit(tile, sigma, pooled)
+        if voxels is span:
+            values[:, span], codes[:, span] = maps[: len(values)], maps[len(values) :]
+        else:
+            for row, found in zip((*values, *codes), maps, strict=True):
+                row[voxels] = found
 
     run.map(fit_tile, stack.spans())
     return dict(zip((*fitter.names, *fitter.codes), (*values, *codes), strict=True))
@@ -139,6 +140,8 @@ def working_bytes(shape: tuple[int, ...], dtype: DTypeLike, options: T1rhoOption
     """About the most memory that a fit of such images takes, beside the images themselves."""
     voxels, is_complex = math.prod(shape[:-1]), np.dtype(dtype).kind == "c"
     signal = 4 * shape[-1] * (1 + is_complex)
-    stacks = (options.motion != "none") + bool(options.skip) + 2 * (options.method == "rnls")
+    stacks = (options.motion != "none") + bool(options.skip)
     maps = 4 * len(map_names(options, is_complex=is_complex)) + 3
-    return voxels * (maps + stacks * signal) + min(voxels, 8 * TILE_VOXELS) * (2 * signal + 400)
+    tile = max(3 * TILE_VOXELS, 128 * shape[1]) if options.method == "rnls" else TILE_VOXELS
+    in_flight = min(voxels, shared_pool().threads * tile) * (8 * signal + _TILE_BYTES_PER_VOXEL)
+    return voxels * (maps + stacks * signal) + in_flight

@@ -12,11 +12,10 @@ from scanside.t1rho.kernels.fitting import NOISE_SHARE, PEAK
 from scanside.t1rho.network import starter
 from scanside.t1rho.options import T1rhoOptions
 from scanside.t1rho.solver import Data, Solver
-from scanside.t1rho.tiles import Tile, normalised
+from scanside.t1rho.tiles import Tile
 
 # Keeps the noise's variance, in units of a voxel's peak, a normal float32 with room for arithmetic.
 _RELATIVE_NOISE = (1e-8, 1e4)
-_IMMOVABLE = 1e14
 _AIR_MARGIN = 2.0
 
 
@@ -59,15 +58,12 @@ class Fitter:
             for solver in self.solvers
         )
 
-    def fit(self, tile: Tile, sigma: float | None, pooled: Floats | None = None) -> Floats:
-        """A row for each of `names`, then for each of `codes`. `pooled` is as `pooled_signals` gives it."""
+    def fit(self, tile: Tile, sigma: float | None, pooled: Tile | None = None) -> Floats:
+        """A row for each of `names`, then for each of `codes`. `pooled` holds the neighbours' mean signals."""
         if self.options.method != "rnls" or not sigma:
             states = self._solve(tile, sigma)
-        elif pooled is None:
-            states = self._regularised(tile, tile, sigma)
         else:
-            tile.scales[NOISE_SHARE, : tile.count] = pooled[:, -1]
-            states = self._regularised(tile, normalised(pooled[:, :-1]), sigma)
+            states = self._regularised(tile, pooled or tile, sigma)
         maps = rows(len(self.names) + len(self.codes), tile.scales.shape[1])
         noise = table(
             math.nan if sigma is None else sigma, reporting.air_energy(len(self.tsl_ms), _AIR_MARGIN)
@@ -109,11 +105,5 @@ class Fitter:
             weights = self.options.prior_weight * 4 / (high - low) ** 2 * variance * tile.scales[NOISE_SHARE]
             data = Data(pooled.parts, prior=(np.repeat((low + high) / 2, len(variance), axis=1), weights))
             state = solver.resume(data, state, cap, floor=variance if rician else None)
-        found = solver.view(state, len(pooled.parts))
-        parameters = np.stack(found.best.point.parameters)
-        held = Data(tile.parts, prior=(parameters, np.full_like(parameters, _IMMOVABLE)))
-        own = solver.refine(held, parameters, cap)
-        if rician:
-            own = solver.resume(held, own, cap, floor=relative_variance(tile, sigma))
-        solver.view(own, len(tile.parts)).outcome[:] = found.outcome
-        return [own]
+        floor = relative_variance(tile, sigma) if rician else None
+        return [solver.amplitude_alone(tile.parts, Data(pooled.parts), state, cap, floor=floor)]

@@ -86,17 +86,19 @@ def _statistics(fitted: NDArray[np.intp], maps: dict[str, NDArray[Any]], fitter:
     return entry
 
 
-def on_bound(name: str, voxels: Any, maps: dict[str, NDArray[Any]], fitter: Fitter) -> NDArray[np.bool_]:
+def on_bound(
+    name: str, voxels: NDArray[np.intp], maps: dict[str, NDArray[Any]], fitter: Fitter
+) -> NDArray[np.bool_]:
     """`(2, voxels)`: whether the map is on its lower and on its upper bound."""
-    values = maps[name][voxels]
-    found = np.zeros((2, len(values)), bool)
+    found = np.zeros((2, len(voxels)), bool)
     for choice, model in enumerate(fitter.options.signal_models, 1):
         for parameter in model.parameters:
             if name == parameter.name or (name == fitter.names[0] and parameter is model.parameters[0]):
-                low, high = fitter.options.bounds_for(model)[parameter.name]
-                chosen = maps["model_choice"][voxels] == choice if "model_choice" in maps else True
-                found[0] |= chosen & (values <= low)
-                found[1] |= chosen & (values >= high) & (high != parameter.natural_high)
+                values, (low, high) = maps[name][voxels], fitter.options.bounds_for(model)[parameter.name]
+                ends = np.array(
+                    [values <= low, values >= (math.inf if high == parameter.natural_high else high)]
+                )
+                found |= ends & (maps["model_choice"][voxels] == choice) if "model_choice" in maps else ends
     return found
 
 

@@ -1,5 +1,7 @@
 """Refines a tile of voxels to their bounded least-squares minima."""
 
+import itertools
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +16,12 @@ from scanside.t1rho.models.base import log_times
 
 # A vector stops once this share of its voxels is left; those are packed together and go on.
 _STRAGGLERS = 0.2
-_TOO_FEW_TO_PACK = 512
+_TOO_FEW_TO_PACK = 1024
 # A time is loose when its standard error is this share of its bounds' span, both as logarithms.
 _LOOSE = 0.6
 _CLEARLY_BETTER = 2e-3
+# A prior of this weight holds a parameter to its last bit.
+_IMMOVABLE = 1e14
 
 
 class Data(NamedTuple):
@@ -28,7 +32,25 @@ class Data(NamedTuple):
     prior: tuple[Floats, ...] = ()
 
     def of(self, voxels: NDArray[np.intp]) -> "Data":
-        return rebuilt(self, (array.take(voxels, axis=1) for array in leaves(self)))
+        return Data(*(tuple([array.take(voxels, axis=1) for array in arrays]) for arrays in self))
+
+
+class _Layout(NamedTuple):
+    """Where a state keeps what the host reads."""
+
+    height: int
+    outcome: int
+    amplitude: int
+    parameters: slice
+    cost: int
+
+
+@cache
+def _layout(model: SignalModel, parts: int) -> _Layout:
+    row = rebuilt(blank_search(model, parts), itertools.count())
+    amplitudes, parameters = row.best.point
+    span = slice(parameters[0], parameters[-1] + 1)
+    return _Layout(len(leaves(row)), row.outcome, amplitudes[0], span, row.best.cost)
 
 
 class Solver:
@@ -53,7 +75,7 @@ class Solver:
         low, high = list(self.low), list(self.high)
         if held is not None:
             low[held[0]] = high[held[0]] = held[1]
-        state = rows(len(leaves(blank_search(self.model, len(data.parts)))), start.shape[1])
+        state = rows(_layout(self.model, len(data.parts)).height, start.shape[1])
         self._finish(state, data, start, (*low, *high, iteration_cap))
         return state
 
@@ -69,8 +91,8 @@ class Solver:
             return state
         variances = rows(len(self.low), state.shape[1])
         compiled(fitting.looseness, model=self.model, parts=parts)(variances, state)
-        best = self.view(state, parts).best
-        rivals, costs = np.stack(best.point.parameters), best.cost * (1 - _CLEARLY_BETTER)
+        row = _layout(self.model, parts)
+        rivals, costs = state[row.parameters].copy(), state[row.cost] * (1 - _CLEARLY_BETTER)
         beaten = np.zeros(state.shape[1], bool)
         for at in times:
             loose = _whole_vectors(variances[at] > (_LOOSE * (self.high[at] - self.low[at])) ** 2)
@@ -78,21 +100,40 @@ class Solver:
                 continue
             doubted, first = data.of(loose), rivals.take(loose, axis=1)
             for end in (self.low[at], self.high[at]):
-                held = self.view(self.refine(doubted, first, iteration_cap, held=(at, end)), parts).best
-                won = np.flatnonzero(held.cost < costs[loose])
+                held = self.refine(doubted, first, iteration_cap, held=(at, end))
+                won = np.flatnonzero(held[row.cost] < costs[loose])
                 voxels = loose[won]
-                rivals[:, voxels] = [values[won] for values in held.point.parameters]
-                costs[voxels], beaten[voxels] = held.cost[won], True
+                rivals[:, voxels] = held[row.parameters, won]
+                costs[voxels], beaten[voxels] = held[row.cost, won], True
         if (voxels := _whole_vectors(beaten)).size:
             state[:, voxels] = self.refine(data.of(voxels), rivals.take(voxels, axis=1), iteration_cap)
         return state
 
     def resume(self, data: Data, state: Floats, iteration_cap: int, *, floor: Floats | None = None) -> Floats:
         """Refines from where `state` ended, on other data or with the variance of a noise `floor`."""
-        point = self.view(state, len(data.parts)).best.point
+        row = _layout(self.model, len(data.parts))
         if floor is not None:
-            data = data._replace(floor=(np.stack([floor, point.amplitudes[0]]),))
-        return self.refine(data, np.stack(point.parameters), iteration_cap)
+            data = data._replace(floor=(np.stack([floor, state[row.amplitude]]),))
+        return self.refine(data, state[row.parameters], iteration_cap)
+
+    def amplitude_alone(
+        self,
+        parts: tuple[Floats, ...],
+        fitted: Data,
+        state: Floats,
+        iteration_cap: int,
+        *,
+        floor: Floats | None,
+    ) -> Floats:
+        """Fits the amplitude to `parts`, and keeps the parameters and outcome of `state`, a fit of other data."""
+        row = _layout(self.model, len(fitted.parts))
+        parameters = state[row.parameters]
+        held = Data(parts, prior=(parameters, np.full_like(parameters, _IMMOVABLE)))
+        own = self.refine(held, parameters, iteration_cap)
+        if floor is not None:
+            own = self.resume(held, own, iteration_cap, floor=floor)
+        own[_layout(self.model, len(parts)).outcome] = state[row.outcome]
+        return own
 
     def view(self, state: Floats, parts: int) -> Search:
         return rebuilt(blank_search(self.model, parts), iter(state))
@@ -101,7 +142,7 @@ class Solver:
         leave = _STRAGGLERS if state.shape[1] > _TOO_FEW_TO_PACK else 0.0
         settings = table(*limits, start is not None, leave)
         self._descend(state, state if start is None else start, *data, self._times, settings)
-        if (left := _whole_vectors(state[0] == RUNNING)).size:
+        if (left := _whole_vectors(state[_layout(self.model, len(data.parts)).outcome] == RUNNING)).size:
             packed = state.take(left, axis=1)
             self._finish(packed, data.of(left), None, limits)
             state[:, left] = packed

@@ -10,65 +10,86 @@ import itertools
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from scanside.runtime.run import Run
 from scanside.t1rho.kernels.cpu import Floats, compiled, padded, table
-from scanside.t1rho.kernels.fitting import PEAK
+from scanside.t1rho.kernels.fitting import NOISE_SHARE, PEAK
 from scanside.t1rho.kernels.pooling import pool_neighbours
-from scanside.t1rho.tiles import Stack, normalised
+from scanside.t1rho.tiles import TILE_VOXELS, Stack, Tile, Voxels, normalised
 
-_REACH = 2
 _REACH_BY_ROUND = (1, 2, 2, 2)
-_OFFSETS = sorted(itertools.product(range(-_REACH, _REACH + 1), repeat=2), key=any)
-# In units of σ: beyond this, squared distances would overflow, and there is no noise to remove.
+_REACH, _HALO = max(_REACH_BY_ROUND), sum(_REACH_BY_ROUND)
+# Nearest first, so that a smaller window is the start of the list.
+_OFFSETS = sorted(itertools.product(range(-_REACH, _REACH + 1), repeat=2), key=lambda to: max(map(abs, to)))
+# In units of σ. Beyond this, squared distances would overflow.
 _BRIGHTEST = 1e15
 
 
-def pooled_signals(stack: Stack, sigma: float, weight: float, run: Run) -> Floats:
-    """`(voxels, times + 1)` in the stack's order: the mean signal, then its share of the noise's variance."""
-    pooled = np.empty((stack.size, stack.images.shape[-1] + 1), np.float32)
-    volume = stack.volume(pooled)
+class Bands(Stack):
+    """A stack read slice by slice, in bands of whole lines, so that a tile's neighbours are at hand."""
 
-    @np.errstate(all="ignore")
-    def pool_slice(z: tuple[int, ...]) -> None:
-        plane: Any = (slice(None), slice(None), *z)
-        width, height, times = (images := stack.images[plane]).shape
-        tile = normalised(images.reshape(-1, times))
-        peaks = tile.scales[PEAK, : tile.count].reshape(width, height)
-        usable = (peaks > 0) & (peaks / sigma < _BRIGHTEST) & (stack.mask is None or stack.mask[plane])
-        signal = tile.parts[0][:, : tile.count].reshape(times, width, height) * np.nan_to_num(peaks)
-        means, shares = _pool(np.where(usable, signal / sigma, 0), np.where(usable, 1, np.nan), weight, run)
-        volume[plane][..., :-1] = np.moveaxis(np.where(usable, means * sigma, signal), 0, -1)
-        volume[plane][..., -1] = np.where(usable, shares, 1)
+    def __init__(self, images: NDArray[Any], mask: NDArray[np.bool_] | None) -> None:
+        super().__init__(images, mask, axes=[2, 0, 1][-(images.ndim - 1) :])
 
-    run.map(pool_slice, list(np.ndindex(stack.shape[2:])))
-    return pooled
+    def spans(self) -> list[slice]:
+        lines, length = self.shape[:2]
+        count = max(1, min(lines * length // (2 * TILE_VOXELS), lines // (8 * _HALO)))
+        edges = [length * (lines * band // count) for band in range(count + 1)]
+        starts = range(0, self.size, lines * length)
+        return [slice(start + a, start + b) for start in starts for a, b in itertools.pairwise(edges)]
+
+    def with_pooled(self, span: slice, voxels: Voxels, sigma: float, weight: float) -> tuple[Tile, Tile]:
+        """The voxels' own signals, with the share of the noise that pooling leaves; and the pooled ones."""
+        lines, length = self.shape[:2]
+        z, first = divmod(span.start // length, lines)
+        top, bottom = max(first - _HALO, 0), first + (span.stop - span.start) // length + _HALO
+        band: Any = (slice(top, bottom), slice(None), z)[: len(self.shape)]
+        signals = self.images[band].reshape(-1, self.images.shape[-1])
+        around = normalised(signals)
+        with np.errstate(all="ignore"):
+            peaks = around.scales[PEAK, : around.count].reshape(-1, length)
+            usable = (peaks > 0) & (self.mask is None or self.mask[band])
+            gains = np.where(usable, np.minimum(peaks / max(sigma, 1e-37), _BRIGHTEST), 0)
+        means, shares = _pool(around.parts[0][:, : around.count], gains, weight)
+
+        origin = (z * lines + top) * length
+        chosen = (
+            slice(span.start - origin, span.stop - origin) if isinstance(voxels, slice) else voxels - origin
+        )
+        own, pooled = normalised(signals[chosen]), normalised(means.reshape(len(means), -1).T[chosen])
+        own.scales[NOISE_SHARE, : own.count] = np.fmin(shares.ravel()[chosen], 1)
+        with np.errstate(over="ignore"):
+            pooled.scales[PEAK] *= sigma
+        return own, pooled
 
 
-def _pool(signal: Floats, share: Floats, weight: float, run: Run) -> tuple[Floats, Floats]:
-    times, width, height = signal.shape
-    signals, shares = _Plane(times, width, height, 0.0), _Plane(1, width, height, np.nan)
-    signals.inner[:], shares.inner[:] = signal, share
+def _pool(normalised_signal: Floats, gains: Floats, weight: float) -> tuple[Floats, Floats]:
+    """`gains`, `(lines, length)`, bring each voxel to units of σ; one with a gain of 0 takes no part."""
+    times = len(normalised_signal)
+    signals, *means = (_Plane(times, gains.shape, 0.0) for _ in range(3))
+    shares = [_Plane(1, gains.shape, np.nan) for _ in range(2)]
+    np.multiply(normalised_signal.reshape(times, *gains.shape), gains, out=signals.inner)
+    np.copyto(shares[0].inner, 1, where=gains > 0)
     guides = signals
     for number, reach in enumerate(_REACH_BY_ROUND, 1):
-        run.check()
-        most = weight if number == len(_REACH_BY_ROUND) else 1
-        window = table(1, *(most * (max(map(abs, offset)) <= reach) for offset in _OFFSETS[1:]))
-        means, mean_shares = _Plane(times, width, height, 0.0), _Plane(1, width, height, np.nan)
+        size = (2 * reach + 1) ** 2
         compiled(pool_neighbours)(
-            means.shifted[0], mean_shares.shifted[0], signals.shifted, guides.shifted, shares.shifted, window
+            means[0].shifted[0],
+            shares[1].shifted[0],
+            *(plane.shifted[:size] for plane in (signals, guides, shares[0])),
+            table(weight if number == len(_REACH_BY_ROUND) else 1),
         )
-        guides, shares = means, mean_shares
-    return guides.inner, shares.inner[0]
+        guides, means, shares = means[0], means[::-1], shares[::-1]
+    return guides.inner, shares[0].inner[0]
 
 
 class _Plane:
-    """Rows of a slice's voxels, with a border, and a view of them shifted to each neighbour."""
+    """Rows of a band's voxels, with a border, and a view of them shifted to each neighbour."""
 
-    def __init__(self, rows: int, width: int, height: int, border: float) -> None:
-        line = height + _REACH
-        voxels, margin = padded((width + _REACH) * line), _REACH * (line + 1)
+    def __init__(self, rows: int, shape: tuple[int, ...], border: float) -> None:
+        lines, stride = shape[0], shape[1] + _REACH
+        voxels, margin = padded((lines + _REACH) * stride), _REACH * (stride + 1)
         memory = np.full(rows * voxels + 2 * margin, border, np.float32)
-        starts = (margin + across * line + along for across, along in _OFFSETS)
+        starts = (margin + across * stride + along for across, along in _OFFSETS)
         self.shifted = tuple(memory[at : at + rows * voxels].reshape(rows, voxels) for at in starts)
-        self.inner = self.shifted[0][:, : width * line].reshape(rows, width, line)[..., :height]
+        self.inner = self.shifted[0][:, : lines * stride].reshape(rows, lines, stride)[..., : shape[1]]

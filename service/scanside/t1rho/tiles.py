@@ -35,16 +35,19 @@ def normalised(signals: NDArray[Any]) -> Tile:
             part[:, :count] = source.T
             part[:, count:] = 0
     scales = rows(len(fitting.SCALE_ROWS), padded(count))
-    compiled(fitting.normalise)(parts, scales)
+    compiled(fitting.normalise)(scales, parts)
     return Tile(parts, scales, count)
 
 
 class Stack:
-    def __init__(self, images: NDArray[Any], mask: NDArray[np.bool_] | None) -> None:
+    def __init__(
+        self, images: NDArray[Any], mask: NDArray[np.bool_] | None, axes: list[int] | None = None
+    ) -> None:
+        """`axes` gives the order to walk the grid in, slowest first, where not the images' memory order."""
         self.images, self.mask = images, mask
         self.shape: tuple[int, ...] = images.shape[:-1]
         self.size = math.prod(self.shape)
-        self._axes = sorted(range(len(self.shape)), key=lambda axis: -abs(images.strides[axis]))
+        self._axes = axes or sorted(range(len(self.shape)), key=lambda axis: -abs(images.strides[axis]))
         self._ordered = images.transpose(*self._axes, -1)
         self._signals = None
         with suppress(ValueError):  # A view with gaps, such as a crop, cannot be flattened in place.
@@ -56,9 +59,7 @@ class Stack:
         return volume.transpose(self._axes).ravel()
 
     def volume(self, flat: NDArray[Any]) -> NDArray[Any]:
-        """The inverse of `flat`. Further axes stay last."""
-        shaped = flat.reshape(*self._ordered.shape[:-1], *flat.shape[1:])
-        return np.moveaxis(shaped, range(len(self._axes)), self._axes)
+        return flat.reshape(self._ordered.shape[:-1]).transpose(np.argsort(self._axes))
 
     def spans(self) -> list[slice]:
         """Fixed by the input alone, and no larger for small inputs than keeps several workers busy."""

@@ -63,7 +63,7 @@ def compiled(program: Program, **constants: Any) -> Program:
         f"{program.__name__}_{hashlib.sha256(_sources() + repr(constants).encode()).hexdigest()[:8]}"
     )
     run = kernel(sweep)
-    return lambda *arguments: run(tracing.leaves(arguments[0])[0].shape[1], arguments)
+    return lambda *arguments: run(arguments[0].shape[1], arguments)
 
 
 @cache

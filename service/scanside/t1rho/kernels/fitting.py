@@ -31,7 +31,7 @@ _FAINTEST_FOR_START = 0.02
 _SLOWEST_START_PER_MS = 1e-6
 
 
-def normalise(parts: tuple[Any, ...], scales: Any) -> None:
+def normalise(scales: Any, parts: tuple[Any, ...]) -> None:
     """Divides the signal by its peak, and turns a complex one so that it is mostly real and positive.
 
     A voxel with a non-finite value gets a NaN peak and a signal of zeros.

@@ -35,7 +35,7 @@ class Parameter:
         return exp(value) if self.is_time else value
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class SignalModel:
     """`amplitude × decay`. The solver's unknowns are the amplitude, then `parameters` in order."""
 
