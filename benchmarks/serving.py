@@ -70,7 +70,7 @@ def shim_latency(count=500):
 
 
 def overload(duration_s=8.0, capacity=4, budget_bytes=256 * MIB):
-    """Clients send without pause, and after a 503 wait only a tenth of a second."""
+    """Four times as many clients as the queue has places, which send again at once whatever the reply."""
     call = knee_call(samples.knee((256, 256, 6)))
     with running(max_requests=capacity, memory_budget_bytes=budget_bytes) as server:
         process = psutil.Process(server.process.pid)
@@ -87,9 +87,7 @@ def overload(duration_s=8.0, capacity=4, budget_bytes=256 * MIB):
 
             def client(connection):
                 status, content = call.send(connection)
-                if status == 503:
-                    time.sleep(0.1)
-                else:
+                if status != 503:
                     assert essence(status, content) == expected
                     answered.append(time.perf_counter())
 

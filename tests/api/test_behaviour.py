@@ -27,7 +27,7 @@ def test_a_full_queue_gives_503_while_urgent_work_and_health_go_on(client, stand
     with ExitStack() as connections:
         for name in "abc":
             connections.enter_context(start(stand_in, client, name))
-        refusal = client.post("/v1/slow", files=DATA)
+        refusal = client.post("/v1/slow", files={"data": bytes(7 * 2**20)})
         assert "full" in detail(refusal, 503) and int(refusal.headers["retry-after"]) >= 1
         assert client.post("/v1/urgent", files=DATA, data={"seconds": 0.03}).content == b"abc"
         assert client.get("/health/ready").status_code == 200
@@ -46,6 +46,14 @@ def test_progress_follows_a_request_until_its_client_leaves(client, stand_in):
     wait_until_idle(client)
     assert progress(client, "watched")["state"] == "unknown"
     assert metric(client, "scanside_requests_total", outcome="stopped") == stopped + 1
+
+
+def test_progress_counts_the_bytes_of_an_upload(client, stand_in):
+    headers, body = form()
+    with open_request(stand_in, "/v1/slow", headers | {"x-request-id": "up"}, body[:20], length=len(body)):
+        seen = until(lambda: (now := progress(client, "up"))["done"] and now)
+    assert (seen["state"], seen["done"], seen["total"]) == ("receiving", 20, len(body))
+    wait_until_idle(client)
 
 
 def test_a_deadline_ends_a_request_that_is_still_queued(client, stand_in):

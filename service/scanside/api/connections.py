@@ -1,6 +1,7 @@
-"""What uvicorn leaves unbounded on a connection: slow or endless headers, and a reply that nobody reads."""
+"""What uvicorn leaves unbounded: slow or endless headers, refused uploads, and replies that nobody reads."""
 
 import asyncio
+from typing import ClassVar
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
@@ -8,12 +9,15 @@ from scanside.settings import settings
 
 _MOST_HEADER_BYTES = 2**16
 _FIRST_REQUEST_GRACE_S = 1.0
+# Above a gigabit link, and a few percent of a core.
+_DISCARD_BYTES_PER_S = 150e6
 
 
 class BoundedConnection(HttpToolsProtocol):
     _alarm: asyncio.TimerHandle | None = None
     _header_bytes: int | None = 0
     """Bytes of unfinished headers so far, or None inside a body."""
+    _discard_resumes: ClassVar[float] = 0
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -32,6 +36,22 @@ class BoundedConnection(HttpToolsProtocol):
         self._header_bytes = None
         self._keep()
         super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        """Most clients see a refusal only once they have sent everything, so the rest is read and dropped.
+
+        While other requests are being served that is paced, or refusing would take the cores from them.
+        """
+        super().on_body(body)
+        if not self.cycle.response_complete:
+            return
+        self._drop_after(settings().stall_timeout_s)
+        if self.tasks:
+            now = self.loop.time()
+            resumes = max(now, self._discard_resumes) + len(body) / _DISCARD_BYTES_PER_S
+            BoundedConnection._discard_resumes = resumes
+            self.flow.pause_reading()
+            self.loop.call_later(resumes - now, self._read_on)
 
     def on_message_complete(self) -> None:
         self._header_bytes = 0
@@ -61,6 +81,10 @@ class BoundedConnection(HttpToolsProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._keep()
         super().connection_lost(exc)
+
+    def _read_on(self) -> None:
+        if not self.transport.is_closing():
+            self.flow.resume_reading()
 
     def _drop_after(self, seconds: float) -> None:
         self._keep()

@@ -57,7 +57,7 @@ class Envelope:
     def _record(self, scope: Scope, request_id: str, status: int, seconds: float) -> None:
         # The route's pattern and not the path, which is the client's text.
         route = getattr(scope.get("route"), "path", "other")
-        self.service.metrics.responses.labels(route, status).inc()
+        self.service.metrics.responses(route, status).inc()
         # A job that succeeds writes its own line, and probes would drown the rest.
         if status >= 400 and not route.startswith("/health/"):
             facts = {

@@ -63,11 +63,10 @@ async def _receive(request: Request, service: Service, job: Job) -> tuple[Ticket
             f"{name}: options do not go in the URL. Send them as form fields, as `curl -F` does."
         )
     form = Form(job, request.headers.get("content-type", ""))
-    declared_bytes = int(request.headers.get("content-length", 0))
     ticket = service.admit(
         job,
         door="http",
-        upload_bytes=declared_bytes,
+        upload_bytes=int(request.headers.get("content-length", 0)),
         request_id=request.state.request_id,
         timeout_s=_timeout_s(request),
     )
@@ -82,10 +81,9 @@ async def _receive(request: Request, service: Service, job: Job) -> tuple[Ticket
             raise StalledError(f"request: nothing arrived for {stall_s:g} s. Send it again.") from None
         if message["type"] == "http.disconnect":
             raise ClientLeftError
-        ticket.check()
-        if not declared_bytes:
-            ticket.hold(len(message.get("body", b"")))
-        form.feed(message.get("body", b""))
+        chunk = message.get("body", b"")
+        ticket.count_received(len(chunk))
+        form.feed(chunk)
         if not message.get("more_body"):
             return ticket, form
 

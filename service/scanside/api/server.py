@@ -75,11 +75,13 @@ class _Server(uvicorn.Server):
     def __init__(self, config: uvicorn.Config, service: Service) -> None:
         super().__init__(config)
         self._service = service
+        self._frozen = False
 
     async def on_tick(self, counter: int) -> bool:
-        if self._service.status == "ready" and not gc.get_freeze_count():
+        if self._service.status == "ready" and not self._frozen:
             # A full collection would otherwise walk all of numba's objects, and stall a shim meanwhile.
             gc.freeze()
+            self._frozen = True
         if self._service.start_error is not None:
             self.config.timeout_lame_duck = 0
             return True

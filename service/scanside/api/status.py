@@ -28,6 +28,7 @@ class Progress(BaseModel):
     state: Literal["unknown", "receiving", "queued", "running", "replying"] = "unknown"
     stage: str | None = None
     done: int = 0
+    """Of the stage's tiles; while `receiving`, of the upload's bytes."""
     total: int = 0
     recognised: dict[str, Any] | None = None
 

@@ -1,9 +1,10 @@
 """Prometheus metrics. Every label is one of the service's own words, never a request's."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, disable_created_metrics
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -22,6 +23,7 @@ class Metrics(Collector):
     def __init__(self, service: "Service") -> None:
         self._service = service
         self.registry = CollectorRegistry()
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         self.responses = self._counter("http_responses", "HTTP replies.", "route", "status")
         self._requests = self._counter(
             "requests", "Jobs asked for, by how they ended.", "kind", "door", "outcome"
@@ -36,22 +38,22 @@ class Metrics(Collector):
         # A rate misses the first event of a series that did not exist before it.
         for name in service.jobs:
             for outcome in OUTCOMES:
-                self._requests.labels(name, "http", outcome)
+                self._requests(name, "http", outcome)
 
     def count_request(self, job: str, door: str, outcome: str) -> None:
-        self._requests.labels(job, door, outcome).inc()
+        self._requests(job, door, outcome).inc()
 
     def count_result(
         self, job: str, summary: Mapping[str, Any], seconds: float, stages_ms: Mapping[str, float]
     ) -> None:
-        self._seconds.labels(job).observe(seconds)
+        self._seconds(job).observe(seconds)
         for stage, ms in stages_ms.items():
-            self._stages.labels(job, stage).observe(ms / 1e3)
+            self._stages(job, stage).observe(ms / 1e3)
         statuses = summary.get("status_counts", {})
         for status, count in statuses.items():
-            self._statuses.labels(status).inc(count)
+            self._statuses(status).inc(count)
         fitted = sum(count for status, count in statuses.items() if status != "not_fitted")
-        self._voxels.labels(job).inc(summary.get("voxels", fitted))
+        self._voxels(job).inc(summary.get("voxels", fitted))
 
     def collect(self) -> Iterator[Metric]:
         service, admission = self._service, self._service.admission
@@ -77,8 +79,11 @@ class Metrics(Collector):
         build.add_metric([__version__], 1)
         yield build
 
-    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
-        return Counter(name, meaning, labels, namespace="scanside", registry=self.registry)
+    def _counter(self, name: str, meaning: str, *labels: str) -> Callable[..., Counter]:
+        """Each series by its labels, cached because finding one costs more than counting in it."""
+        return cache(Counter(name, meaning, labels, "scanside", registry=self.registry).labels)
 
-    def _histogram(self, name: str, meaning: str, *labels: str) -> Histogram:
-        return Histogram(name, meaning, labels, "scanside", registry=self.registry, buckets=_BUCKETS_S)
+    def _histogram(self, name: str, meaning: str, *labels: str) -> Callable[..., Histogram]:
+        return cache(
+            Histogram(name, meaning, labels, "scanside", registry=self.registry, buckets=_BUCKETS_S).labels
+        )

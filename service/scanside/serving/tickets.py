@@ -41,10 +41,10 @@ class Ticket:
         self.job, self.door, self.request_id = job, door, request_id
         self.state = "receiving"
         self.recognised: dict[str, Any] | None = None
-        self.run = service.lanes.new_run(job, deadline)
         self._tiles = tiles = deque([("", 0, 0)], maxlen=1)
-        self.run.progress = lambda stage, done, total: tiles.append((stage, done, total))
+        self.run = service.lanes.new_run(job, deadline, lambda *tile: tiles.append(tile))
         self._service = service
+        self._received_bytes = 0
         self._arrived = self._state_since = time.perf_counter()
         self._timing_ms: dict[str, float] = {}
         self._summary: dict[str, Any] | None = None
@@ -54,7 +54,9 @@ class Ticket:
 
     @property
     def progress(self) -> tuple[str, int, int]:
-        """The stage that it is in, with that stage's tiles done and in all; zeros where it has none."""
+        """Its stage, with the tiles done and in all, or zeros; during the upload, the bytes."""
+        if self.state == "receiving":
+            return "", self._received_bytes, self._claim.upload_bytes
         stage, last = self.run.current_stage, self._tiles[0]
         return last if last[0] == stage else (stage, 0, 0)
 
@@ -64,9 +66,16 @@ class Ticket:
         self.run.check()
 
     def hold(self, more_bytes: int) -> None:
-        """Counts bytes of an upload whose size was not known at admission."""
+        """Makes room for more of an upload than was declared at admission."""
         _refuse_large_upload(self._claim.upload_bytes + more_bytes)
         self._service.admission.hold(self._claim, more_bytes)
+
+    def count_received(self, size_bytes: int) -> None:
+        """Follows an upload as it arrives, and raises where it may not go on."""
+        self.check()
+        self._received_bytes += size_bytes
+        if self._received_bytes > self._claim.upload_bytes:
+            self.hold(self._received_bytes - self._claim.upload_bytes)
 
     def solve(self, parts: "Parts", options: Options, finish: Callable[[Result], Reply]) -> Future[Reply]:
         """Queues the job. `finish` turns its result into the reply, on the job's own thread."""
