@@ -65,13 +65,6 @@ def _rotation(move):
     return Rotation.from_rotvec(move[3:], degrees=True).as_matrix()
 
 
-def after(first, second):
-    """The moves `second` made after the moves `first`."""
-    turns = [Rotation.from_rotvec(moves[:, 3:], degrees=True) for moves in (first, second)]
-    shifts = turns[1].apply(first[:, :3]) + second[:, :3]
-    return np.hstack([shifts, (turns[1] * turns[0]).as_rotvec(degrees=True)])
-
-
 def moved_in_plane(images, moves, voxel_mm):
     """Each image moved by SciPy's quintic spline."""
     moved = np.array(images, np.float32)

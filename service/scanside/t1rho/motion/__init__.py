@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from scanside.runtime.run import Run
 from scanside.t1rho.motion.grid import Grid
-from scanside.t1rho.motion.measure import measure
+from scanside.t1rho.motion.measure import find_motion
 from scanside.t1rho.motion.report import Findings
 from scanside.t1rho.motion.resample import in_view, resample
 
@@ -51,7 +51,7 @@ def align(
     if mode != "none" and grid.dimensions:
         # Flat patches and voxels that are not finite give NaN along the way, and are then left out.
         with run.stage("motion"), np.errstate(all="ignore"):
-            findings = measure(stack, findings, run, mask)
+            findings = find_motion(stack, findings, run, mask)
             if findings.corrected:
                 stack, inside = _correct(stack, findings, run)
                 images, inside = stack.reshape(images.shape), inside.reshape(images.shape[:-1])

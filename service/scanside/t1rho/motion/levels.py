@@ -9,6 +9,10 @@ from scanside.runtime.kernels import inline, kernel
 from scanside.t1rho.motion.grid import Floats, Integers
 from scanside.t1rho.motion.patches import Patches, Samples
 
+Weights = tuple[np.float32, np.float32, np.float32]
+
+_ZERO, _HALF, _ONE, _NAN = map(np.float32, (0, 0.5, 1, np.nan))
+
 
 def shrink(image: Samples, pyramid: list[Integers]) -> list[Samples]:
     """The image at each of the strides, a cell being the sum of its voxels."""
@@ -34,48 +38,53 @@ def sample(level: Samples, patches: Patches, move: Floats) -> Samples:
 
 
 @inline
-def _taps(position: float, count: int, moves: bool) -> tuple[int, int, float, float, float]:
-    """A quadratic B-spline, whose blur is nearly the same at every offset: its centre, reach and weights."""
+def _taps(position: float, count: int, moves: bool) -> tuple[int, Weights]:
+    """A quadratic B-spline, whose blur is nearly the same at every offset: its centre and weights."""
     nearest = np.floor(position + 0.5)
     if not moves:
-        return int(nearest), 0, 0.0, 1.0, 0.0
+        return int(nearest) if 0 <= nearest < count else 0, (_ZERO, _ONE, _ZERO)
     if not 1 <= nearest <= count - 2:
-        return 0, 0, np.nan, np.nan, np.nan
-    part = position - nearest
-    return int(nearest), 1, 0.5 * (0.5 - part) ** 2, 0.75 - part * part, 0.5 * (0.5 + part) ** 2
+        return 1, (_NAN, _NAN, _NAN)
+    part = np.float32(position - nearest)
+    behind, ahead = _HALF * (_HALF - part) * (_HALF - part), _HALF * (_HALF + part) * (_HALF + part)
+    return int(nearest), (behind, _ONE - behind - ahead, ahead)
 
 
 @inline
-def _blend(values: Samples, at: int, step: int, behind: float, middle: float, ahead: float) -> float:
+def _line(values: Samples, at: int, step: int, weights: Weights) -> np.float32:
     # Unsigned indices spare the test for a negative one.
-    blend: float = (
-        behind * values[np.uintp(at - step)]
-        + middle * values[np.uintp(at)]
-        + ahead * values[np.uintp(at + step)]
+    behind, middle, ahead = values[np.uintp(at - step)], values[np.uintp(at)], values[np.uintp(at + step)]
+    return np.float32(weights[0] * behind + weights[1] * middle + weights[2] * ahead)
+
+
+@inline
+def _plane(values: Samples, at: int, y_step: int, z_step: int, by_y: Weights, by_z: Weights) -> np.float32:
+    return (
+        by_y[0] * _line(values, at - y_step, z_step, by_z)
+        + by_y[1] * _line(values, at, z_step, by_z)
+        + by_y[2] * _line(values, at + y_step, z_step, by_z)
     )
-    return blend
 
 
 @kernel
 def _sample(level: Samples, corners: Floats, matrix: Floats, moves: NDArray[np.bool_], out: Samples) -> None:
     values = level.reshape(-1)
     nx, ny, nz = level.shape
+    x_moves, y_moves, z_moves = moves[0], moves[1], moves[2]
+    x_step, y_step, z_step = ny * nz * x_moves, nz * y_moves, 1 * z_moves
     for patch in range(len(corners)):
         for i in range(out.shape[0]):
             for j in range(out.shape[1]):
+                x = corners[patch, 0] + matrix[0, 0] * i + matrix[0, 1] * j
+                y = corners[patch, 1] + matrix[1, 0] * i + matrix[1, 1] * j
+                z = corners[patch, 2] + matrix[2, 0] * i + matrix[2, 1] * j
                 for k in range(out.shape[2]):
-                    x = corners[patch, 0] + matrix[0, 0] * i + matrix[0, 1] * j + matrix[0, 2] * k
-                    y = corners[patch, 1] + matrix[1, 0] * i + matrix[1, 1] * j + matrix[1, 2] * k
-                    z = corners[patch, 2] + matrix[2, 0] * i + matrix[2, 1] * j + matrix[2, 2] * k
-                    at_x, reach_x, x0, x1, x2 = _taps(x, nx, moves[0])
-                    at_y, reach_y, y0, y1, y2 = _taps(y, ny, moves[1])
-                    at_z, reach_z, z0, z1, z2 = _taps(z, nz, moves[2])
-                    total = 0.0
-                    for tap, weight in enumerate((x0, x1, x2)):
-                        at = ((at_x + (tap - 1) * reach_x) * ny + at_y) * nz + at_z
-                        total += weight * (
-                            y0 * _blend(values, at - reach_y * nz, reach_z, z0, z1, z2)
-                            + y1 * _blend(values, at, reach_z, z0, z1, z2)
-                            + y2 * _blend(values, at + reach_y * nz, reach_z, z0, z1, z2)
-                        )
-                    out[i, j, k, patch] = total
+                    at_x, by_x = _taps(x + matrix[0, 2] * k, nx, x_moves)
+                    at_y, by_y = _taps(y + matrix[1, 2] * k, ny, y_moves)
+                    at_z, by_z = _taps(z + matrix[2, 2] * k, nz, z_moves)
+                    at = (at_x * ny + at_y) * nz + at_z
+                    out[i, j, k, patch] = (
+                        by_x[0] * _plane(values, at - x_step, y_step, z_step, by_y, by_z)
+                        + by_x[1] * _plane(values, at, y_step, z_step, by_y, by_z)
+                        + by_x[2] * _plane(values, at + x_step, y_step, z_step, by_y, by_z)
+                    )

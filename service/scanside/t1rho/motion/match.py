@@ -9,6 +9,7 @@ more at some offsets than at others, thus cannot pull the answer.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,12 +24,16 @@ _MISFIT_FLOOR = 0.001
 _LEAST_CURVATURE = 0.2
 """Of the curvature that a perfect match would have. Far from the match the measured one is no guide."""
 _DAMPING = 1e-3
+_NONE = np.float64(0)
+"""Also lifts the sums over patches to double precision."""
 _CLEAR_CELLS = 0.6
 """More than differences of contrast tend to feign, in one region or on a coarse level."""
 _LEAST_REGION_SHARE = 0.25
 _CHANCE_AGREEMENT = 0.33
 """Without regard to sign: where contrast has turned over, edges that coincide have a negative agreement."""
-_SMOOTHER_THAN_NOISE = 1.4
+_SMOOTHER_THAN_NOISE = 2.5
+_FEWEST_WITH_ANATOMY = 6
+_NOISE_PATCH_WEIGHT = 0.05
 
 
 @dataclass(frozen=True)
@@ -53,40 +58,55 @@ class Step:
 class Match:
     """Per image and patch. A patch that is flat or not finite has 0 throughout."""
 
-    patches: Patches
-    smoothness: Samples
-    """`(2, images, patches)`, of the reference and of the image."""
+    template: "Template"
+    anatomy: NDArray[np.bool_]
+    """Whether the image is smoother there than noise is."""
     information: Floats
     agreement: Floats
     """The correlation of the two gradient fields, which is near 0 unless edges coincide."""
     pull: Floats
-    """`(images, patches, 3)`: the measure's slope against a shift."""
+    """`(images, patches, axes)`: the measure's slope against a shift."""
     curvature: Floats
-    """`(images, patches, 3, 3)`."""
+    """`(images, patches, axes, axes)`."""
 
     @property
+    def patches(self) -> Patches:
+        return self.template.patches
+
+    @cached_property
     def mean_agreement(self) -> Floats:
-        mean: Floats = self.agreement.sum(1) / np.count_nonzero(self.information, axis=1)
-        return mean
+        return self._means(self.agreement, np.ones(1))[:, 0]
+
+    @property
+    def weakest_agreement(self) -> Floats:
+        """Of the edges that face each axis in turn. A shift along an edge leaves that edge in place."""
+        weakest: Floats = self._means(self.agreement, self.template.facing).min(1)
+        return weakest
 
     def both_show_anatomy(self) -> NDArray[np.bool_]:
-        return np.logical_and(*self.smoothness.sum(2) > 0)
+        shown: NDArray[np.bool_] = (
+            np.minimum(self.anatomy.sum(1), self.template.anatomy.sum()) >= _FEWEST_WITH_ANATOMY
+        )
+        return shown
 
     def has_stray_region(self) -> NDArray[np.bool_]:
         """Whether some region pulls away from the rest, or has anatomy whose edges miss the reference's."""
         regions = self.patches.regions
-        sums = np.matvec(regions, np.stack([self.agreement, np.abs(self.agreement), self.information != 0]))
-        signed, unsigned = sums[:2] / sums[2]
-        missed = (signed < _LEAST_REGION_SHARE * self.mean_agreement[:, None]) & (
-            unsigned < _CHANCE_AGREEMENT
-        )
-        missed &= (np.matvec(regions, self.smoothness) > 0).all(0)
+        missed = self._means(self.agreement, regions) < _LEAST_REGION_SHARE * self.mean_agreement[:, None]
+        missed &= self._means(np.abs(self.agreement), regions) < _CHANCE_AGREEMENT
+        missed &= (self.anatomy & self.template.anatomy) @ regions.T >= _FEWEST_WITH_ANATOMY
         stray: NDArray[np.bool_] = (missed | self._regional_steps().is_clear).any(1)
         return stray
 
+    def _means(self, values: Floats, groups: NDArray[np.floating]) -> Floats:
+        """`(images, groups)`. Patches of noise count for little, or air would dilute a small object."""
+        weights = np.atleast_2d(groups * np.where(self.template.anatomy, 1, _NOISE_PATCH_WEIGHT)).T
+        return values @ weights / ((self.information != 0) @ weights)
+
     def rigid_curvature(self) -> Floats:
         jacobian = self.patches.jacobian
-        curvature: Floats = (jacobian.mT @ self.curvature @ jacobian).sum(1)
+        rows = jacobian.reshape(-1, jacobian.shape[2])
+        curvature: Floats = rows.T @ (self.curvature @ jacobian).reshape(-1, *rows.shape)
         return curvature
 
     def rigid_step(self) -> Step:
@@ -98,8 +118,8 @@ class Match:
         """The shift of each region on its own."""
         regions = self.patches.regions
         scatter = self.pull[..., None] * self.pull[..., None, :] * self.patches.crowding
-        sums = regions @ np.stack([self.curvature, scatter]).reshape(2, *self.information.shape, 9)
-        curvature, scatter = sums.reshape(*sums.shape[:-1], 3, 3)
+        sums = regions @ np.stack([self.curvature, scatter]).reshape(2, *self.information.shape, -1)
+        curvature, scatter = sums.reshape(*sums.shape[:-1], *self.curvature.shape[-2:])
         return _newton(curvature, regions @ self.pull, scatter)
 
 
@@ -109,12 +129,15 @@ class Template:
     def __init__(self, patches: Patches, samples: Samples) -> None:
         self.patches = patches
         fields = _fields(samples[None])[0]
-        values, gradients = fields[0], fields[1:]
-        fields /= np.sqrt(np.einsum("cp,cp->p", values, values))
+        energy = np.einsum("icp,icp->ip", fields, fields)
+        self.anatomy = _is_smooth(energy)
+        self.facing = np.where(energy[0] > 0, energy[1:] / (energy[1:].sum(0) + 1e-30), 0)
+        """`(axes, patches)`: the share of each axis in the gradient."""
+        fields /= np.sqrt(energy[0])
         # What a change of contrast explains as well as a shift does says nothing of the shift.
+        values, gradients = fields[0], fields[1:]
         gradients -= np.einsum("icp,cp->ip", gradients, values)[:, None] * values
         self._fields = fields
-        self._smoothness = _smoothness(samples[None])
         self._sharpness = np.einsum("icp,jcp->ijp", gradients, gradients)
 
     def match(self, samples: Samples, ignored: NDArray[np.bool_]) -> Match:
@@ -134,35 +157,37 @@ class Template:
         agreement = np.trace(shared, axis1=1, axis2=2) / np.sqrt(sharpness)
 
         usable = np.isfinite(agreement + weight) & ~ignored
-        measures = (np.log(weight * (1 + _MISFIT_FLOOR)), agreement, pull, curvature)
-        kept = (np.where(usable, np.moveaxis(measure, 0, -2), 0).astype(np.float64) for measure in measures)
-        smoothness = np.where(usable, np.broadcast_arrays(self._smoothness, _smoothness(samples)), 0)
-        return Match(self.patches, smoothness, *(np.moveaxis(measure, (-2, -1), (0, 1)) for measure in kept))
+        return Match(
+            self,
+            _is_smooth(energy) & usable,
+            np.where(usable, np.log(weight * (1 + _MISFIT_FLOOR)), _NONE),
+            np.where(usable, agreement, _NONE),
+            np.where(usable[..., None], pull.transpose(0, 2, 1), _NONE),
+            np.where(usable[..., None, None], curvature.transpose(0, 3, 1, 2), _NONE),
+        )
 
 
 def _fields(samples: Samples) -> Samples:
-    """Value and gradient midway between voxels, less their patch means: `(images, 4, cells, patches)`."""
-    value = samples - samples[:, :1, :1, :1]  # So that a flat patch is exactly flat.
-    fields = [value]
-    for axis in (1, 2, 3):
-        if samples.shape[axis] == 1:
-            fields.append(np.zeros_like(fields[0]))
-            continue
-        ahead, behind = ((slice(None),) * axis + (part,) for part in (slice(1, None), slice(-1)))
-        difference = fields[0][ahead] - fields[0][behind]
-        difference *= 2
-        fields = [*(field[ahead] + field[behind] for field in fields), difference]
-    stacked = np.stack(fields, axis=1).reshape(len(samples), 4, -1, samples.shape[-1])
-    stacked -= stacked.mean(2, keepdims=True)
-    return stacked
+    """The value and its gradient midway between voxels, less their patch means.
+
+    From `(images, *size, patches)` to `(images, 1 + axes, cells, patches)`, for the axes of the patch.
+    """
+    fields = samples[:, None] - samples[:, None, :1, :1, :1]  # So that a flat patch is exactly flat.
+    for axis in (2, 3, 4):
+        if fields.shape[axis] > 1:
+            ahead, behind = (fields[(slice(None),) * axis + (part,)] for part in (np.s_[1:], np.s_[:-1]))
+            fields = np.empty((len(ahead), ahead.shape[1] + 1, *ahead.shape[2:]), np.float32)
+            np.add(ahead, behind, out=fields[:, :-1])
+            np.subtract(ahead[:, 0], behind[:, 0], out=fields[:, -1])
+            fields[:, -1] *= 2
+    fields = fields.reshape(*fields.shape[:2], -1, samples.shape[-1])
+    fields -= fields.sum(2, keepdims=True) / fields.shape[2]
+    return fields
 
 
-def _smoothness(samples: Samples) -> Samples:
-    """Per image and patch. Over 0 if far voxels differ more than neighbours do: anatomy, and not noise."""
-    lines = np.moveaxis(samples, 1 + int(np.argmax(samples.shape[1:4])), 0)
-    neighbours = (np.abs(lines[1] - lines[0]) + np.abs(lines[-1] - lines[-2])) / 2
-    excess: Samples = (np.abs(lines[-1] - lines[0]) - _SMOOTHER_THAN_NOISE * neighbours).sum((1, 2))
-    return excess
+def _is_smooth(energy: Samples) -> NDArray[np.bool_]:
+    """From the fields' energies, of which in white noise each gradient has four times the value's."""
+    return 4 * energy[..., 0, :] > _SMOOTHER_THAN_NOISE * energy[..., 1:, :].mean(-2)
 
 
 def _newton(curvature: Floats, pull: Floats, scatter: Floats) -> Step:

@@ -13,20 +13,23 @@ from scanside.t1rho.motion.decay import FEWEST_TIMES, decay_advantage
 from scanside.t1rho.motion.grid import Integers
 from scanside.t1rho.motion.match import SIGNIFICANT
 from scanside.t1rho.motion.patches import intensity, mask_points
-from scanside.t1rho.motion.register import AT_REST, Motion, Registration
+from scanside.t1rho.motion.register import AT_REST, Found, Motion, Registration
 from scanside.t1rho.motion.report import Findings
 
-Found = dict[int, Motion | None]
+_REFUTED = 6.0
+"""Standard errors. A true, steady drift can leave the decays a little better than no motion does."""
 
 
-def measure(stack: NDArray[Any], findings: Findings, run: Run, mask: NDArray[np.bool_] | None) -> Findings:
+def find_motion(
+    stack: NDArray[Any], findings: Findings, run: Run, mask: NDArray[np.bool_] | None
+) -> Findings:
     """Fills in the motions, the images to correct, and those that found no match."""
     grid, reference, is_auto = findings.grid, findings.reference, findings.mode == "auto"
     near = None if mask is None else mask_points(mask.reshape(stack.shape[:3]))
-    glance = check(stack, reference, grid, near)
-    motions: Found = {**dict(enumerate(glance.motions)), reference: AT_REST}
-    others = [index for index in motions if index != reference]
-    doubtful = [index for index in others if glance.doubtful[index] or not is_auto]
+    rough, doubtful = check(stack, reference, grid, near)
+    motions: Found = {index: rough.get(index, AT_REST) for index in range(stack.shape[3])}
+    if not is_auto:
+        doubtful = list(rough)
     if not doubtful:
         return replace(findings, motions=list(motions.values()))
 
@@ -34,7 +37,7 @@ def measure(stack: NDArray[Any], findings: Findings, run: Run, mask: NDArray[np.
     found = study.find(doubtful)
     if _moved(found) or not is_auto:
         # The subject seems to move, so the images that the check cleared get the closer look too.
-        found |= study.find([index for index in others if index not in found])
+        found |= study.find([index for index in rough if index not in found])
         found |= study.review({index: motion for index, motion in found.items() if motion})
     corrected = _moved(found) if is_auto else [index for index, motion in found.items() if motion]
     lost = [index for index, motion in found.items() if motion is None]
@@ -56,8 +59,11 @@ class _Study:
         self._registration = Registration(self._image(findings.reference), findings.grid, near, run)
 
     def find(self, indices: list[int], registration: Registration | None = None) -> Found:
-        find = (registration or self._registration).find
-        return dict(zip(indices, self._run.map(lambda index: find(self._image(index)), indices), strict=True))
+        @np.errstate(all="ignore")
+        def find_one(index: int) -> Motion | None:
+            return (registration or self._registration).find(self._image(index))
+
+        return dict(zip(indices, self._run.map(find_one, indices), strict=True))
 
     def review(self, found: dict[int, Motion]) -> Found:
         """Holds the moves that the edges gave against the voxels' decays. None for one that they refute."""
@@ -78,6 +84,7 @@ class _Study:
             if advantage(best, whole) < SIGNIFICANT:
                 describe = self._registration.describe
                 best |= {i: describe(self._image(i), m.move) for i, m in whole.items() if m}
-        if _moved(best) and advantage({}, best) > SIGNIFICANT:
+        slight = [motion.could_be_contrast for motion in best.values() if motion and motion.has_moved]
+        if slight and all(slight) and advantage({}, best) > _REFUTED:
             best |= dict.fromkeys(_moved(best))
         return best

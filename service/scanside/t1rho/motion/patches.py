@@ -32,13 +32,12 @@ class Patches:
     """`(patches, 3)`, in cells."""
 
     @cached_property
-    def centres(self) -> Floats:
-        """In voxels."""
-        return (self.corners + (self.size - 1) / 2) * self.strides
+    def _voxel_jacobian(self) -> Floats:
+        return self.grid.jacobian((self.corners + (self.size - 1) / 2) * self.strides)
 
     @cached_property
     def _cell_jacobian(self) -> Floats:
-        return self.grid.jacobian(self.centres) / self.strides[:, None]
+        return (self._voxel_jacobian / self.strides[:, None])[:, self.grid.long_axes]
 
     @cached_property
     def modes(self) -> Floats:
@@ -53,7 +52,7 @@ class Patches:
 
     @cached_property
     def jacobian(self) -> Floats:
-        """`(patches, 3, modes)`, in cells."""
+        """`(patches, long axes, modes)`, in cells."""
         return self._cell_jacobian @ self.modes
 
     @cached_property
@@ -66,7 +65,7 @@ class Patches:
     def regions(self) -> Floats:
         """`(regions, patches)`, 1 for members: equal shares, cut along the two widest axes."""
         count = len(self.corners)
-        second, first = np.argsort(np.ptp(self.centres, axis=0) * self.grid.voxel_mm)[1:]
+        second, first = np.argsort(np.ptp(self.corners, axis=0) * self.strides * self.grid.voxel_mm)[1:]
         band = np.argsort(np.argsort(self.corners[:, first], kind="stable")) * _REGIONS_PER_AXIS // count
         rank = np.argsort(np.lexsort((self.corners[:, second], band)))
         return np.eye(_REGIONS_PER_AXIS**2)[:, rank * _REGIONS_PER_AXIS**2 // count]
@@ -78,10 +77,10 @@ class Patches:
             return 0.0
         return float(gains.mean() / (gains.std() + 1e-30) * np.sqrt(independent))
 
-    def displacements(self, move: Floats) -> Floats:
-        """`(patches, 3)`, in voxels."""
-        matrix, offset = self.grid.voxel_map(move)
-        return self.centres @ matrix.T + offset - self.centres
+    def mean_squares(self, moves: Floats) -> Floats:
+        """How far small moves `(images, 6)` take the patches along each axis, in voxels squared."""
+        squares: Floats = ((self._voxel_jacobian @ moves.T) ** 2).mean(0).T
+        return squares
 
     def cut(self, level: NDArray[Any]) -> Samples:
         """From `(x, y, z, images)` of any type and order, to `(images, *size, patches)`."""
@@ -128,7 +127,8 @@ def choose_patches(
     probes = corners + size // 2 + np.stack([axes, -axes * (size // 3)])[:, :, None]
     ahead, behind = intensity(reference[probes[..., 0], probes[..., 1], probes[..., 2]])
     edges = np.abs(ahead - behind)
-    picks = np.argsort(-np.where(np.isfinite(edges), edges, -1), kind="stable")[:, : count // len(axes)]
+    each = count // len(axes)
+    picks = np.argpartition(-edges, each)[:, :each]  # NaN comes last.
     places = sorted(set(np.ravel_multi_index(tuple(corners[picks.ravel()].T), reference.shape).tolist()))
     return Patches(grid, strides, size, np.stack(np.unravel_index(places, reference.shape), axis=1))
 

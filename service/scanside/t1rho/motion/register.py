@@ -17,9 +17,10 @@ _FINE_PATCHES = 600, 3600
 _FINAL_PATCHES = 3000, 6000
 _MOST_STEPS = 20
 _ROUGH_CELLS = 0.05
-_EXACT_CELLS = 0.01
+_EXACT_CELLS = 0.02
 _PROBE_CELLS = 2.0
 _MOVED_VOXELS = 0.5
+_CERTAIN_VOXELS = 3.0
 
 
 @dataclass(frozen=True)
@@ -32,15 +33,24 @@ class Motion:
     """Whether part of the image is still misaligned after the move."""
 
     @classmethod
-    def of(cls, move: Floats, patches: Patches, is_bent: bool = False) -> "Motion":
-        squares = (patches.displacements(move) ** 2).mean(0)
-        in_mm, in_voxels = np.sqrt([squares @ patches.grid.voxel_mm**2, squares.sum()]).tolist()
-        return cls(move, in_mm, in_voxels, is_bent)
+    def of(cls, moves: Floats, patches: Patches, is_bent: bool = False) -> list["Motion"]:
+        """One for each of `(images, 6)`."""
+        squares = patches.mean_squares(moves)
+        lengths = np.sqrt([squares @ patches.grid.voxel_mm**2, squares.sum(1)]).T.tolist()
+        return [cls(move, mm, voxels, is_bent) for move, (mm, voxels) in zip(moves, lengths, strict=True)]
 
     @property
     def has_moved(self) -> bool:
         return self.displacement_voxels > _MOVED_VOXELS
 
+    @property
+    def could_be_contrast(self) -> bool:
+        """Whether it would be corrected, yet is small enough for a change of contrast to feign."""
+        return _MOVED_VOXELS < self.displacement_voxels < _CERTAIN_VOXELS
+
+
+Found = dict[int, Motion | None]
+"""By the image's index."""
 
 AT_REST = Motion(np.zeros(6), 0.0, 0.0)
 
@@ -62,30 +72,30 @@ class Registration:
         self._stages = run.map(prepare, [(0, *_FINAL_PATCHES), (0, *_FINE_PATCHES), *coarse])
         self.patches = self._stages[1][1].patches
 
-    @np.errstate(all="ignore")
     def find(self, image: Samples) -> Motion | None:
-        """None if the image shares no structure with the reference, or its move matches no better than rest."""
+        """None if the image shares no structure with the reference, or if no move is clearly the best."""
         cells = shrink(image, self._pyramid)
         final, *levels = (_Level(template, zeros, cells[depth]) for depth, template, zeros in self._stages)
         move = AT_REST.move
         for level in reversed(levels):
             self._run.check()
-            move, match = level.descend(level.better_start(move), _ROUGH_CELLS)
+            move, match = level.descend(*level.better_start(move), _ROUGH_CELLS)
         held = levels[0].held_modes(move, match)
         if not held.size:
             return None
         modes = levels[0].patches.modes
-        move, match = final.descend(move, _EXACT_CELLS)
+        move, match = final.descend(move, final.match(move), _EXACT_CELLS)
         move = modes @ held @ held.T @ np.linalg.pinv(modes) @ move
         motion = self.describe(image, move)
-        is_unproven = motion.has_moved and final.advantage(match, final.match(AT_REST.move)) < SIGNIFICANT
-        return None if is_unproven else motion
+        if motion.could_be_contrast and final.advantage(match, final.match(AT_REST.move)) < SIGNIFICANT:
+            return None
+        return motion
 
     def describe(self, image: Samples, move: Floats) -> Motion:
         """What a move, wherever it was found, means for the tissue followed here."""
         _, template, zeros = self._stages[1]
         is_bent = bool(_Level(template, zeros, image).match(move).has_stray_region()[0])
-        return Motion.of(move, self._stages[0][1].patches, is_bent)
+        return Motion.of(move[None], self._stages[0][1].patches, is_bent)[0]
 
 
 class _Level:
@@ -100,18 +110,20 @@ class _Level:
     def match(self, move: Floats) -> Match:
         return self._template.match(sample(self._cells, self.patches, move)[None], self._blanked)
 
-    def better_start(self, move: Floats) -> Floats:
+    def better_start(self, move: Floats) -> tuple[Floats, Match]:
         """Coarser cells mix many tissues, and can lead away from an image that never moved."""
-        is_astray = move.any() and self.advantage(self.match(AT_REST.move), self.match(move)) > 0
-        return AT_REST.move if is_astray else move
+        match = self.match(move)
+        if move.any() and self.advantage(at_rest := self.match(AT_REST.move), match) > 0:
+            return AT_REST.move, at_rest
+        return move, match
 
-    def descend(self, move: Floats, tolerance_cells: float) -> tuple[Floats, Match]:
+    def descend(self, move: Floats, match: Match, tolerance_cells: float) -> tuple[Floats, Match]:
         for _ in range(_MOST_STEPS):
-            match = self.match(move)
             step = match.rigid_step()
             move = move + self.patches.modes @ step.change[0] / max(1, step.length[0])
             if step.length[0] < tolerance_cells:
                 break
+            match = self.match(move)
         return move, match
 
     def held_modes(self, move: Floats, match: Match) -> Floats:

@@ -75,11 +75,15 @@ class Findings:
         state = (
             "reference" if index == self.reference else "corrected" if index in self.corrected else "still"
         )
-        shift, rotation_deg = motion.move[:3], np.degrees(motion.move[3:])
-        values = (shift, rotation_deg, motion.displacement_mm, motion.displacement_voxels)
-        rounded = ((np.round(value, 4) + 0.0).tolist() for value in values)  # Adding 0 drops the sign of -0.
-        return {"tsl_ms": self.tsl_ms[index], "state": state, **dict(zip(names, rounded, strict=True))}
+        shift, rotation_deg = motion.move[:3].tolist(), np.degrees(motion.move[3:]).tolist()
+        lengths = _rounded([motion.displacement_mm, motion.displacement_voxels])
+        values = (_rounded(shift), _rounded(rotation_deg), *lengths)
+        return {"tsl_ms": self.tsl_ms[index], "state": state, **dict(zip(names, values, strict=True))}
 
     def _named(self, indices: Iterable[int]) -> str:
         times = [f"{self.tsl_ms[index]:g}" for index in indices]
         return f"the image{'s' * (len(times) > 1)} at {', '.join(times)} ms"
+
+
+def _rounded(values: list[float]) -> list[float]:
+    return [round(value, 4) + 0.0 for value in values]  # Adding 0 drops the sign of -0.

@@ -1,0 +1,133 @@
+"""`auto` leaves a still series exactly as it is."""
+
+import json
+import tracemalloc
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from scanside.runtime.run import Run
+from scanside.t1rho.fit import fit
+from scanside.t1rho.motion import align, measure
+from scanside.t1rho.options import T1rhoOptions
+from tests import measured as measured_sets
+from tests.motion import subjects
+from tests.motion.subjects import TSL_MS, SimulatedKnee
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+MEASURED = {
+    "knee": lambda: (*measured_sets.knee(), subjects.KNEE_VOXEL_MM),
+    "ge": lambda: subjects.phantom("ge"),
+    "philips": lambda: subjects.phantom("philips"),
+    "prostate": lambda: (*measured_sets.prostate()[:2], None),
+}
+
+
+def structureless(kind, shape, rng):
+    noise = rng.normal(size=(*shape, len(TSL_MS)))
+    decays = np.exp(-TSL_MS / rng.uniform(10, 100, (*shape, 1)))
+    return {
+        "noise": lambda: noise,
+        "magnitude noise": lambda: np.hypot(noise, rng.normal(size=noise.shape)),
+        "smooth noise": lambda: ndimage.gaussian_filter(noise, 1.5, axes=(0, 1)),
+        "voxels": lambda: decays + 0.02 * noise,
+        "voxels of any amplitude": lambda: rng.uniform(0.2, 2, (*shape, 1)) * decays + 0.02 * noise,
+    }[kind]()
+
+
+def assert_same_maps(images, tsl_ms, voxel_mm=None):
+    auto, none = (
+        fit(images, tsl_ms, T1rhoOptions(motion=m), Run(), voxel_mm=voxel_mm) for m in ("auto", "none")
+    )
+    assert auto.summary["motion"]["corrected"] == []
+    for name, values in none.maps.items():
+        assert auto.maps[name].tobytes() == values.tobytes()
+
+
+@pytest.mark.parametrize("name", MEASURED)
+def test_measured_series_are_cleared_by_the_check_alone(measured, monkeypatch, name):
+    monkeypatch.delattr(measure, "Registration")
+    assert_same_maps(*MEASURED[name]())
+
+
+def test_no_mask_or_crop_of_the_measured_knee_is_moved(measured):
+    images, tsl_ms, voxel_mm = MEASURED["knee"]()
+    for mask in subjects.knee_cartilage(images), images[..., 0] > 300:
+        assert align(images, tsl_ms, "auto", Run(), mask=mask, voxel_mm=voxel_mm).images is images
+    for x, y in np.random.default_rng(0).integers(100, 380, (12, 2)):
+        crop = images[x : x + 128, y : y + 128]
+        assert align(crop, tsl_ms, "auto", Run(), voxel_mm=voxel_mm).images is crop
+
+
+@pytest.mark.parametrize(
+    "kind", ["noise", "magnitude noise", "smooth noise", "voxels", "voxels of any amplitude"]
+)
+def test_series_without_structure_are_not_moved(kind):
+    rng = np.random.default_rng(0)
+    assert_same_maps(structureless(kind, (96, 96, 2), rng), TSL_MS)
+    for shape in (10, 10), (16, 40, 3), (12, 12, 12), (32, 32), (48, 48, 16):
+        images = structureless(kind, shape, rng)
+        assert align(images, TSL_MS, "auto", Run()).images is images
+
+
+def test_layers_that_fade_at_different_rates_are_not_taken_for_motion():
+    knee = SimulatedKnee((160, 160, 24))
+    images = np.abs(knee.series())
+    for crop in (
+        np.s_[50:112, 80:144],
+        np.s_[62:100, 65:95],
+        np.s_[38:120, 38:120],
+        np.s_[50:112, 80:144, 3:5],
+    ):
+        part = images[crop]
+        assert align(part, TSL_MS, "auto", Run(), voxel_mm=knee.voxel_mm).images is part
+    assert (
+        align(images, TSL_MS, "auto", Run(), mask=knee.cartilage(), voxel_mm=knee.voxel_mm).images is images
+    )
+
+
+def test_a_cylinder_is_not_turned_about_its_axis_or_slid_along_it():
+    x, y, _, shift = np.ogrid[-32:32, -32:32, :12, :3]
+    images = np.tanh(20 - np.hypot(x - 2 * shift + 0.5, y + 0.5)) + np.random.default_rng(0).normal(
+        1, 0.03, (64, 64, 12, 3)
+    )
+    moves = subjects.reported_moves(align(images, [0, 1, 2], "auto", Run()).report)
+    assert moves[2] == pytest.approx([4, 0, 0, 0, 0, 0], abs=0.15)
+
+
+@pytest.mark.parametrize("mode", ["auto", "rigid"])
+@pytest.mark.parametrize(
+    "shape", [(1, 1), (500, 1, 1), (9, 9, 9), (10, 10), (10, 10, 10), (10, 300, 2), (60, 60, 11)]
+)
+def test_degenerate_series_pass_through(mode, shape):
+    one_voxel = np.zeros(shape, bool)
+    one_voxel.flat[-1] = True
+    for value, mask in (
+        (0, None),
+        (7, one_voxel),
+        (np.nan, None),
+        (np.inf, one_voxel),
+        (1e300, ~np.ones(shape, bool)),
+    ):
+        images = np.full((*shape, 3), value)
+        result = align(images, [0, 10, 20], mode, Run(), mask=mask)
+        assert result.images is images
+        assert json.dumps(result.report, allow_nan=False)
+        assert bool(result.warnings) == (mode == "rigid")
+
+
+def test_a_thin_stack_is_told_what_cannot_be_seen():
+    knee = SimulatedKnee((128, 128, 3), [0, 10, 30])
+    (warning,) = align(knee.series(), knee.tsl_ms, "auto", Run()).warnings
+    assert "through the slices can be neither seen nor mended" in warning
+
+
+def test_the_check_copies_no_image():
+    images = structureless("voxels of any amplitude", (512, 512, 1), np.random.default_rng(0)).repeat(10, 2)
+    tracemalloc.start()
+    align(images, TSL_MS, "auto", Run())
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 4 * images[..., 0].size
