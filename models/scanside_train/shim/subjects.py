@@ -78,7 +78,7 @@ def _read(entry: Path) -> Subject:
     masks = [path for path in files if "mask" in path.name.lower()]
     maps = [path for path in files if path not in masks] if masks else entry
     try:
-        solved = design_shim(maps, masks or None, method="cnn")._local
+        solved = design_shim(maps, masks or None, method="cnn").solved
     except InputError as error:
         raise InputError(f"data: {entry.name} is not one subject's maps. {error}") from None
     b1, mask = solved.design.b1, solved.design.mask

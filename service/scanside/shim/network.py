@@ -15,8 +15,6 @@ from scanside.shim import network_paper
 from scanside.shim.network_inputs import Regions, graph_inputs, sample_regions, spread_over
 
 ANY_COIL = "shim-any"
-# Few enough for the graph's intermediate values to stay in the processor's cache.
-_REGIONS_PER_CALL = 32
 
 
 class Serves(BaseModel):
@@ -59,12 +57,10 @@ class Proposer:
         with np.errstate(all="ignore"):
             if self._serves.architecture == "paper":
                 size_mm = voxel_mm or self._serves.voxel_mm
-                parts = [self._paper(b1, mask, region, size_mm) for region in regions]
+                weights = np.stack([self._paper(b1, mask, region, size_mm) for region in regions])
             else:
-                firsts = range(0, len(regions), _REGIONS_PER_CALL)
-                tiles = (regions[first : first + _REGIONS_PER_CALL] for first in firsts)
-                parts = [self._staged(b1, mask, tile, baseline, max_power_ratio, used) for tile in tiles]
-            weights = np.concatenate(parts, dtype=np.complex128)
+                weights = self._staged(b1, mask, regions, baseline, max_power_ratio, used)
+            weights = weights.astype(np.complex128)
             weights /= np.linalg.norm(weights, axis=-1, keepdims=True)
         weights[~np.isfinite(weights).all(-1)] = baseline / np.linalg.norm(baseline)
         return weights
@@ -91,7 +87,7 @@ class Proposer:
         variant = network_paper.variant_for(len(slices))
         planes = spread_over(slices, network_paper.PLANES[variant])
         maps, _ = network_paper.common_view(b1[:, :, planes], mask[:, :, planes], voxel_mm)
-        return _as_complex(self._network.run(variant, maps=network_paper.side_by_side(maps))[0])[None]
+        return _as_complex(self._network.run(variant, maps=network_paper.side_by_side(maps))[0])
 
 
 def proposer(channels: int) -> Proposer:

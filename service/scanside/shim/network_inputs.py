@@ -63,7 +63,8 @@ def sample_regions(
     if not (finite := np.isfinite(maps)).all():
         maps[~finite] = 0
     mean = (np.abs(maps @ (baseline / np.linalg.norm(baseline)).astype(maps.dtype)) * share).sum(1)
-    maps *= (1 / np.where(mean > 0, mean, 1)).astype(maps.real.dtype)[:, None, None]
+    precision = np.finfo(maps.dtype)
+    maps *= (1 / np.where(mean > precision.tiny, mean, np.inf)).astype(precision.dtype)[:, None, None]
     return Samples(maps.astype(np.complex64, copy=False), share.astype(np.float32))
 
 
