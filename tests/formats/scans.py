@@ -260,7 +260,7 @@ def sidecar(name, **fields):
 
 
 def gzipped(file):
-    return Upload(f"{file.name}.gz", gzip.compress(file.content))
+    return Upload(f"{file.name}.gz", gzip.compress(file.content, 1))
 
 
 def coil(shape=(12, 10, 3), channels=4):

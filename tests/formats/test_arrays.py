@@ -88,6 +88,11 @@ def test_variables_are_found_by_name_or_listed():
     refused("'maps' is not a part", b1_input, file, variables="maps=rx")
 
 
+def test_the_count_of_times_picks_the_images_from_other_variables(images):
+    found = t1rho_input(mat(data=images, roi=images[..., 0], TSL=TSL_MS), variables="tsl_ms=TSL")
+    np.testing.assert_array_equal(found.values, images)
+
+
 def test_a_part_that_is_sent_wins(images):
     inside, sent = np.ones(images.shape[:3], bool), images[..., 0] % 2 == 0
     file = npz(images=images, tsl_ms=TSL_MS, mask=inside)
@@ -172,6 +177,8 @@ def test_magnitude_and_phase_files_make_complex_maps(affine):
         nifti(np.abs(b1), affine, "a_part-mag_TB1.nii"),
     ]
     np.testing.assert_allclose(b1_input(files).values, b1, atol=1e-5)
+    phantom = [nifti(np.abs(b1[..., n]), affine, f"gel_ph_{n}.nii") for n in range(4)]
+    np.testing.assert_array_equal(t1rho_input(phantom, tsl_ms=TSL_MS).values, np.abs(b1))
     unknown_unit = nifti(np.angle(b1) * 7, affine, "a_part-phase_TB1.nii")
     refused("no header gives its unit", b1_input, [unknown_unit, files[1]])
 

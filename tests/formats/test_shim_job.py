@@ -97,6 +97,7 @@ def test_weights_inside_the_maps_file_do_not_turn_a_design_into_an_assessment():
         "0.5 0 1 90 2 -180 ",
         "0.5, 0, 1, 90, 2, \u2212180\r\n# scale: 3\r\n",
         "[0.5; 0; 1; 90; 2; -180]",
+        'Default shim\n\nPhase (deg);note;Magnitude\n0;a;0.5\n90;"b;c";1\n-180;;2\n',
         "0.5\t0\n1\t90°\n2\t-180\n\n",
         "Channel\tmag\tphase (°)\nTx1\t0.5\t0\nTx2\t1\t90\nTx3\t2\t-180\n",
     ],

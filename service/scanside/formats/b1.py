@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from scanside.errors import InputError
 from scanside.formats import tfl_rfmap
-from scanside.formats.images import by_component, stack_components
 from scanside.formats.inputs import Inputs, refuse_option
+from scanside.formats.stacking import by_component, stack_components
 from scanside.formats.stored import Stack
 
 TESLA_PER_UNIT = {"nT/V": 1e-9, "uT/V": 1e-6}

@@ -1,6 +1,5 @@
 """Opens what was sent for one part, folders and archives included, and sorts its files by format."""
 
-import json
 import os
 import re
 import stat
@@ -8,13 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from scanside.errors import InputError
+from scanside.errors import InputError, LimitError
 from scanside.formats import archive, numpy_files
 from scanside.formats.files import File, disk_file, memory_file
+from scanside.formats.other_files import kind_of, read_sidecar
 from scanside.formats.reading import Reading
 from scanside.formats.sources import Source, Upload
 from scanside.formats.stored import NUMERIC, Holder, held
@@ -27,23 +26,10 @@ _ARRAY_FORMATS: tuple[tuple[str, Callable[[bytes], bool]], ...] = (
     ("matlab_hdf5", lambda start: start.startswith((b"MATLAB 7.3", b"\x89HDF\r\n"))),
     ("matlab", lambda start: start.startswith(b"MATLAB") or start[124:128] == b"\0\1IM"),
 )
-_OTHER_KINDS = {
-    b"\x89PNG": "a PNG picture",
-    b"\xff\xd8\xff": "a JPEG picture",
-    b"II*\0": "a TIFF picture",
-    b"%PDF": "a PDF document",
-    b"\x1f\x8b": "gzipped, but not NIfTI",
-    b"7z\xbc\xaf": "a 7z archive",
-    b"Rar!": "a RAR archive",
-    b"\x80\x04": "a Python pickle, which is never loaded",
-    b"\x80\x05": "a Python pickle, which is never loaded",
-    b"\x5c\x01\0\0": "an Analyze or two-file NIfTI header",
-    b"# Created by Octave": "Octave's text format (save with -v7)",
-}
 _DATA_SUFFIXES = (".npy", ".npz", ".nii", ".nii.gz", ".mat", ".dcm", ".ima", ".zip")
 _SNIFFED_BYTES = 352
-_LONGEST_TEXT = 2**20
 _DEEPEST_ARCHIVE = 2
+_MOST_ARRAY_FILES = 512
 
 
 @dataclass
@@ -58,9 +44,10 @@ class Contents:
 
     def nothing_usable(self) -> InputError:
         remedy = "Send DICOM, NIfTI, .npy, .npz or .mat."
-        if len(self.others) == 1:
-            return self.others[0].error(f"is {_kind_of(self.others[0])}. {remedy}")
-        return InputError(f"{self.part}: holds no file of a kind that can be read. {remedy}")
+        if not self.others:
+            return InputError(f"{self.part}: holds no file that can serve for it. {remedy}")
+        rest = ", and no other file can be read either" if self.others[1:] else ""
+        return self.others[0].error(f"is {kind_of(self.others[0])}{rest}. {remedy}")
 
 
 def gather(part: str, sources: Sequence[Source], reading: Reading) -> Contents:
@@ -77,16 +64,6 @@ def gather(part: str, sources: Sequence[Source], reading: Reading) -> Contents:
             contents.holders.append(Holder("array", label, {"": held(source)}))
     _pair_sidecars(contents, sources)
     return contents
-
-
-def read_text(file: File) -> str:
-    try:
-        text = _small(file).decode("utf-8-sig")
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise file.error(f"is {_kind_of(file)}. Send an array, or text saved as UTF-8.")
-    return text
 
 
 def _add_path(contents: Contents, path: Path, reading: Reading) -> None:
@@ -141,10 +118,14 @@ def _add(contents: Contents, file: File, reading: Reading, depth: int = 0) -> No
     elif start.startswith((b"PK\3\4", b"PK\5\6")):
         _add_archive(contents, file, reading, depth)
     elif module := _array_format(file, start):
+        if len(contents.holders) >= _MOST_ARRAY_FILES:
+            raise LimitError(
+                f"{file.part}: has over {_MOST_ARRAY_FILES} files of arrays. Send one scan's files."
+            )
         holder = import_module(f"scanside.formats.{module}").read(file, reading)
         contents.holders.append(_completed(holder, file))
     elif file.name.lower().endswith(_DATA_SUFFIXES) and not start.startswith(b"\0\5\x16\7"):  # macOS's ._name
-        raise file.error(f"is not what its suffix says: it is {_kind_of(file)}. Export or copy it again.")
+        raise file.error(f"is not what its suffix says: it is {kind_of(file)}. Export or copy it again.")
     else:
         contents.others.append(file)
 
@@ -202,42 +183,4 @@ def _pair_sidecars(contents: Contents, sources: Sequence[Source]) -> None:
         raise InputError(f"{contents.part}: two files with a sidecar have the same name. Give each its own.")
     for index, stem in zip(images, stems, strict=True):
         if stem in sidecars:
-            contents.holders[index] = replace(contents.holders[index], sidecar=_read_sidecar(sidecars[stem]))
-
-
-def _read_sidecar(file: File) -> dict[str, Any]:
-    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        fields = dict(pairs)
-        if any(fields[key] != value and value == value for key, value in pairs):
-            raise file.error("gives a key twice, with different values. Keep one.")
-        return fields
-
-    content = _small(file)
-    try:
-        fields = json.loads(content, object_pairs_hook=unique)
-    except json.JSONDecodeError as error:
-        raise file.error(f"is not valid JSON: {error.msg} in line {error.lineno}. Correct it.") from None
-    except (UnicodeDecodeError, RecursionError):
-        raise file.error("is not valid JSON. Save it as UTF-8.") from None
-    if not isinstance(fields, dict):
-        raise file.error("is not a sidecar: it holds no JSON object. Send the one that came with the image.")
-    return fields
-
-
-def _small(file: File) -> bytes:
-    if file.size > _LONGEST_TEXT:
-        raise file.error(f"is {_kind_of(file)}, and too long for a list or a sidecar. Send the right file.")
-    with file.parsing("text"):
-        return bytes(file.read())
-
-
-def _kind_of(file: File) -> str:
-    start = file.head(_SNIFFED_BYTES)
-    if not start:
-        return "empty"
-    if start.startswith(b"PK"):
-        return "an Office document, or a broken zip"
-    known = (kind for magic, kind in _OTHER_KINDS.items() if start.startswith(magic))
-    return next(
-        known, "text" if start.isascii() and b"\0" not in start else "cut short, or of an unknown kind"
-    )
+            contents.holders[index] = replace(contents.holders[index], sidecar=read_sidecar(sidecars[stem]))

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import re
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from scanside.errors import InputError
-from scanside.formats.components import MAGNITUDE, PHASE, combined, component_in, half_turn_of_rescale
-from scanside.formats.contents import read_text
-from scanside.formats.inputs import Found, Inputs, refuse_option
+from scanside.formats.inputs import Fits, Found, Inputs, refuse_option
 from scanside.formats.ordering import check_names
-from scanside.formats.stacking import MOST_IMAGES, stack_of
-from scanside.formats.stored import Stack
+from scanside.formats.other_files import read_text
+from scanside.formats.stacking import MOST_IMAGES, by_component, stack_components
+from scanside.formats.stored import Stack, Stored
 from scanside.formats.times import (
     ECHO_TIME,
     SPIN_LOCK_TIME,
@@ -65,7 +62,8 @@ def read_images(
 
 
 def _from_arrays(inputs: Inputs, given: Times | None, tag: TimeTag | None, axis: int | None) -> Images:
-    arrays = inputs.main_arrays(lambda array: len(array.shape) in (2, 3, 4) and min(array.shape[:2]) > 1)
+    arrays = inputs.main_arrays(_images_test(inputs, given, axis))
+    _check_philips_scaling(arrays)
     groups = by_component(arrays)
     recorded = {name: _recorded(inputs, group, tag, needed=given is None) for name, group in groups.items()}
     for name, times in recorded.items():
@@ -94,24 +92,27 @@ def _from_arrays(inputs: Inputs, given: Times | None, tag: TimeTag | None, axis:
     return Images(stack, times, paired_by_order, _frequency_hz(arrays))
 
 
-def by_component(arrays: Sequence[Found]) -> dict[str, list[Found]]:
-    """As the sidecars say, or else the names that BIDS and dcm2niix give."""
-    groups = defaultdict(list)
-    for found in arrays:
-        image_type = found.holder.sidecar.get("ImageType")
-        words = [str(word) for word in image_type[2:]] if isinstance(image_type, list) else []
-        named = re.findall(
-            r"(?i)(?:part-|[_/]|^)(mag|ph|phase|real|imag|imaginary)(?=_[^/]*$|$)", found.holder.stem
+def _images_test(inputs: Inputs, given: Times | None, axis: int | None) -> Fits:
+    """Which variables could be the images: in a lone file, those with as many images as there are times."""
+    if len(inputs.main.holders) != 1:
+        return lambda array: len(array.shape) in (2, 3, 4) and min(array.shape[:2]) > 1
+    embedded = inputs.named("tsl_ms", inputs.main.holders[0])
+    count = len(given.ms) if given else embedded.size if embedded else None
+
+    def fits(array: Stored) -> bool:
+        axes = len(array.shape)
+        return axes in (3, 4) and count in (None, array.shape[(-1 if axis is None else axis) % axes])
+
+    return fits
+
+
+def _check_philips_scaling(arrays: Sequence[Found]) -> None:
+    for_display = (found.holder.sidecar.get("UsePhilipsFloatNotDisplayScaling") == 0 for found in arrays)
+    if len(arrays) > 1 and any(for_display):
+        raise InputError(
+            "images: these Philips images were converted with display scaling, which differs between series. "
+            "Convert them with dcm2niix -p y, or send the DICOM."
         )
-        component = component_in(words) or (component_in(named[::-1]) if len(arrays) > 1 else None)
-        groups[MAGNITUDE if found.array.dtype.kind == "c" else component or MAGNITUDE].append(found)
-    return dict(groups)
-
-
-def stack_components(part: str, groups: dict[str, list[Found]], axis: int | None, inputs: Inputs) -> Stack:
-    stacks = {name: stack_of(part, group, axis, inputs.reading) for name, group in groups.items()}
-    half_turn = half_turn_of_rescale(groups[PHASE][0].holder.intercept) if PHASE in groups else None
-    return combined(part, stacks, half_turn, inputs.reading)
 
 
 def _sent_times(inputs: Inputs) -> Times | None:

@@ -7,7 +7,9 @@ import json
 import os
 import subprocess
 import sys
+import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
@@ -22,35 +24,48 @@ _INTERPRETER_BYTES = 2**30
 
 
 def run_isolated(function: str, argument: Any, contents: Sequence[memoryview], size: int) -> memoryview:
-    """The bytes of the arrays that `module:function(argument, contents)` yields, expected to be `size`.
+    """The bytes of the arrays that a `module:function` of `decoders` yields, expected to be `size`.
 
     Raises `ValueError` where the child fails.
     """
     sizes = [len(content) for content in contents]
     request = {"function": function, "argument": argument, "sizes": sizes, "size": size}
+    with _start() as child:
+        assert child.stdin is not None and child.stdout is not None
+        watchdog = threading.Timer(_LEAST_TIMEOUT_S + size / _SLOWEST_BYTES_PER_S, child.kill)
+        watchdog.start()
+        try:
+            # The child reads everything before it answers, so this cannot deadlock.
+            with suppress(OSError), child.stdin:
+                child.stdin.writelines([json.dumps(request).encode() + b"\n", *contents])
+            answer = child.stdout.read()
+            if child.wait():
+                raise ValueError("The decoder failed.")
+        finally:
+            watchdog.cancel()
+            child.kill()
+    return memoryview(answer)
+
+
+def _start() -> subprocess.Popen[bytes]:
+    paths = os.pathsep.join(filter(None, sys.path))
     try:
-        child = subprocess.run(
+        return subprocess.Popen(
             [sys.executable, "-P", "-m", __name__],
-            input=b"".join([json.dumps(request).encode(), b"\n", *contents]),
+            stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env=os.environ
-            | {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-            timeout=_LEAST_TIMEOUT_S + size / _SLOWEST_BYTES_PER_S,
-            check=True,
+            env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": paths},
         )
-    except subprocess.SubprocessError:
-        raise ValueError("The decoder failed.") from None
     except OSError as error:
         raise SetupError(f"A decoder process cannot be started: {error.strerror}.") from None
-    return memoryview(child.stdout)
 
 
 def _serve() -> None:
     request = json.loads(sys.stdin.buffer.readline())
     contents = [sys.stdin.buffer.read(size) for size in request["sizes"]]
     module, _, name = request["function"].partition(":")
-    function = getattr(import_module(module), name)
+    function = getattr(import_module(f"scanside.formats.decoders.{module}"), name)
     if sys.platform == "linux":
         import resource
 
@@ -69,3 +84,4 @@ def _serve() -> None:
 
 if __name__ == "__main__":
     _serve()
+    os._exit(0)  # The parent waits, and nothing needs tidying up.

@@ -5,6 +5,7 @@ process. So the headers are walked here.
 """
 
 import io
+import itertools
 import math
 import struct
 from collections.abc import Callable, Iterator, Mapping
@@ -18,12 +19,12 @@ from numpy.typing import NDArray
 from scanside.errors import InputError
 from scanside.formats.archive import inflate
 from scanside.formats.files import MOST_DEFLATE_RATIO, File
-from scanside.formats.reading import Reading, check_size
+from scanside.formats.reading import Reading
 from scanside.formats.sources import Encoded
 from scanside.formats.stored import Holder, Stored, native
 
 KIND = "a MATLAB file"
-MOST_VARIABLES = 2000
+_MOST_ELEMENTS = 50_000
 
 _FILE_HEADER = 128
 _ARRAY_HEADER = 1024
@@ -68,12 +69,13 @@ def read(file: File, reading: Reading) -> Holder:
 class _Parser:
     def __init__(self, file: File, reading: Reading, byte_order: str) -> None:
         self.file, self.reading, self.byte_order = file, reading, byte_order
+        self.elements_seen = itertools.count()
 
     def elements(self, view: memoryview) -> Iterator[Element]:
         position = 0
-        for _ in range(MOST_VARIABLES):
-            if position >= len(view):
-                return
+        while position < len(view):
+            if next(self.elements_seen) > _MOST_ELEMENTS:
+                raise self.file.error("has too many variables. Save only those that are needed.")
             kind, size = struct.unpack_from(f"{self.byte_order}II", view, position)
             start = position + 8
             if kind >> 16:  # Up to four bytes share the tag's own eight.
@@ -82,7 +84,6 @@ class _Parser:
                 raise self.file.damaged(KIND)
             yield kind, view[start : start + size]
             position = start + size + (0 if kind == _COMPRESSED else -(start + size - position) % 8)
-        raise self.file.error(f"has over {MOST_VARIABLES} variables. Save only those that are needed.")
 
     def compressed(self, packed: memoryview) -> dict[str, Stored]:
         start = memoryview(inflate(packed, _ARRAY_HEADER, _ZLIB))
@@ -91,7 +92,6 @@ class _Parser:
             raise self.file.damaged(KIND)
 
         def whole() -> memoryview:
-            check_size(self.file.part, "variables would unpack", size)
             unpacker = isal_zlib.decompressobj(_ZLIB)
             content = unpacker.decompress(packed, size + 16)
             if not unpacker.eof:
@@ -115,7 +115,7 @@ class _Parser:
         name = field or bytes(next(header)[1]).decode("latin-1")
         if kind == _STRUCT_CLASS:
             return self.fields(name, size, whole) if math.prod(shape) == 1 and name.count(".") < 2 else {}
-        if min(shape) < 0 or math.prod(shape) > size:
+        if min(shape) < 0 or not math.prod(shape) <= size <= 16 * math.prod(shape) + _ARRAY_HEADER:
             raise self.file.damaged(KIND)
         dtype = np.dtype(_CLASS_TYPES[kind])
         dtype = np.result_type(dtype, np.complex64) if flags & _COMPLEX_FLAG else dtype
@@ -127,7 +127,6 @@ class _Parser:
             self.reading.count_unpacked(self.file.part, size)
             self.reading.memory_bytes += size
         _, _, _, name_length, (_, names), *values = self.elements(whole())
-        self.reading.count_files(self.file.part, len(values) // 10)
         width = int(self.numbers(name_length)[0])
         arrays = {}
         for index, (_, body) in enumerate(values):

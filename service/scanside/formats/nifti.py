@@ -15,7 +15,7 @@ from scanside.formats.archive import GZIP, gzipped, inflate
 from scanside.formats.files import MOST_DEFLATE_RATIO, File, MemoryStream
 from scanside.formats.reading import Reading
 from scanside.formats.sources import Encoded
-from scanside.formats.stored import NUMERIC, Holder, Stored, raw_array
+from scanside.formats.stored import MOST_TRAILING_BYTES, NUMERIC, Holder, Stored, raw_array
 from scanside.volume import Affine, Grid, spans_space
 
 _KIND = "NIfTI"
@@ -56,7 +56,7 @@ def _gunzipped(file: File, size: int) -> File:
         with igzip.IGzipFile(fileobj=MemoryStream(file.read())) as stream:  # type: ignore[no-untyped-call]
             content = stream.read(size)
             # The checksum is tested at the end of the stream, so there must be no more to come.
-            if len(stream.read(4096)) == 4096:
+            if len(stream.read(MOST_TRAILING_BYTES)) == MOST_TRAILING_BYTES:
                 raise file.damaged(_KIND)
         return memoryview(content)
 

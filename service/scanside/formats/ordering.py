@@ -12,7 +12,7 @@ from scanside.errors import InputError
 from scanside.formats.reading import Reading
 from scanside.formats.times import listed, same_times
 
-_SAMPLES_PER_AXIS = 24
+_SAMPLES_PER_AXIS = 16
 _CLEAR_RISE = 0.05
 _STANDARD_ERRORS = 6
 

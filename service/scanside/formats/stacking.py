@@ -1,6 +1,8 @@
 """One array, or one per time or channel, as a stack."""
 
 import math
+import re
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scanside.errors import InputError
-from scanside.formats.inputs import Found
+from scanside.formats.components import MAGNITUDE, PHASE, combined, component_in, half_turn_of_rescale
+from scanside.formats.inputs import Found, Inputs
 from scanside.formats.reading import Reading
 from scanside.formats.stored import Stack
 from scanside.runtime.run import Run
@@ -16,10 +19,32 @@ from scanside.runtime.run import Run
 MOST_IMAGES = 64
 
 _WORDS = {"b1": ("channel_axis", "channels"), "images": ("time_axis", "times")}
+_COMPONENT_IN_NAME = re.compile(
+    r"(?:part-|[_/]|^)(mag|ph|phase|real|imag|imaginary)(?=_[^/]*$|$)", re.IGNORECASE
+)
 _SMALLEST_IMAGE = 20
 
 
-def stack_of(part: str, arrays: Sequence[Found], axis: int | None, reading: Reading) -> Stack:
+def by_component(arrays: Sequence[Found]) -> dict[str, list[Found]]:
+    """As the sidecars say, or else the names that BIDS and dcm2niix give."""
+    named = [component_in(_COMPONENT_IN_NAME.findall(found.holder.stem)[::-1]) for found in arrays]
+    groups = defaultdict(list)
+    for found, by_name in zip(arrays, named, strict=True):
+        image_type = found.holder.sidecar.get("ImageType")
+        words = [str(word) for word in image_type[2:]] if isinstance(image_type, list) else []
+        # A word that is in every name, as in `real_knee_1`, tells no two files apart.
+        component = component_in(words) or (by_name if len(set(named)) > 1 else None)
+        groups[component if component and found.array.dtype.kind != "c" else MAGNITUDE].append(found)
+    return dict(groups)
+
+
+def stack_components(part: str, groups: dict[str, list[Found]], axis: int | None, inputs: Inputs) -> Stack:
+    stacks = {name: _stack_of(part, group, axis, inputs.reading) for name, group in groups.items()}
+    half_turn = half_turn_of_rescale(groups[PHASE][0].holder.intercept) if PHASE in groups else None
+    return combined(part, stacks, half_turn, inputs.reading)
+
+
+def _stack_of(part: str, arrays: Sequence[Found], axis: int | None, reading: Reading) -> Stack:
     """`axis` is the stack's own axis in the arrays, where the request gives it."""
     if len(arrays) == 1:
         return _whole(part, arrays[0], axis)

@@ -16,6 +16,9 @@ from scanside.runtime.run import Run
 from scanside.volume import Affine, Grid
 
 NUMERIC = "biufc"
+MOST_TRAILING_BYTES = 4096
+
+_LONGEST_HEADER = 2**26
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,11 +110,11 @@ def raw_array(
     layout = np.dtype(dtype)
     size = math.prod(shape) * layout.itemsize
     check_size(file.part, "arrays would decode", size)
-    if min(shape, default=0) < 0 or offset < 0 or (offset + size > file.size and not layout.hasobject):
+    accounted_for = layout.hasobject or 0 <= file.size - offset - size < MOST_TRAILING_BYTES
+    if min(shape, default=0) < 0 or not 0 <= offset < _LONGEST_HEADER or not accounted_for:
         raise file.damaged(kind)
 
     def load() -> NDArray[Any]:
-        check_size(file.part, "files would unpack", file.size)
         with file.parsing(kind):
             return native(
                 np.frombuffer(file.read(), layout, math.prod(shape), offset).reshape(shape, order=order)

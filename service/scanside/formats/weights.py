@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scanside.errors import InputError
-from scanside.formats.contents import read_text
 from scanside.formats.inputs import Inputs
+from scanside.formats.other_files import read_text
 from scanside.formats.sources import Encoded
 from scanside.formats.weights_text import parse_weights
 from scanside.settings import settings

@@ -51,7 +51,10 @@ def prepare(parts: Mapping[str, Sequence[Source]], options: T1rhoRequest) -> Pre
     if options.format == "dicom":
         require_study(source.origin)
     spin_lock_hz = options.spin_lock_hz or source.spin_lock_hz
-    recognised = stack.recognised() | {"tsl_ms": list(tsl_ms), "tsl_from": source.times.source}
+    recognised: dict[str, Any] = stack.recognised() | {
+        "tsl_ms": list(tsl_ms),
+        "tsl_from": source.times.source,
+    }
     recognised |= {"parts": list(overlays), "series": source.origin.series_numbers if source.origin else []}
 
     def solve(run: Run) -> T1rhoResult:

@@ -1,6 +1,5 @@
 """The stored values of a file: a view where they are uncompressed, and else decoded in a child process."""
 
-import io
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydicom.pixels.utils import iter_pixels
 from pydicom.uid import AllTransferSyntaxes, ExplicitVRBigEndian, UncompressedTransferSyntaxes
 
 from scanside.errors import InputError
@@ -81,7 +79,7 @@ def _decompressed(batch: Sequence[Pixels]) -> Iterator[NDArray[Any]]:
             contents.append(pixels.file.read())
     layouts = [(pixels.shape, pixels.dtype.str) for pixels in batch]
     try:
-        answer = run_isolated(f"{__name__}:decode", layouts, contents, sum(pixels.nbytes for pixels in batch))
+        answer = run_isolated("dicom:decode", layouts, contents, sum(pixels.nbytes for pixels in batch))
     except ValueError:
         raise InputError(
             f"{batch[0].file.part}: compressed DICOM pixels are damaged, or of a kind that cannot be "
@@ -91,9 +89,3 @@ def _decompressed(batch: Sequence[Pixels]) -> Iterator[NDArray[Any]]:
     for pixels in batch:
         yield np.frombuffer(answer[: pixels.nbytes], pixels.dtype).reshape(pixels.shape)
         answer = answer[pixels.nbytes :]
-
-
-def decode(layouts: Sequence[tuple[list[int], str]], contents: Sequence[bytes]) -> Iterator[NDArray[Any]]:
-    """In the child: each file's frames, which must be as its header says."""
-    for (shape, dtype), content in zip(layouts, contents, strict=True):
-        yield np.array(list(iter_pixels(io.BytesIO(content), raw=True)), dtype).reshape(shape)
