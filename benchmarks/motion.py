@@ -118,6 +118,19 @@ def accuracy(what, trials, still, tsl_ms, voxel_mm, region, mask=None):
     print("|", " | ".join([what, within, *spans]), "|", flush=True)
 
 
+def follow_the_tibia(knee):
+    moves = random_moves(np.random.default_rng(0), 6)
+    moves[:, 1] = np.abs(moves[:, 1])  # Away from the femur, not into it.
+    images, tibia = np.abs(knee.series(tibia_moves=moves)), knee.tibia()
+    found = reported_moves(
+        align(images, knee.tsl_ms, "auto", Run(), mask=tibia, voxel_mm=knee.voxel_mm).report
+    )
+    points_mm = knee.points_mm[:, tibia].T.astype(float)
+    gaps = [error[:3] + np.cross(np.radians(error[3:]), points_mm) for error in found - moves]
+    errors_mm = np.sqrt(np.square(gaps).sum(2).mean(1))
+    print("Tibia moved alone and masked, RMS error in it by image, mm:", errors_mm[1:].round(2), flush=True)
+
+
 def main():
     print("| Series | Within 0.1 mm and 0.1° | Shift, mm | Rotation, ° | Cartilage, % | Uncorrected, % |")
     print("|---" * 6 + "|")
@@ -134,6 +147,12 @@ def main():
     trials = [(np.abs(knee.series(moves, seed=seed)), moves) for seed, moves in enumerate(all_moves)]
     accuracy("Simulated knee", trials, *subject)
     accuracy("The same, with a mask of the cartilage", trials[:5], *subject, mask=knee.cartilage())
+    follow_the_tibia(knee)
+    sigmas = [
+        fit(images, knee.tsl_ms, T1rhoOptions(), Run(), voxel_mm=voxel_mm).summary["noise_sigma"]
+        for images in (subject[0], trials[0][0])
+    ]
+    print(f"Estimated noise, corrected over unmoved: {sigmas[1] / sigmas[0]:.3f}", flush=True)
     for name, thorough in ("stock", False), ("thorough", True):
         found = [
             move_errors(simpleitk(images, voxel_mm, thorough=thorough), moves) for images, moves in trials[:3]

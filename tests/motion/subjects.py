@@ -19,6 +19,7 @@ AIR, FAT, MUSCLE, MARROW, CORTEX = (0, 1), (0.35, 85), (0.8, 30), (0.2, 75), (0.
 CARTILAGE, FLUID, MENISCUS = (1.0, 42), (1.1, 400), (0.5, 16)
 _FEMUR = (2, -22, 0), (27, 23, 25)
 _TIBIA = (0, 27, 1), (29, 19, 27)
+_SHAFT = (-2, 62, 1), (16, 42, 16)
 # Centre and half-axes in mm of ellipsoids, each painted over those before it.
 _PARTS = [
     ((0, 0, 0), (60, 150, 52), FAT),
@@ -33,7 +34,7 @@ _PARTS = [
     (_FEMUR[0], np.add(_FEMUR[1], 2.5), CARTILAGE),
     (_TIBIA[0], np.add(_TIBIA[1], 2.0), CARTILAGE),
     ((0, -60, 0), (17, 45, 16), CORTEX),
-    ((-2, 62, 1), (16, 42, 16), CORTEX),
+    (*_SHAFT, CORTEX),
     (*_FEMUR, CORTEX),
     (*_TIBIA, CORTEX),
     ((0, -60, 0), (14, 45, 13), MARROW),
@@ -103,6 +104,11 @@ class SimulatedKnee:
         depth_mm, _ = self._outside(self.points_mm, *_FEMUR)
         facing = (self.points_mm[1] > -12) & (np.abs(self.points_mm[2]) < 12)
         return (depth_mm > 0.3) & (depth_mm < 2.2) & facing
+
+    def tibia(self):
+        return (self._outside(self.points_mm, *_TIBIA)[0] < 0) | (
+            self._outside(self.points_mm, *_SHAFT)[0] < 0
+        )
 
     def _image(self, move, time_ms):
         shifted = self.points_mm - move[:3, None, None, None].astype(np.float32)

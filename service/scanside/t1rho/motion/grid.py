@@ -59,11 +59,7 @@ class Grid:
 
     def voxel_map(self, move: Floats) -> tuple[Floats, Floats]:
         """The matrix and offset that take a reference voxel's index to its position in the moved image."""
-        angle = np.linalg.norm(move[3:])
-        cross = _CROSS @ move[3:]
-        rotation = np.eye(3) + np.sinc(angle / np.pi) * cross
-        rotation += np.sinc(angle / (2 * np.pi)) ** 2 / 2 * cross @ cross
-        matrix = rotation * self.voxel_mm / self.voxel_mm[:, None]
+        matrix = _rotation(move) * self.voxel_mm / self.voxel_mm[:, None]
         return matrix, self.centre + move[:3] / self.voxel_mm - matrix @ self.centre
 
     def jacobian(self, voxels: Floats) -> Floats:
@@ -72,3 +68,17 @@ class Grid:
         jacobian[:, :, :3] = np.eye(3)
         jacobian[:, :, 3:] = np.einsum("ijk,pk->pij", _CROSS, (self.centre - voxels) * self.voxel_mm)
         return jacobian / self.voxel_mm[:, None]
+
+
+def chained(first: Floats, second: Floats) -> Floats:
+    """One move after another; the rotation is right to second order."""
+    turn = first[3:] + second[3:] + np.cross(second[3:], first[3:]) / 2
+    return np.concatenate([_rotation(second) @ first[:3] + second[:3], turn])
+
+
+def _rotation(move: Floats) -> Floats:
+    half_turns, cross = np.linalg.norm(move[3:]) / np.pi, _CROSS @ move[3:]
+    rotation: Floats = (
+        np.eye(3) + np.sinc(half_turns) * cross + np.sinc(half_turns / 2) ** 2 / 2 * cross @ cross
+    )
+    return rotation

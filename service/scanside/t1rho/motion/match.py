@@ -95,13 +95,13 @@ class Match:
         missed = self._means(self.agreement, regions) < _LEAST_REGION_SHARE * self.mean_agreement[:, None]
         missed &= self._means(np.abs(self.agreement), regions) < _CHANCE_AGREEMENT
         missed &= (self.anatomy & self.template.anatomy) @ regions.T >= _FEWEST_WITH_ANATOMY
-        stray: NDArray[np.bool_] = (missed | self._regional_steps().is_clear).any(1)
-        return stray
+        return np.asarray((missed | self._regional_steps().is_clear).any(1))
 
     def _means(self, values: Floats, groups: NDArray[np.floating]) -> Floats:
         """`(images, groups)`. Patches of noise count for little, or air would dilute a small object."""
         weights = np.atleast_2d(groups * np.where(self.template.anatomy, 1, _NOISE_PATCH_WEIGHT)).T
-        return values @ weights / ((self.information != 0) @ weights)
+        means: Floats = values @ weights / ((self.information != 0) @ weights)
+        return means
 
     def rigid_curvature(self) -> Floats:
         jacobian = self.patches.jacobian
@@ -187,7 +187,7 @@ def _fields(samples: Samples) -> Samples:
 
 def _is_smooth(energy: Samples) -> NDArray[np.bool_]:
     """From the fields' energies, of which in white noise each gradient has four times the value's."""
-    return 4 * energy[..., 0, :] > _SMOOTHER_THAN_NOISE * energy[..., 1:, :].mean(-2)
+    return np.asarray(4 * energy[..., 0, :] > _SMOOTHER_THAN_NOISE * energy[..., 1:, :].mean(-2))
 
 
 def _newton(curvature: Floats, pull: Floats, scatter: Floats) -> Step:

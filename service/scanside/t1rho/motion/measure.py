@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scanside.runtime.run import Run
 from scanside.t1rho.motion.check import check
 from scanside.t1rho.motion.decay import FEWEST_TIMES, decay_advantage
-from scanside.t1rho.motion.grid import Integers
+from scanside.t1rho.motion.grid import Integers, chained
 from scanside.t1rho.motion.match import SIGNIFICANT
 from scanside.t1rho.motion.patches import intensity, mask_points
 from scanside.t1rho.motion.register import AT_REST, Found, Motion, Registration
@@ -35,9 +35,10 @@ def find_motion(
 
     study = _Study(stack, findings, run, near)
     found = study.find(doubtful)
-    if _moved(found) or not is_auto:
-        # The subject seems to move, so the images that the check cleared get the closer look too.
+    if _moved(found) or None in found.values() or not is_auto:
+        # The subject may have moved, so the images that the check cleared get the closer look too.
         found |= study.find([index for index in rough if index not in found])
+        found |= study.bridge(found)
         found |= study.review({index: motion for index, motion in found.items() if motion})
     corrected = _moved(found) if is_auto else [index for index, motion in found.items() if motion]
     lost = [index for index, motion in found.items() if motion is None]
@@ -54,7 +55,7 @@ class _Study:
     """The closer look at a series."""
 
     def __init__(self, stack: NDArray[Any], findings: Findings, run: Run, near: Integers | None) -> None:
-        self._findings, self._run, self._is_masked = findings, run, near is not None
+        self._findings, self._run, self._near = findings, run, near
         self._image = cache(lambda index: intensity(stack[..., index]))
         self._registration = Registration(self._image(findings.reference), findings.grid, near, run)
 
@@ -64,6 +65,20 @@ class _Study:
             return (registration or self._registration).find(self._image(index))
 
         return dict(zip(indices, self._run.map(find_one, indices), strict=True))
+
+    def bridge(self, found: Found) -> Found:
+        """Tries each lost image again, by way of the matched one nearest in time and so in contrast."""
+        grid, tsl_ms = self._findings.grid, self._findings.tsl_ms
+        matched = {index: motion for index, motion in found.items() if motion}
+        for index in sorted(found.keys() - matched.keys(), key=tsl_ms.__getitem__) if matched else ():
+            neighbour = min(matched, key=lambda other: abs(tsl_ms[other] - tsl_ms[index]))
+            image = self._image(index)
+            onward = Registration(self._image(neighbour), grid, self._near, self._run).find(image)
+            motion = onward and self._registration.find(image, chained(matched[neighbour].move, onward.move))
+            if motion is None:
+                break  # Later images are fainter still.
+            matched[index] = motion
+        return {**matched}
 
     def review(self, found: dict[int, Motion]) -> Found:
         """Holds the moves that the edges gave against the voxels' decays. None for one that they refute."""
@@ -78,7 +93,7 @@ class _Study:
             return decay_advantage(images, tsl_ms, self._registration.patches, *moves)
 
         best: Found = {**found}
-        if self._is_masked:
+        if self._near is not None:
             # A small region gives a rough answer. Unless it moved on its own, the whole image tells best.
             whole = self.find(list(found), Registration(images[0], self._findings.grid, None, self._run))
             if advantage(best, whole) < SIGNIFICANT:

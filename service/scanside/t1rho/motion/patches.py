@@ -19,6 +19,8 @@ _SURROUNDINGS_MM = 8.0
 _MASK_POINTS = 4096
 _REGIONS_PER_AXIS = 3
 _FEWEST_PATCHES = 4
+_QUINTIC_ROOT = 1.1673039782614187
+"""Of x⁵ = x + 1: to four dimensions what the golden ratio is to one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,8 +120,8 @@ def choose_patches(
     if near is None:
         corners = border + (spread[:, :3] * (last - border + 1)).astype(np.intp)
     else:
-        voxels = near[(spread[:, 3] * len(near)).astype(np.intp)]
-        voxels = voxels + (2 * spread[:, :3] - 1) * _SURROUNDINGS_MM / grid.voxel_mm * grid.long_axes
+        centres = near[(spread[:, 3] * len(near)).astype(np.intp)]
+        voxels = centres + (2 * spread[:, :3] - 1) * _SURROUNDINGS_MM / grid.voxel_mm * grid.long_axes
         corners = np.clip(np.rint(voxels / strides - (size - 1) / 2).astype(np.intp), border, last)
 
     # Each axis takes its turn to pick, so that edges of every direction are there.
@@ -152,4 +154,5 @@ def _patch_size(grid: Grid, strides: Integers) -> Integers:
 @cache
 def _even_spread(count: int) -> Floats:
     """Points that fill the unit cube of four dimensions evenly, the same on every call."""
-    return (0.5 + np.arange(count)[:, None] * 1.1673039782614187 ** -np.arange(1.0, 5.0)) % 1
+    steps = _QUINTIC_ROOT ** -np.arange(1.0, 5.0)
+    return np.asarray((0.5 + np.arange(count)[:, None] * steps) % 1, np.float64)

@@ -19,6 +19,8 @@ _MOST_STEPS = 20
 _ROUGH_CELLS = 0.05
 _EXACT_CELLS = 0.02
 _PROBE_CELLS = 2.0
+_SURE_LEVELS = 3
+_LEAST_AGREEMENT = 0.08
 _MOVED_VOXELS = 0.5
 _CERTAIN_VOXELS = 3.0
 
@@ -72,16 +74,24 @@ class Registration:
         self._stages = run.map(prepare, [(0, *_FINAL_PATCHES), (0, *_FINE_PATCHES), *coarse])
         self.patches = self._stages[1][1].patches
 
-    def find(self, image: Samples) -> Motion | None:
+    def find(self, image: Samples, guess: Floats | None = None) -> Motion | None:
         """None if the image shares no structure with the reference, or if no move is clearly the best."""
         cells = shrink(image, self._pyramid)
         final, *levels = (_Level(template, zeros, cells[depth]) for depth, template, zeros in self._stages)
-        move = AT_REST.move
-        for level in reversed(levels):
-            self._run.check()
-            move, match = level.descend(*level.better_start(move), _ROUGH_CELLS)
-        held = levels[0].held_modes(move, match)
-        if not held.size:
+        # The coarsest levels see furthest, but shading misleads them. On failure, start again without them.
+        for depth in (
+            range(len(levels), min(len(levels), _SURE_LEVELS) - 1, -1) if guess is None else [_SURE_LEVELS]
+        ):
+            move = AT_REST.move if guess is None else guess
+            for level in reversed(levels[:depth]):
+                self._run.check()
+                move, match = level.descend(*level.better_start(move), _ROUGH_CELLS)
+            if (
+                match.mean_agreement[0] > _LEAST_AGREEMENT
+                and (held := levels[0].held_modes(move, match)).size
+            ):
+                break
+        else:
             return None
         modes = levels[0].patches.modes
         move, match = final.descend(move, final.match(move), _EXACT_CELLS)

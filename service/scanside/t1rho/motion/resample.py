@@ -31,7 +31,8 @@ _WEIGHTS = _lanczos()
 def resample(image: NDArray[Any], grid: Grid, move: Floats) -> NDArray[Any]:
     """A value that is not finite stays in one voxel. Beyond its edges the image is mirrored."""
     if np.iscomplexobj(image):
-        return resample(image.real, grid, move) + np.complex64(1j) * resample(image.imag, grid, move)
+        parts = [resample(part, grid, move) for part in (image.real, image.imag)]
+        return np.stack(parts, axis=-1).view(np.complex64)[..., 0]
     matrix, offset = grid.voxel_map(move)
     remaining = np.block([[matrix, offset[:, None]], [np.zeros(3), 1]])
     moved = np.array(image, np.float32, order="C")
