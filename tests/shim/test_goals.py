@@ -60,6 +60,14 @@ def test_a_voxel_of_weight_two_counts_twice():
     np.testing.assert_allclose(weighted.shims[0].weights, repeated.shims[0].weights, atol=5e-3)
 
 
+def test_a_weighting_with_a_far_tail_shims_its_centre():
+    b1, mask = ring_maps(size=64)
+    x, y, z = np.indices(mask.shape)
+    weight = np.exp(-((x - 20) ** 2 + (y - 30) ** 2) / 8 - 150 * z)
+    result = shim(b1, mask=mask, voxel_weights=weight, mode="slice", objective="cov")
+    assert all(entry.metrics.cov < 0.1 * entry.baseline.cov for entry in result.shims)
+
+
 @pytest.mark.parametrize("mode", ["volume", "slice"])
 def test_a_target_map_that_some_weights_give_is_met(mode):
     b1, mask = ring_maps(channels=4)

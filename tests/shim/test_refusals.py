@@ -47,7 +47,6 @@ NOISE = np.random.default_rng(0).normal(size=(20, 20, 1, 16)).view(complex)
         ({"target_map": MASK * [1, 0, 1], "mode": "slice"}, "target_map: wants no field in slice 1"),
         ({"target": 1e300}, "target: "),
         ({"max_local_sar": 10}, "max_local_sar: needs local SAR"),
-        ({"max_sar_ratio": 0.8}, "max_sar_ratio: needs local SAR"),
         ({"objective": "sar-efficiency"}, "objective: needs local SAR"),
         ({"tradeoff": "sar"}, "tradeoff: needs local SAR"),
         ({"max_global_sar": 2}, "max_global_sar: needs the global SAR matrix"),

@@ -36,6 +36,7 @@ class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
 
 
 _lanes = _LanesType()
+_intrinsic: Callable[[Callable[..., Any]], Any] = intrinsic
 
 
 def empty_lanes(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
@@ -55,7 +56,7 @@ def _lane_array(context: Any, builder: Any, kind: Any, data: Any, shape: list[An
     return array._getvalue()
 
 
-@intrinsic
+@_intrinsic
 def as_lanes(_: Any, array: Any) -> Any:
     """A contiguous `(..., LANES)` float32 array as an array of vectors. It lives as long as the original."""
     kind = types.Array(_lanes, array.ndim - 1, "C", aligned=False)
@@ -69,7 +70,7 @@ def as_lanes(_: Any, array: Any) -> Any:
     return (kind(array), generate) if array.layout == "C" and array.dtype == types.float32 else None
 
 
-@intrinsic
+@_intrinsic
 def new_lanes(_: Any, rows: Any, columns: Any) -> Any:
     """An uninitialised two-dimensional array of vectors."""
     kind = types.Array(_lanes, 2, "C", aligned=False)
@@ -80,6 +81,20 @@ def new_lanes(_: Any, rows: Any, columns: Any) -> Any:
         return _lane_array(context, builder, kind, context.nrt.meminfo_data(builder, owner), [*shape], owner)
 
     return kind(types.intp, types.intp), generate
+
+
+@_intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Starts to bring an item of a flat array into the cache."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+        item = builder.gep(context.make_array(array)(context, builder, values[0]).data, [values[1]])
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        to_read, keep, as_data = map(cgutils.int32_t, (0, 3, 1))
+        call = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(call, [builder.bitcast(item, cgutils.voidptr_t), to_read, keep, as_data])
+
+    return types.void(array, index), generate
 
 
 def _as_vector(context: Any, builder: Any, value: Any, kind: Any) -> Any:

@@ -39,8 +39,8 @@ class Loads:
 
     def assesses_local_sar(self) -> bool:
         """Diagonal VOPs only cap each channel's power."""
-        coupled = self.forms[:, :, self.local_sar].any(axis=2)
-        return bool(coupled.sum() > coupled.trace())
+        filled = np.argwhere(self.forms[:, :, self.local_sar].any(axis=2))
+        return bool((filled[:, 0] != filled[:, 1]).any())
 
     def rows(self, option: str) -> slice:
         return {
@@ -59,10 +59,9 @@ ABSOLUTE_OPTIONS = ("max_power", "max_amplitude", "max_local_sar", "max_global_s
 
 def check_needs(options: ShimOptions, loads: Loads) -> None:
     """Refuses a limit or goal that the request's arrays cannot serve, so that none is dropped in silence."""
-    # At its default, max_sar_ratio applies only where there are VOPs; the reply warns where there are none.
+    # max_sar_ratio applies only where there are VOPs; the reply warns where there are none.
     needs_vops = {
         "max_local_sar": options.max_local_sar not in (None, math.inf),
-        "max_sar_ratio": options.max_sar_ratio not in (1, math.inf),
         "objective": options.objective == "sar-efficiency",
         "tradeoff": options.tradeoff == "sar",
     }

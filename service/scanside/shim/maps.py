@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scanside.runtime.kernels import inline, kernel
 from scanside.runtime.run import Run
 from scanside.shim.inputs import check_scale
-from scanside.shim.lanes import LANES, empty_lanes
+from scanside.shim.lanes import LANES, empty_lanes, prefetch
 
 _TILE_VOXELS = 2**16
 _GOLDEN = (math.sqrt(5) - 1) / 2
@@ -43,7 +43,7 @@ class Maps:
     def __init__(self, b1: NDArray[np.complexfloating]) -> None:
         order = sorted(range(4), key=lambda axis: -abs(b1.strides[axis]))
         single = b1.dtype.itemsize == 8
-        stored = np.require(b1.transpose(order), np.complex64 if single else np.complex128, "CA")
+        stored = np.require(b1.transpose(order), np.complex64 if single else np.complex128, ["C", "A"])
         self.b1 = stored.transpose([order.index(axis) for axis in range(4)])
         self._axes = [axis for axis in order if axis != 3]
         self._steps = tuple(stride // stored.itemsize for stride in self.b1.strides)
@@ -133,6 +133,10 @@ def _gather(
         for lane in range(LANES):
             voxel = min(first + lane * count, len(offsets) - 1)
             energy, offset = 0.0, offsets[voxel]
+            # With z before the channels in memory, each voxel of a slice lies on a cache line of its own.
+            ahead = offsets[min(voxel + 2, len(offsets) - 1)]
+            prefetch(values, ahead)
+            prefetch(values, ahead + step * (size // 2 - 1))
             for row in range(0, size, 2):
                 real, imag, is_field = _read(values, offset)
                 real, imag = (np.float64(real), np.float64(imag)) if is_field else (0.0, 0.0)

@@ -65,14 +65,17 @@ def channel_warnings(regions: Sequence[Region], dead: list[int], weak: list[int]
     for channel in dead:
         silent = [region for region in regions if not region.live[channel - 1]]
         where = "the mask" if len(silent) == len(regions) else _name(silent)
-        yield f"Channel {channel} has no field in {where}, so its weight there is 0."
+        yield f"Channel {channel} has no field in {where}, so a design gives it weight 0 there."
     for channel in weak:
         yield f"Channel {channel} is very weak: under a third of the median channel's field. Check the coil."
 
 
 def shim_warnings(shims: Sequence[Shim], loads: Loads) -> Iterator[str]:
     if not loads.has_vops:
-        yield "Local SAR was not assessed, because there are no VOPs. The power limit does not bound it."
+        yield (
+            "Local SAR was not assessed: there are no VOPs, so max_sar_ratio was not applied. "
+            "The power limit does not bound local SAR."
+        )
     elif not loads.assesses_local_sar():
         yield "Local SAR was not assessed: the VOPs are all diagonal, so they only cap each channel's power."
     sar = [(shim, shim.metrics.sar_ratio) for shim in shims if shim.metrics.sar_ratio is not None]

@@ -101,7 +101,9 @@ class Region:
         self.voxels, self.share_of_target = subject.voxels(slices)
         self.summed_weight = float(self.voxels.weight.sum())
         self.too_small = len(self.voxels.offsets) < self.maps.channels
-        self._exact = self.maps.gather(self.voxels.offsets, self.voxels.weight, self.voxels.pattern)
+        # Scaled, since the far tail of a weighting is too small for float32.
+        weight = self.voxels.weight / self.voxels.weight.max()
+        self._exact = self.maps.gather(self.voxels.offsets, weight, self.voxels.pattern)
         self.blocks, self.unit = self._exact.values.astype(np.float32, copy=False), self._exact.unit
         """The maps in the solver's `blocks` are divided by `unit`."""
         self.gram = mean_gram(self.blocks)
@@ -112,6 +114,9 @@ class Region:
             raise InputError(f"channels_off: leaves no channel with a field in {self.name}. Switch one on.")
 
         self.baseline = self.respond(baseline)
+        unevenness = len(weight) * np.square(weight).sum() / weight.sum() ** 2
+        self.sparsity = round(unevenness * self.baseline.spread.pattern_energy)
+        """How many times larger a sample must be, where few voxels have the weight or want the field."""
         share = self.baseline.spread.mean / (self._exact.mean_norm * _norm(baseline))
         # A region that is too small keeps the baseline, however weak, so that it does not stop the others.
         if share < (1e-9 if self.too_small else _LEAST_BASELINE_SHARE):

@@ -5,6 +5,8 @@ This is variable exchange with momentum, one start in each lane, under the power
 
 from typing import Any
 
+import numpy as np
+
 from scanside.runtime.kernels import inline, kernel
 from scanside.shim.cost import TINY_SQUARE, shortfalls
 from scanside.shim.lanes import LANES, as_lanes, broadcast, larger, new_lanes, one_if_above, smaller, sqrt
@@ -27,12 +29,13 @@ def screen(
     starts: Any,
     costs: Any,
 ) -> None:
-    """Improves `starts`, `(batches, 2 · channels, LANES)`, in place, and estimates their final costs.
+    """Improves `starts` in place, and estimates their final costs.
 
     The columns of `modes` are the eigenvectors of the mean of `b1ᴴb1`, and `gains` are its eigenvalues.
     """
-    batches, estimates = as_lanes(starts), as_lanes(costs)
-    size = batches.shape[1]
+    size = starts.shape[1]
+    batch = np.empty((size + 1, LANES), np.float32)
+    x, estimate = as_lanes(batch)[:size], as_lanes(batch)[size:]
     field = new_lanes(len(voxels) * LANES, 3)
     work = new_lanes(5, size)
     pulled, projected, exchanged, previous, current = work[0], work[1], work[2], work[3], work[4]
@@ -40,8 +43,10 @@ def screen(
     for block in range(len(voxels)):
         for lane in range(LANES):
             summed_weight += voxels[block, size, lane]
-    for batch in range(len(batches)):
-        x = batches[batch]
+    for first in range(0, len(starts), LANES):
+        for lane in range(LANES):
+            for row in range(size):
+                batch[row, lane] = starts[min(first + lane, len(starts) - 1), row]
         ridge = broadcast(_FIRST_RIDGE * gains[len(gains) - 1])
         for index in range(rounds + 1):
             if phase_only:
@@ -55,7 +60,7 @@ def screen(
                 power += x[row] * x[row]
             if index == rounds:
                 # To first order, what coming back to the power limit will cost.
-                estimates[batch] = cost / summed_weight + ridge * larger(power - most_power, 0)
+                estimate[0] = cost / summed_weight + ridge * larger(power - most_power, 0)
                 break
             _pull(voxels, field, pulled)
             overlap = broadcast(0)
@@ -76,6 +81,10 @@ def screen(
                 moved = x[row] + stride * (exchanged[row] - x[row])
                 x[row] = moved + momentum * (moved - previous[row]) if index > 0 else moved
                 previous[row] = moved
+        for lane in range(min(LANES, len(starts) - first)):
+            costs[first + lane] = batch[size, lane]
+            for row in range(size):
+                starts[first + lane, row] = batch[row, lane]
 
 
 @inline

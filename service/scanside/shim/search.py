@@ -1,6 +1,8 @@
 """Which starts each method tries, and on how many voxels."""
 
+import math
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,12 +23,27 @@ Starts = NDArray[np.complex128]
 # Two batches of the screen. Phases alone have many more optima.
 _STARTS, _PHASE_STARTS = 2 * LANES, 8 * LANES
 _PAPER_STARTS = 100
+# Starts that go on to more voxels when none met the limits on a sample.
+_RETRIES = 3
 
-# Each stage takes this many times more voxels than the last, and only the optima that rival the best.
-_GROWTH, _SAMPLE_RIVALRY = 4, 1.1
 _SAMPLE_TOLERANCE, _TOLERANCE = 3e-3, 2e-5
-# The problem is all but convex once the field's phase is fixed, so fields this alike share an optimum.
-_SAME_BASIN, _SAME_PHASE_BASIN = 0.02, 0.002
+# The relative error with which one block of voxels ranks two optima; it falls with the root of their number.
+_BLOCK_NOISE = 0.8
+
+
+class _Effort(NamedTuple):
+    rounds: int
+    """Of the screen."""
+    rivalry: float
+    """A screened start is refined while its estimate is within this factor of the best result."""
+    radius: float
+    """Of a basin. Once the field's phase is fixed the problem is convex, so like fields share an optimum."""
+
+
+_QUICK = _Effort(14, 1.15, 0.05)
+# With more channels the cost is flatter, so the screen needs longer and its ranking says less.
+_THOROUGH = _Effort(48, 2.0, 0.02)
+_FOR_PHASES = _Effort(48, 2.0, 0.002)
 
 
 @cache
@@ -58,11 +75,10 @@ def paper_starts(baseline: NDArray[np.complex128]) -> Starts:
 def search(region: Region, problem: Problem, starts: Starts) -> Starts:
     """The optima that meet the limits, best first, each at a mean field of `region.unit`."""
     blocks, channels = region.blocks, starts.shape[1]
-    size = max(16, channels, len(blocks) // 32)
+    effort = _THOROUGH if channels > 8 or len(starts) > _STARTS else _QUICK
+    rounds, rivalry, radius = _FOR_PHASES if problem.phase_only else effort
+    size = max(max(16, channels) * region.sparsity, len(blocks) // 32)
     starts = _on_live_channels(starts, region)
-    # With more channels, or more starts to tell apart, the screen needs longer and its ranking says less.
-    rounds, rivalry = (48, 2.0) if channels > 8 or len(starts) > _STARTS else (14, 1.2)
-    radius = _SAME_PHASE_BASIN if problem.phase_only else _SAME_BASIN
     minimised = problem.scales[problem.forms.shape[2] :]
     if problem.uniformity:
         starts, costs = _screen(blocks[:size], problem, starts, 1 / max(problem.scales[0], 1e-9), rounds)
@@ -74,11 +90,13 @@ def search(region: Region, problem: Problem, starts: Starts) -> Starts:
     else:
         starts = starts[:_STARTS]
         costs, size = np.zeros(len(starts)), size // 2
-    size *= _GROWTH
-    while 3 * size <= len(blocks) and len(starts) > 1:
+    size *= 3
+    while 2 * size <= len(blocks) and len(starts) > 1:
         starts, costs = _refine(blocks[:size], problem, starts, costs, rivalry, _SAMPLE_TOLERANCE, radius)
-        rivals = np.count_nonzero(costs <= _SAMPLE_RIVALRY * costs[0]) if costs[0] < np.inf else 1
-        starts, costs, size = starts[:rivals], np.zeros(rivals), size * _GROWTH
+        within = costs[0] * (1 + _BLOCK_NOISE / math.sqrt(size))
+        rivals = np.count_nonzero(costs <= within) if within < math.inf else _RETRIES
+        starts, size = starts[:rivals], 4 * size
+        costs = np.zeros(len(starts))
     starts, costs = _refine(blocks, problem, starts, costs, rivalry, _TOLERANCE, radius)
     return starts[np.isfinite(costs)]
 
@@ -97,34 +115,32 @@ def _on_live_channels(starts: Starts, region: Region) -> Starts:
     if region.live.all():
         return starts.copy()
     kept = starts * region.live
-    return np.where(kept.any(axis=1, keepdims=True), kept, region.live)
+    return np.asarray(np.where(kept.any(axis=1, keepdims=True), kept, region.live))
 
 
 def _screen(
     sample: NDArray[np.float32], problem: Problem, starts: Starts, most_power: float, rounds: int
 ) -> tuple[Starts, NDArray[np.float64]]:
-    gram = mean_gram(sample)
-    live = problem.live
-    gains, modes = np.linalg.eigh((gram[::2, ::2] - 1j * gram[::2, 1::2]) * (live[:, None] & live))
-    modes *= live[:, None]
-    batches = -(-len(starts) // LANES)
-    filled = np.resize(starts, (batches, LANES, starts.shape[1])).view(np.float64)
-    lanes = filled.swapaxes(1, 2).astype(np.float32, order="C")
-    costs = np.empty((batches, LANES), np.float32)
+    """The screened starts and their estimated costs, lowest first."""
+    # Each even row of the real matrix, read as complex, is the conjugate of the complex one's.
+    gram = mean_gram(sample)[::2].view(np.complex128).conj()
+    gains, modes = np.linalg.eigh(gram * problem.live * problem.live[:, None])
+    modes *= problem.live[:, None]
+    costs = np.empty(len(starts))
+    null_weight, phase_only = problem.null_weight, problem.phase_only
     screen(
         sample,
         modes.view(np.float64),
-        np.maximum(gains, 0),
+        gains,
         most_power,
-        problem.null_weight,
-        problem.phase_only,
+        null_weight,
+        phase_only,
         rounds,
-        lanes,
+        starts.view(np.float64),
         costs,
     )
-    best = costs.ravel()[: len(starts)].argsort(kind="stable")
-    screened = lanes.swapaxes(1, 2).reshape(batches * LANES, -1)[best].astype(np.float64)
-    return screened.view(np.complex128), costs.ravel()[best].astype(np.float64)
+    order = costs.argsort(kind="stable")
+    return starts[order], costs[order]
 
 
 def _refine(
