@@ -6,8 +6,10 @@ import nibabel
 import numpy as np
 import pytest
 from hypothesis import given, settings
+from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from scipy.io import loadmat
+from scipy.spatial.transform import Rotation
 
 from scanside.formats import matlab
 from scanside.formats.files import memory_file
@@ -120,6 +122,27 @@ def test_nifti_scaling_and_units_are_applied(images, affine):
     found = t1rho_input(bytes(content), tsl_ms=TSL_MS)
     np.testing.assert_array_equal(found.values, images * 0.5 + 7)
     np.testing.assert_allclose(found.affine, affine, atol=1e-4)
+
+
+@settings(max_examples=80, deadline=None, derandomize=True)
+@given(
+    kind=st.sampled_from([nibabel.Nifti1Image, nibabel.Nifti2Image]),
+    order=st.sampled_from("<>"),
+    dtype=st.sampled_from(["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f4", "f8", "c8", "c16"]),
+    form=st.sampled_from(["set_qform", "set_sform"]),
+    angles=st.tuples(*[st.sampled_from([0, 90, 180, -35, 12.5])] * 3),
+    sides=st.sampled_from([(1, 2, 3), (-0.5, 1, 4)]),
+)
+def test_nifti_reader_agrees_with_nibabel(kind, order, dtype, form, angles, sides):
+    values = np.linspace(-3, 40, 24).reshape(2, 3, 1, 4)
+    image = kind(values, None, kind.header_class(endianness=order), dtype=dtype)
+    turn = Rotation.from_euler("xyz", angles, degrees=True).as_matrix()
+    getattr(image, form)(nibabel.affines.from_matvec(turn * sides, [5, -6, 7]), 1)
+    image.header.extensions.append(nibabel.nifti1.Nifti1Extension("comment", b"moves the values"))
+    theirs = kind.from_bytes(image.to_bytes())
+    ours = t1rho_input(image.to_bytes(), tsl_ms=TSL_MS)
+    np.testing.assert_allclose(ours.values, np.asarray(theirs.dataobj), atol=1e-4)
+    np.testing.assert_allclose(ours.affine, theirs.affine, atol=1e-5)
 
 
 def per_time(images, affine, key="SpinLockTime", order=(2, 0, 3, 1)):

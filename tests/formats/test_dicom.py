@@ -148,6 +148,14 @@ def test_stray_files_change_nothing(layout, images, affine):
         assert assert_reads(sent, images, affine, tsl_ms=TSL_MS).warnings == []
 
 
+def test_an_earlier_result_beside_the_dicom_gives_no_mask(affine):
+    datasets, field = field_map(affine)
+    earlier = scans.npz(field=np.abs(field[..., 0]), mask=np.ones(field.shape[:3], bool))
+    found = b1_input([*uploads(datasets), earlier])
+    assert found.mask is None
+    assert "other formats were not" in found.warnings[0]
+
+
 def test_several_candidates_are_listed_and_chosen_by_number(images, affine):
     files = uploads(one_series(images // 2, affine) + one_series(images, affine, series=9))
     refused(r"7 \(20 images of 12×10 in 5 slices\); 9 \(", t1rho_input, files)
@@ -159,6 +167,8 @@ def test_two_scans_of_one_series_per_time_are_not_merged(images, affine):
     twice = uploads(series_per_time(np.tile(images, 2), affine, TSL_MS * 2))
     refused("may be two scans", t1rho_input, twice, tsl_tag="SeriesDescription")
     assert_reads(twice, images, affine, tsl_tag="SeriesDescription", series="15 16 17 18")
+    in_one_series = uploads(one_series(np.tile(images, 2), affine, TSL_MS * 2))
+    assert "repeats its times" in t1rho_input(in_one_series).warnings[0]
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,8 @@ from pydicom import uid
 
 from scanside import InputError, LimitError, design_shim
 from scanside.formats.sources import Upload
+from scanside.jobs.catalog import T1RHO
+from scanside.runtime.run import Run
 from tests.formats import scans
 from tests.formats.reading import b1_input, refused, t1rho_input
 from tests.formats.scans import (
@@ -70,6 +72,19 @@ def test_sizes_are_refused_before_memory_is_taken(make, site):
     try:
         refused("SCANSIDE_MAX_DECODED_BYTES", t1rho_input, sent, tsl_ms=TSL_MS, error=LimitError)
         assert tracemalloc.get_traced_memory()[1] < 10**6
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("format", ["npz", "nifti", "dicom", "mat"])
+def test_the_stated_memory_covers_reading_fitting_and_writing(format):
+    sent = {"images": [zipped(uploads(one_series(scans.decays((256, 256, 12))[0], AFFINE)))]}
+    prepared = T1RHO.prepare(sent, T1RHO.options.parse({"format": format, "method": "nls", "motion": "none"}))
+    prepared.solve(Run()).encode()
+    tracemalloc.start()
+    try:
+        prepared.solve(Run()).encode()
+        assert tracemalloc.get_traced_memory()[1] < prepared.memory_bytes
     finally:
         tracemalloc.stop()
 

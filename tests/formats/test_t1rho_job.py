@@ -118,10 +118,11 @@ def test_a_failed_save_leaves_nothing(name, result, tmp_path, monkeypatch):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_numpy_files_import_no_other_format(tmp_path):
-    np.savez(tmp_path / "in.npz", images=IMAGES, tsl_ms=TSL_MS)
+def test_nifti_in_and_npz_out_import_no_slow_library(tmp_path):
+    (tmp_path / "in.nii").write_bytes(nifti(IMAGES, affine_of()).content)
     script = (
-        "import sys, scanside; scanside.fit_t1rho('in.npz', method='nls', motion='none').save('out.npz');"
+        "import sys, scanside; scanside.fit_t1rho('in.nii', '1 10 30 60', method='nls', "
+        "motion='none').save('out.npz');"
         "print(*{'nibabel', 'pydicom', 'h5py', 'scipy.io', 'matplotlib'} & set(sys.modules))"
     )
     done = subprocess.run(

@@ -9,7 +9,7 @@ import numpy as np
 
 from scanside.errors import InputError
 from scanside.formats.archive import zipped
-from scanside.formats.contents import _walk
+from scanside.formats.contents import walk
 from scanside.formats.numpy_files import npy_chunks
 from scanside.formats.reading import Reading
 from scanside.formats.sources import Encoded, Source, Upload
@@ -25,6 +25,7 @@ class Form:
 
 
 def as_form(job: Job, parts: Mapping[str, Sequence[Source]], options: Options) -> Form:
+    job.check_parts(parts, options)
     sources = {name: list(given) for name, given in parts.items()}
     fields = {}
     for name in options.model_fields_set:
@@ -74,7 +75,7 @@ def _from_disk(part: str, path: Path, sources: Sequence[Source]) -> Iterator[tup
     if path.is_dir():
         files = (
             Encoded("", Path(file.name).relative_to(path).as_posix(), [file.read()])
-            for file in _walk(part, path, Reading())
+            for file in walk(part, path, Reading())
         )
         yield "folder.zip", b"".join(zipped(files, "").chunks)
         return

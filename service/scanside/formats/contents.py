@@ -23,7 +23,7 @@ from scanside.volume import spans_space
 _ARRAY_FORMATS: tuple[tuple[str, Callable[[bytes], bool]], ...] = (
     ("numpy_files", lambda start: start.startswith(b"\x93NUMPY")),
     ("nifti", lambda start: start[344:348] == b"n+1\0" or start[4:8] == b"n+2\0"),
-    ("matlab_hdf5", lambda start: start.startswith((b"MATLAB 7.3", b"\x89HDF\r\n"))),
+    ("matlab_hdf5", lambda start: start[124:128] in (b"\0\2IM", b"\2\0MI") or start.startswith(b"\x89HDF")),
     ("matlab", lambda start: start.startswith(b"MATLAB") or start[124:128] == b"\0\1IM"),
 )
 _DATA_SUFFIXES = (".npy", ".npz", ".nii", ".nii.gz", ".mat", ".dcm", ".ima", ".zip")
@@ -56,6 +56,8 @@ def gather(part: str, sources: Sequence[Source], reading: Reading) -> Contents:
     for number, source in enumerate(sources, 1):
         if isinstance(source, Upload):
             label = f"file {number}" if len(sources) > 1 else "the file"
+            # A browser sends a folder as `folder/name`; our client numbers files given in order, as `0/name`.
+            contents.ordered_by_name |= bool(re.match(r"(?!\d+/)[^/]*/", source.name))
             _add(contents, memory_file(part, label, source.name, source.content), reading)
         elif isinstance(source, Path):
             _add_path(contents, source, reading)
@@ -69,7 +71,7 @@ def gather(part: str, sources: Sequence[Source], reading: Reading) -> Contents:
 def _add_path(contents: Contents, path: Path, reading: Reading) -> None:
     try:
         if path.is_dir():
-            _add_all(contents, list(_walk(contents.part, path, reading)), reading)
+            _add_all(contents, list(walk(contents.part, path, reading)), reading)
         else:
             _add(contents, disk_file(contents.part, path, path.stat().st_size), reading)
     except OSError as error:
@@ -79,7 +81,9 @@ def _add_path(contents: Contents, path: Path, reading: Reading) -> None:
         ) from None
 
 
-def _walk(part: str, root: Path, reading: Reading) -> Iterator[File]:
+def walk(part: str, root: Path, reading: Reading) -> Iterator[File]:
+    """A folder's files at every depth, without the litter."""
+
     def fail(error: OSError) -> None:
         raise error
 

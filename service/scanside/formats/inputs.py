@@ -60,6 +60,8 @@ class Inputs:
         others = [holder for holder in self.main.holders if not self._is_companion(holder)]
         frames = read_frames(self.main.dicom, tag, self.reading, required=not others)
         if frames and others:
+            # One may be an earlier result, whose `mask` must not pass for this request's.
+            self.main.holders = [holder for holder in self.main.holders if holder not in others]
             self.reading.warn(
                 f"The DICOM images were read, and {len(others)} files of other formats were not."
             )

@@ -55,7 +55,7 @@ def read_series(
         )
     _check_scan(chosen, frames, reading)
     if source and not (numbers or times_given):
-        _check_one_scan(chosen, leading, times[0])
+        _check_one_scan(chosen, leading, times[0], reading)
     half_turn = half_turn_of_rescale(components[PHASE][0].intercept) if PHASE in components else None
     stacks = {name: stack_of(slices, reading) for name, slices in arranged.items()}
     first = leading.frames[0][0]
@@ -120,7 +120,9 @@ def _check_scan(chosen: list[Series], frames: Sequence[Frame], reading: Reading)
         reading.warn("These Philips images lack their scale slope, so they were taken to share one gain.")
 
 
-def _check_one_scan(chosen: list[Series], slices: Slices, times_ms: tuple[float, ...]) -> None:
+def _check_one_scan(
+    chosen: list[Series], slices: Slices, times_ms: tuple[float, ...], reading: Reading
+) -> None:
     """A time in two series may be a repeat, or may be a second scan, such as one after exercise."""
     owners = {(time, frame.series_uid) for time, frame in zip(times_ms, slices.frames[0], strict=True)}
     if len(owners) > len(set(times_ms)):
@@ -128,3 +130,5 @@ def _check_one_scan(chosen: list[Series], slices: Slices, times_ms: tuple[float,
             f"images: the times {listed(times_ms)} repeat, so these may be two scans: {listing([chosen])}. "
             "Name those to be fitted together with series."
         )
+    if len(times_ms) > len(owners):
+        reading.warn(f"The series repeats its times, {listed(times_ms)}, and all were fitted as one scan.")
