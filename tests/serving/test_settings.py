@@ -1,6 +1,8 @@
 import json
 import logging
+import re
 import stat
+from pathlib import Path
 
 import pytest
 
@@ -8,7 +10,7 @@ from scanside.errors import SetupError
 from scanside.serving.keys import api_key
 from scanside.serving.logs import JsonFormatter
 from scanside.serving.tls import server_context
-from scanside.settings import settings
+from scanside.settings import Settings, settings
 
 
 @pytest.fixture(autouse=True)
@@ -86,3 +88,8 @@ def test_a_file_that_is_no_certificate_stops_the_start(site):
 def test_the_log_withholds_what_other_libraries_quote():
     record = logging.LogRecord("pydicom", logging.WARNING, "", 0, "Invalid value %s", ("DOE^JANE",), None)
     assert json.loads(JsonFormatter().format(record))["message"] == "Message from pydicom withheld"
+
+
+def test_the_manual_lists_every_setting():
+    manual = (Path(__file__).parents[2] / "docs/deployment.md").read_text("utf-8")
+    assert {name.lower() for name in re.findall(r"`SCANSIDE_(\w+)`", manual)} == set(Settings.model_fields)
