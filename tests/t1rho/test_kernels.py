@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -76,3 +77,11 @@ def test_a_second_process_compiles_nothing():
     )
     outputs = [subprocess.check_output([sys.executable, "-c", script], text=True) for _ in range(2)]
     assert outputs[1].strip() == "0"
+
+
+def test_one_voxel_at_a_time_gives_the_same_as_a_vector(monkeypatch):
+    images, _ = simulate("biexp", (30, 30))
+    expected = fitted(images, model="biexp").maps
+    monkeypatch.setattr(solver, "compiled", partial(compiled, lanes=1))
+    for name, values in fitted(images, model="biexp").maps.items():
+        assert np.mean(np.isclose(values, expected[name], rtol=1e-3)) > 0.99, name

@@ -59,7 +59,7 @@ class Fitter:
         )
 
     def fit(self, tile: Tile, sigma: float | None, pooled: Tile | None = None) -> Floats:
-        """A row for each of `names`, then for each of `codes`. `pooled` holds the neighbours' mean signals."""
+        """A row for each of `names`, then of `codes`. `pooled` holds the neighbours' mean signals."""
         if self.options.method != "rnls" or not sigma:
             states = self._solve(tile, sigma)
         else:

@@ -72,6 +72,10 @@ class Solver:
         self, data: Data, start: Floats, iteration_cap: int, *, held: tuple[int, float] | None = None
     ) -> Floats:
         """The solver's state, a column per voxel, which `view` names. `held` fixes one parameter."""
+        if start.shape != (len(self.low), data.parts[0].shape[1]):
+            raise ValueError(
+                f"The start has shape {start.shape}, not a row per parameter and a column per voxel."
+            )
         low, high = list(self.low), list(self.high)
         if held is not None:
             low[held[0]] = high[held[0]] = held[1]
@@ -125,7 +129,7 @@ class Solver:
         *,
         floor: Floats | None,
     ) -> Floats:
-        """Fits the amplitude to `parts`, and keeps the parameters and outcome of `state`, a fit of other data."""
+        """Fits the amplitude to `parts`. The parameters and outcome stay those of `state`, from `fitted`."""
         row = _layout(self.model, len(fitted.parts))
         parameters = state[row.parameters]
         held = Data(parts, prior=(parameters, np.full_like(parameters, _IMMOVABLE)))

@@ -39,7 +39,7 @@ def table(*numbers: float) -> Floats:
 
 
 @cache
-def compiled(program: Program, **constants: Any) -> Program:
+def compiled(program: Program, lanes: int = LANES, **constants: Any) -> Program:
     """`program(*arrays, **constants)` as a kernel of the arrays. The first says how many voxels there are."""
 
     def call(voxel: int, arguments: tuple[Any, ...]) -> None:
@@ -51,19 +51,24 @@ def compiled(program: Program, **constants: Any) -> Program:
 
     @lower_builtin(call, types.Integer, types.BaseTuple)  # type: ignore[untyped-decorator]
     def _(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        trace = tracing.Trace(builder, LANES)
+        trace = tracing.Trace(builder, lanes)
         program(*_traced(context, trace, values[0], signature.args[1], values[1]), **constants)
         return context.get_dummy_value()
 
     def sweep(voxels: int, arguments: tuple[Any, ...]) -> None:
-        for voxel in range(0, voxels, LANES):
+        for voxel in range(0, voxels, lanes):
             call(voxel, arguments)
 
-    sweep.__name__ = (
-        f"{program.__name__}_{hashlib.sha256(_sources() + repr(constants).encode()).hexdigest()[:8]}"
-    )
-    run = kernel(sweep)
-    return lambda *arguments: run(arguments[0].shape[1], arguments)
+    variant = hashlib.sha256(_sources() + repr((lanes, constants)).encode()).hexdigest()
+    sweep.__name__ = f"{program.__name__}_{variant[:8]}"
+    sweep_kernel = kernel(sweep)
+
+    def run(*arguments: Any) -> None:
+        if (voxels := arguments[0].shape[1]) % lanes:
+            raise ValueError(f"{voxels} voxels are not whole vectors, and a kernel checks no index.")
+        sweep_kernel(voxels, arguments)
+
+    return run
 
 
 @cache

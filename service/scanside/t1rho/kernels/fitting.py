@@ -94,7 +94,7 @@ def log_linear_start(start: Any, signal: Any, tsl_ms: Any, *, model: SignalModel
 
     weight, delay, height, square, product = over_rows(signal, add, (0.0,) * 5)
     rate = (delay * height - weight * product) / at_least(weight * square - delay * delay, TINY)
-    write(start, model.like_mono(-log(at_least(rate, _SLOWEST_START_PER_MS)))[0])
+    write(start, model.like_mono(-log(at_least(rate, _SLOWEST_START_PER_MS))))
 
 
 def looseness(found: Any, state: Any, *, model: SignalModel, parts: int) -> None:

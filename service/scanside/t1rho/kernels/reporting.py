@@ -18,7 +18,7 @@ UNDETERMINED_ERROR = 0.5
 # Noise-free data still has float32's rounding, as a share of the voxel's peak.
 _LEAST_NOISE = 1e-6
 # How far, in noise variances, each model must lower the cost to replace the simpler ones.
-_NOT_MONO_GAIN, _NOT_STRETCHED_GAIN = 4.5, 2.4
+_NOT_MONO_GAIN, _NOT_STRETCHED_GAIN = 4.5, 2.55
 
 
 class Ends(NamedTuple):

@@ -44,8 +44,8 @@ class SignalModel:
     """The first is the main relaxation time, whose standard error says whether a voxel is determined."""
     decay: Callable[[Sequence[Number], Number, Number, Elementwise], tuple[Number, tuple[Number, ...]]]
     """`(parameters, tsl_ms, log_tsl, exp)` to the decay from 1, and its derivative by each parameter."""
-    like_mono: Callable[[Number], tuple[tuple[Number, ...], ...]]
-    """Starts for a voxel whose mono-exponential time has this logarithm, the likeliest first."""
+    like_mono: Callable[[Number], tuple[Number, ...]]
+    """The start for a voxel whose mono-exponential time has this logarithm."""
 
     def __repr__(self) -> str:
         return self.name

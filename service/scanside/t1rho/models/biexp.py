@@ -25,5 +25,5 @@ BIEXP = SignalModel(
         Parameter("long_fraction", 0.01, 0.99),
     ),
     decay,
-    lambda log_time: ((log_time + 0.3, math.log(2.0), 0.7),),
+    lambda log_time: (log_time + 0.3, math.log(2.0), 0.7),
 )

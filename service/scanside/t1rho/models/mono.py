@@ -14,4 +14,4 @@ def decay(
     return left, (left * elapsed,)
 
 
-MONO = SignalModel("mono", (Parameter("t1rho_ms", 1.0, 3000.0),), decay, lambda log_time: ((log_time,),))
+MONO = SignalModel("mono", (Parameter("t1rho_ms", 1.0, 3000.0),), decay, lambda log_time: (log_time,))

@@ -20,5 +20,5 @@ STRETCHED = SignalModel(
     "stretched",
     (Parameter("t1rho_ms", 1.0, 3000.0), Parameter("beta", 0.1, 1.0, natural_high=1.0)),
     decay,
-    lambda log_time: ((log_time, 0.8),),
+    lambda log_time: (log_time, 0.8),
 )
