@@ -25,7 +25,6 @@ class Form:
 
 
 def as_form(job: Job, parts: Mapping[str, Sequence[Source]], options: Options) -> Form:
-    job.check_parts(parts, options)
     sources = {name: list(given) for name, given in parts.items()}
     fields = {}
     for name in options.model_fields_set:
