@@ -1,7 +1,7 @@
 """Figures 9 and 10, and what the network's start saves over a closed-form one."""
 
-import time
-from collections.abc import Callable
+import timeit
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -21,7 +21,7 @@ from scanside_train.t1rho.reproduction.voxels import TIME_LISTS, TISSUE, Voxels,
 Start: TypeAlias = Callable[[NDArray[np.float32]], NDArray[np.float32]]
 
 _CAPS = (0, 1, 2, 3, 5, 10, 20, 50, 200, 500)
-_TIMING_ROUNDS = 5
+_TIMING_ROUNDS = 3
 
 
 class Outcome(NamedTuple):
@@ -56,13 +56,14 @@ class Trial:
             row[: self.tile.count] = parameter.to_solver(self.voxels.truth[parameter.name], np.log)
         return start
 
-    def run(self, start: Start, cap: int) -> Outcome:
+    def run(self, start: Start, caps: Iterable[int]) -> Iterator[Outcome]:
+        first, start_seconds = _timed(start, self.tile.parts[0])
+        for cap in caps:
+            state, seconds = _timed(self.solver.search, Data(self.tile.parts), first, cap)
+            yield self._outcome(state, start_seconds + seconds)
+
+    def _outcome(self, state: NDArray[np.float32], seconds: float) -> Outcome:
         parts, _, count = self.tile
-        seconds = []
-        for _ in range(_TIMING_ROUNDS):
-            began = time.perf_counter()
-            state = self.solver.search(Data(parts), start(parts[0]), cap)
-            seconds.append(time.perf_counter() - began)
         search = self.solver.view(state[:, :count], 1)
         model, point, signals = self.voxels.model, search.best.point, parts[0][:, :count]
         unknowns = np.array([*point.amplitudes, *point.parameters], float)
@@ -71,7 +72,13 @@ class Trial:
             p.name: p.from_solver(row, np.exp) for p, row in zip(model.parameters, unknowns[1:], strict=True)
         }
         cost = np.square(signals - fitted).sum(0) / np.square(signals).sum(0)
-        return Outcome(self.voxels.mean_error(maps), cost, float(search.iterations.mean()), min(seconds))
+        return Outcome(self.voxels.mean_error(maps), cost, float(search.iterations.mean()), seconds)
+
+
+def _timed(call: Callable[..., NDArray[np.float32]], *arguments: object) -> tuple[NDArray[np.float32], float]:
+    """The result, and the least of a few timings, since the first may load a kernel."""
+    seconds = timeit.repeat(lambda: call(*arguments), number=1, repeat=_TIMING_ROUNDS)
+    return call(*arguments), min(seconds)
 
 
 def error_against_iterations(report: Report, size: Size, paper_models: Path) -> None:
@@ -89,8 +96,7 @@ def error_against_iterations(report: Report, size: Size, paper_models: Path) -> 
             "middle of the bounds": trial.middle_of_bounds,
         }
         for name, start in starts.items():
-            for cap in _CAPS:
-                outcome = trial.run(start, cap)
+            for cap, outcome in zip(_CAPS, trial.run(start, _CAPS), strict=True):
                 rows.append(
                     {"model": model.name, "start": name, "cap": cap, "seconds": outcome.seconds}
                     | {"MNAD": outcome.mnad}
@@ -121,10 +127,10 @@ def savings(report: Report, size: Size) -> None:
     for model in MODELS.values():
         for label, tsl_ms in TIME_LISTS.items():
             trial = Trial(draw(model, tsl_ms, TISSUE, size.voxels, size.seed), model.default_bounds)
-            cap = T1rhoOptions().iteration_cap(model)
+            caps = [T1rhoOptions().iteration_cap(model)]
             starts = {"network": trial.network(None), "closed form": trial.solver.closed_form_start}
-            outcomes = {name: trial.run(start, cap) for name, start in starts.items()}
-            lowest = np.min([o.relative_cost for o in (*outcomes.values(), trial.run(trial.truth, cap))], 0)
+            outcomes = {name: next(trial.run(start, caps)) for name, start in starts.items()}
+            lowest = np.min([o.relative_cost for o in (*outcomes.values(), *trial.run(trial.truth, caps))], 0)
             rows += [
                 {"model": model.name, "times": label, "start": name, "iterations": outcome.iterations}
                 | {"ns per voxel": 1e9 * outcome.seconds / size.voxels}
