@@ -1,12 +1,15 @@
-"""`python -m tests.shim.validation` prints the tables of docs/validation-shim.md from the measured sets."""
+"""`python -m tests.shim.validation [goals|starts]` prints a table of docs/validation-shim.md."""
 
 import math
 import sys
+import time
 from functools import cache
 from typing import NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 
+from scanside.shim.search import own_starts
 from tests.measured import b1_set
 from tests.shim.cases import mean_cov, shim
 from tests.shim.reference import best_weights, score
@@ -84,7 +87,32 @@ def goal_cells(row):
             yield f"{np.mean(ratios):.4f}" + (f" ({max(ratios):.4f})" if len(ratios) > 1 else "")
 
 
+def start_cells(row):
+    """The mean CoV and the processor time of `hybrid`, and of the same with other starts and no network."""
+
+    def without_network(subject, regions, *_):
+        return [own_starts(regions[0].baseline.weights)] * len(regions), None, "cpu"
+
+    def timed():
+        times = []
+        for _ in range(9):
+            began = time.process_time()
+            result = solve(row)
+            times.append(time.process_time() - began)
+        return mean_cov(result), min(times)
+
+    cov, spent = timed()
+    yield f"{cov:.4f}"
+    for count in (16, 32, 64):
+        with (
+            patch("scanside.shim.design.choose_starts", without_network),
+            patch("scanside.shim.search._STARTS", count),
+        ):
+            cov, own_time = timed()
+        yield f"{cov:.4f} ({own_time / spent:.2f})"
+
+
 if __name__ == "__main__":
-    cells = goal_cells if sys.argv[1:] == ["goals"] else uniformity_cells
+    cells = {"": uniformity_cells, "goals": goal_cells, "starts": start_cells}["".join(sys.argv[1:])]
     for row in ROWS:
         print("|", " | ".join([row.name, row.mode, *cells(row)]), "|", flush=True)

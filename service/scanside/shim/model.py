@@ -64,6 +64,14 @@ class Model(NamedTuple):
 
 
 @inline
+def new_model(size: int, capacity: int) -> Model:
+    """For `size` real unknowns, with room for `capacity` rows in the working set."""
+    gradient, hessian, mean_gradient = np.empty(size + 1), np.empty((size + 1, size + 1)), np.empty(size + 1)
+    rows, normals = np.empty(capacity, np.int64), np.empty((capacity, size + 1))
+    return Model(gradient, hessian, mean_gradient, rows, np.empty(capacity), normals, np.empty(capacity))
+
+
+@inline
 def visit(blocks: Any, problem: Problem, x: Any, field: Any, values: Any) -> Point:
     """Makes `x` a valid point, and measures it. `values` gets each row's scaled form."""
     for channel in range(len(problem.live)):
@@ -95,7 +103,7 @@ def enlist(problem: Problem, values: Any, peak: float, model: Model, count: int,
     end, least = count, _NEAR_LIMIT
     for row in range(len(values)):
         value = values[row] if row < problem.forms.shape[2] else values[row] / peak
-        if not value > least:
+        if room == 0 or not value > least:
             continue
         known = False
         for place in range(count):

@@ -1,0 +1,32 @@
+"""Tells whether two sets of weights give nearly the same complex field, up to a common factor."""
+
+import math
+from typing import Any
+
+from scanside.runtime.kernels import inline
+from scanside.shim.quadratic import dot
+
+
+@inline
+def remember(x: Any, gram: Any, trace: Any) -> None:
+    """Stores the vector whose product with other weights is the correlation of the two fields."""
+    for row in range(len(x)):
+        trace[row] = dot(gram[row], x)
+    norm = math.sqrt(dot(trace, x))
+    for row in range(len(x)):
+        trace[row] /= norm
+
+
+@inline
+def repeats(x: Any, seen: Any, gram: Any, radius: float) -> bool:
+    """Whether the squared correlation with any remembered field is within `radius` of 1."""
+    energy = 0.0
+    for row in range(len(x)):
+        energy += x[row] * dot(gram[row], x)
+    for other in range(len(seen)):
+        imag = 0.0
+        for row in range(0, len(x), 2):
+            imag += seen[other, row] * x[row + 1] - seen[other, row + 1] * x[row]
+        if dot(x, seen[other]) ** 2 + imag**2 > (1 - radius) * energy:
+            return True
+    return False
