@@ -9,6 +9,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 import httpx
 
@@ -70,14 +71,12 @@ class Connection:
 
     def _post_once(self, job: str, form: Form, progress: Progress | None) -> bytes:
         request_id = uuid.uuid4().hex
-        files = [(part, (name, io.BytesIO(content))) for part, name, content in form.files]
-        if not files:
-            raise InputError("request: holds no array and no file. Give the maps or the images.")
+        # As `data`, fields with no file beside them would not be sent as multipart.
+        entries: list[tuple[str, Any]] = [(name, (None, text)) for name, text in form.fields.items()]
+        entries += [(part, (name, io.BytesIO(content))) for part, name, content in form.files]
         try:
             with self._reporting(request_id, progress):
-                response = self._http.post(
-                    f"v1/{job}", data=form.fields, files=files, headers={"X-Request-ID": request_id}
-                )
+                response = self._http.post(f"v1/{job}", files=entries, headers={"X-Request-ID": request_id})
         except httpx.RequestError as error:
             host, cause = self._http.base_url.netloc.decode(), str(error) or type(error).__name__
             raise SetupError(

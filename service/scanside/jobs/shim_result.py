@@ -99,7 +99,7 @@ class ShimResult(BaseResult):
         arrays = {
             "affine": self.affine,
             "weights": self.weights,
-            **null_images(self.summary, **fields),
+            **null_images(self.summary, self.field, self.baseline_field, self.mask),
             **fields,
         }
         return {name: array for name, array in arrays.items() if array is not None}

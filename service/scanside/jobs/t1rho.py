@@ -69,7 +69,7 @@ def prepare(parts: Mapping[str, Sequence[Source]], options: T1rhoRequest) -> Pre
         summary = finished(outcome.summary, recognised, inputs.reading, began) | {
             "spin_lock_hz": spin_lock_hz
         }
-        return T1rhoResult(outcome.maps, summary, stack.grid.affine, images, source.origin)
+        return T1rhoResult(outcome.maps, summary, stack.grid.affine, outcome.images, source.origin)
 
     memory_bytes = inputs.reading.memory_bytes + working_bytes(stack.shape, stack.dtype, options)
     if options.format in _COPIED_FORMATS:

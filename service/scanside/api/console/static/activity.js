@@ -19,6 +19,9 @@ const STAGES = {
   regions: "Summarising the regions",
 };
 
+// Each step of the bar costs a frame, which the download would have to wait for.
+const STEPS = 20;
+
 export class Activity {
   /** `onError(message)` gives the text to show. */
   constructor(onError) {
@@ -73,7 +76,7 @@ export class Activity {
     const text = `${(state === "running" && STAGES[stage]) || STATES[state]}…`;
     if (this.text.textContent !== text) this.text.textContent = text;
     if (!total) return this.bar.removeAttribute("value");
-    const fraction = Math.round((100 * done) / total) / 100;
+    const fraction = Math.round((STEPS * done) / total) / STEPS;
     if (this.bar.position !== fraction) this.bar.value = fraction;
   }
 }

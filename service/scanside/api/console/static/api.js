@@ -26,7 +26,8 @@ export async function post(path, request, signal, onProgress = null) {
   const body = new FormData();
   for (const [name, value] of Object.entries(request.fields)) body.append(name, value);
   for (const [part, files] of Object.entries(request.parts)) {
-    for (const { file, name } of files) body.append(part, file, name);
+    // Named as a folder's, so that the service knows that their order is only that of their names.
+    for (const { file, name } of files) body.append(part, file, `files/${name}`);
   }
   for (let tries = 1; ; tries++) {
     const id = crypto.getRandomValues(new Uint32Array(3)).join("-");

@@ -1,6 +1,6 @@
 // A job's files and options, made from its OpenAPI description, so that a new option appears by itself.
 
-import { h, labelled, select } from "./dom.js";
+import { h, labelled } from "./dom.js";
 import { Slot } from "./files.js";
 
 // The page sets these for each request itself.
@@ -16,7 +16,8 @@ function control(name, schema, start) {
     return h("input", { ...attributes, type: "text", placeholder: start ?? schema.default, spellcheck: "false" });
   }
   const choices = schema.default === undefined ? ["", ...schema.enum] : schema.enum;
-  return Object.assign(select(choices.map((choice) => [choice, choice]), attributes), { value: schema.default ?? "" });
+  const option = (choice) => h("option", { selected: choice === schema.default }, choice);
+  return h("select", attributes, choices.map(option));
 }
 
 export class Form {

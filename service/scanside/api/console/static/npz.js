@@ -75,5 +75,5 @@ async function readNpy(bytes, size) {
 export function npyPart(volume) {
   const header = `{'descr': '|u1', 'fortran_order': True, 'shape': (${volume.shape.join(", ")})}`.padEnd(117) + "\n";
   const file = new Blob([Uint8Array.from([...NPY_START, header.length, 0]), header, volume.data]);
-  return [{ file, name: "drawn.npy", drawn: true }];
+  return [{ file, name: "drawn.npy" }];
 }

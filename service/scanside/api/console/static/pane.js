@@ -24,17 +24,18 @@ export class Pane {
 
   draw({ zoom, centre }, lines) {
     const { canvas, upright, shape } = this;
-    canvas.width = canvas.clientWidth * devicePixelRatio;
-    canvas.height = canvas.clientHeight * devicePixelRatio;
+    const [width, height] = [canvas.clientWidth, canvas.clientHeight].map((size) => Math.round(size * devicePixelRatio));
+    if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
     const extent = upright.transformPoint({ x: shape[0], y: shape[1] });
-    const scale = zoom * Math.min(canvas.width / Math.abs(extent.x), canvas.height / Math.abs(extent.y));
+    const scale = zoom * Math.min(width / Math.abs(extent.x), height / Math.abs(extent.y));
     this.toCanvas = new DOMMatrix()
-      .translate(canvas.width / 2, canvas.height / 2)
+      .translate(width / 2, height / 2)
       .scale(scale)
       .multiply(upright)
       .translate(-centre[0], -centre[1]);
 
     const context = canvas.getContext("2d");
+    context.clearRect(0, 0, width, height);
     context.imageSmoothingEnabled = false;
     context.setTransform(this.toCanvas);
     context.drawImage(this.voxels, 0, 0);
@@ -43,8 +44,8 @@ export class Pane {
       const path = new Path2D();
       path.addPath(inVoxels, this.toCanvas);
       // A dark edge keeps the line visible on any colour.
-      for (const [strokeStyle, width] of [["#000a", 3], [colour, 1.5]]) {
-        Object.assign(context, { strokeStyle, lineWidth: width * devicePixelRatio, lineJoin: "round" }).stroke(path);
+      for (const [strokeStyle, pixels] of [["#000a", 3], [colour, 1.5]]) {
+        Object.assign(context, { strokeStyle, lineWidth: pixels * devicePixelRatio, lineJoin: "round" }).stroke(path);
       }
     }
   }

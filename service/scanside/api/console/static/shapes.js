@@ -19,6 +19,7 @@ export function* voxelsInside(corners, [width, height]) {
 export function outline(plane, [width, height]) {
   const path = new Path2D();
   const at = (x, y) => (x >= 0 && y >= 0 && x < width && y < height ? plane[x + y * width] : 0);
+  if (!plane.some(Boolean)) return path;
   for (let y = 0; y <= height; y++) {
     for (let x = 0; x <= width; x++) {
       if (at(x, y) !== at(x - 1, y)) path.rect(x, y, 0, 1);

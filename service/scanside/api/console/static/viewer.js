@@ -127,7 +127,7 @@ export class Viewer {
       event.preventDefault();
       this.goTo(this.place.slice - Math.sign(event.deltaY));
     };
-    canvas.onkeydown = (event) => this.takeKey(event, pane) && event.preventDefault();
+    canvas.addEventListener("keydown", (event) => this.takeKey(event, pane) && event.preventDefault());
   }
 
   /** Whether the key was one of the viewer's. */

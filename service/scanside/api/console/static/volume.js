@@ -40,6 +40,10 @@ export class Volume {
     const { data, isComplex } = this;
     const step = this.strides[0];
     const plane = new Float32Array(width * height);
+    if (step === 1 && typeof data[0] === "number") {
+      plane.set(data.subarray(this.offset(0, 0, z), this.offset(0, height, z)));
+      return plane;
+    }
     for (let y = 0, pixel = 0; y < height; y++) {
       for (let x = 0, offset = this.offset(0, y, z); x < width; x++, offset += step) {
         plane[pixel++] = isComplex ? Math.hypot(data[offset], data[offset + 1]) : Number(data[offset]);

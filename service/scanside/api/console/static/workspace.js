@@ -21,10 +21,12 @@ export class Workspace {
     });
     this.activity = new Activity((message) => {
       this.form.blame(message);
-      return message.replace(/^\w+(?=:)/, (name) => job.titles[name] ?? name);
+      return message
+        .replace(/^\w+(?=:)/, (name) => job.titles[name] ?? name)
+        .replace(/\w+_\w+/g, (name) => (name in job.titles ? `“${job.titles[name]}”` : name));
     });
     this.start = h("button", { class: "primary" }, job.action);
-    this.stale = h("p", { class: "stale", hidden: true }, `The settings have changed. Press “${job.action}” to apply them.`);
+    this.stale = h("p", { class: "stale", hidden: true }, `This result is for the earlier settings. Press “${job.action}”.`);
     this.stage = h("div", { class: "stage" });
     this.numbers = h("div", { class: "numbers" });
     this.downloads = h("div", { class: "downloads" });
@@ -73,14 +75,14 @@ export class Workspace {
     }
   }
 
-  request() {
-    return changed(this.form.request(), { parts: this.drawn });
+  request(drawn = this.drawn) {
+    return changed(this.form.request(), { parts: drawn });
   }
 
   recognise(input) {
     const lines = [
       `${input.kind}, ${input.shape.slice(0, -1).join(" × ")} voxels`,
-      input.voxel_mm && `Voxels of ${input.voxel_mm.map(number).join(" × ")} mm`,
+      input.voxel_mm && `${input.voxel_mm.map(number).join(" × ")} mm`,
       this.job.describe(input),
       input.parts.length > 0 && `With ${input.parts.join(", ")}`,
     ];
@@ -99,8 +101,9 @@ export class Workspace {
     return (await this.post(changed(request, { fields: { format: "json" } }), signal, route)).json();
   }
 
-  run() {
-    const request = this.request();
+  /** A newly `drawn` part is kept only if it gives a result. */
+  run(drawn = this.drawn) {
+    const request = this.request(drawn);
     return this.activity.run(async (signal) => {
       const response = await this.post(changed(request, { fields: { format: "npz", ...this.job.viewFields } }), signal);
       const total = Number(response.headers.get("Content-Length"));
@@ -113,7 +116,7 @@ export class Workspace {
           signal.throwIfAborted();
           arrays[name] = name === "summary" ? JSON.parse(entry) : entry;
           if (view) view.arrived(name);
-          else if (arrays.summary && this.job.canShow(arrays)) view = this.showResult(request, arrays);
+          else if (arrays.summary && this.job.canShow(arrays)) view = this.showResult(request, drawn, arrays);
         }
       } catch (error) {
         if (view && view === this.view) this.clearResult();
@@ -122,10 +125,11 @@ export class Workspace {
     });
   }
 
-  showResult(request, arrays) {
+  showResult(request, drawn, arrays) {
     const { summary } = arrays;
     /** The request whose result is on the screen. Downloads repeat it, whatever the form says by then. */
     this.shown = request;
+    this.drawn = drawn;
     this.recognise(summary.input);
     this.element.classList.add("has-result");
     this.view = new this.job.View(this, arrays);
@@ -165,7 +169,8 @@ export class Workspace {
     return h(
       "div",
       { class: "invitation" },
-      h("h2", {}, ready ? `Check the settings, then press “${job.action}”` : job.invitation),
+      h("h2", {}, ready ? "Check the settings, then start" : job.invitation),
+      ready && button("Start", () => this.focusAndRun(), { class: "primary" }),
       note(ready ? "Or drop another scan here." : job.kinds),
       h("div", { class: "row" }, chooser("Choose files", choose), chooser("Choose a folder", choose, { folder: true })),
       !ready && button("Try a sample", () => this.trySample(), { class: "primary" }),
@@ -176,10 +181,17 @@ export class Workspace {
     await this.activity.run(async (signal) => {
       const file = await (await get(`console/samples/${this.job.name}.zip`)).blob();
       signal.throwIfAborted();
+      this.start.form.reset();
+      Object.values(this.form.slots).forEach((slot) => slot.set([]));
       this.form.main.set([{ file, name: this.job.sample }]);
     });
     if (this.form.main.files[0]?.name !== this.job.sample) return;
     this.start.disabled = false;
+    this.focusAndRun();
+  }
+
+  /** For controls that the result replaces, which would leave the keyboard nowhere. */
+  focusAndRun() {
     this.start.focus();
     this.run();
   }

@@ -19,7 +19,7 @@ export function uniformityCard({ overall, overall_baseline: baseline, shims }) {
 }
 
 /** Every shim must hold a limit by itself, so the highest is shown and not the mean. */
-export function limitsCard({ shims, options, overall }) {
+export function limitsCard({ shims, options, overall, warnings }) {
   function gauge(title, metric, option, format) {
     const value = Math.max(...shims.map((shim) => shim.metrics[metric]));
     const limits = [options[option]].flat();
@@ -27,6 +27,9 @@ export function limitsCard({ shims, options, overall }) {
     if (limit === Infinity) return [title, "", `${format(value)}, no limit`];
     return [title, h("progress", { value: value / limit, "aria-label": title }), `${format(value)} of ${limit}`];
   }
+  // VOPs that only cap each channel's power give a ratio too, which is not local SAR.
+  const assessed = overall.sar_ratio !== null && !warnings.some((text) => text.startsWith("Local SAR was not assessed"));
+  const vopTitle = assessed ? "Local SAR ratio" : "VOP ratio";
   const absolute = [
     ["Power", "power", "max_power"],
     ["Amplitude", "peak_amplitude", "max_amplitude"],
@@ -37,9 +40,8 @@ export function limitsCard({ shims, options, overall }) {
     "Limits",
     table(null, [
       gauge("Power ratio", "power_ratio", "max_power_ratio", ratio),
-      overall.sar_ratio === null
-        ? ["Local SAR ratio", "", h("span", { class: "caution" }, "not assessed")]
-        : gauge("Local SAR ratio", "sar_ratio", "max_sar_ratio", ratio),
+      ...(overall.sar_ratio === null ? [] : [gauge(vopTitle, "sar_ratio", "max_sar_ratio", ratio)]),
+      ...(assessed ? [] : [["Local SAR ratio", "", h("span", { class: "caution" }, "not assessed")]]),
       ...absolute.filter(([, , option]) => options[option] !== null).map((row) => gauge(...row, number)),
     ]),
     note("As driven, over the baseline's", shims.length > 1 && `; the highest of ${shims.length} shims`, "."),

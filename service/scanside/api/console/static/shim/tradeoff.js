@@ -16,12 +16,12 @@ function stillHolds(curve, request) {
 export function tradeoffCard(workspace, summary) {
   const { kept, shown: request } = workspace;
   if (!["uniform", "cov"].includes(summary.options.objective) || summary.method === "supplied") return null;
-  const plot = h("div", {}, note("See what a looser or a tighter limit does to the CoV."));
+  const plot = h("div", {}, note("Trace the CoV as a limit gets looser or tighter."));
 
   function pick(option, limit) {
     workspace.form.fields[option].input.value = limit;
-    workspace.start.focus();
-    workspace.run();
+    workspace.markIfStale();
+    workspace.focusAndRun();
   }
 
   function draw({ option, points }) {
@@ -55,6 +55,6 @@ export function tradeoffCard(workspace, summary) {
 
   if (kept.curve && stillHolds(kept.curve, request)) draw(kept.curve);
   const against = ["power", ...(summary.overall.sar_ratio === null ? [] : ["SAR"])];
-  const buttons = against.map((what) => button(`Trace against ${what}`, () => trace(what.toLowerCase())));
+  const buttons = against.map((what) => button(`Against ${what}`, () => trace(what.toLowerCase())));
   return card("Trade-off", h("div", { class: "row" }, buttons), plot);
 }

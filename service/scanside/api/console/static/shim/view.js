@@ -22,7 +22,7 @@ export class ShimView {
     const { summary, mask, affine } = arrays;
     const { kept } = workspace;
     Object.assign(this, { workspace, arrays });
-    if (!workspace.shown.parts.mask?.[0].drawn) kept.body = mask;
+    if (!workspace.drawn.mask) kept.body = mask;
     kept.place ??= { slice: middleOf(mask) };
     const label = `|B1+|${summary.field_unit ? ` in ${summary.field_unit}` : ""}, target ${number(summary.target)}`;
     this.scale = { colours: workspace.style.colours.field, low: 0, high: 2 * summary.target, label };
@@ -44,7 +44,7 @@ export class ShimView {
         { class: "row" },
         colourBar(this.scale),
         this.legend,
-        workspace.drawn.mask && button("Clear region", () => this.shimWith({})),
+        workspace.drawn.mask && button("Clear region", () => workspace.run({})),
       ),
       h("div", { class: "row" }, this.viewer.controls, mask.slices > 1 && this.extent),
       this.viewer.hint,
@@ -63,7 +63,7 @@ export class ShimView {
     const inside = arrays.mask.plane(slice);
     PANES.forEach(({ field, nulls }, index) => {
       const values = arrays[field].plane(slice);
-      const image = paint(shape, { values, shown: (pixel) => inside[pixel], scale, backdrop: values, white: scale.high });
+      const image = paint(shape, { values, codes: inside, hidden: 0, scale, backdrop: values, white: scale.high });
       viewer.panes[index].set(image, nulls in arrays ? [[outline(arrays[nulls].plane(slice), shape), NULL_COLOUR]] : []);
     });
     show(this.legend, arrays.nulls ? swatch(NULL_COLOUR, "Nulls") : "Nulls are not marked");
@@ -95,12 +95,7 @@ export class ShimView {
       for (const z of slices) region.data[region.offset(x, y, z)] = body.at(x, y, z);
     }
     if (!region.data.includes(1)) return activity.fail("That region holds none of the body. Draw it on the coloured part.");
-    this.shimWith({ mask: npyPart(region) });
-  }
-
-  shimWith(drawn) {
-    this.workspace.drawn = drawn;
-    this.workspace.run();
+    this.workspace.run({ mask: npyPart(region) });
   }
 }
 

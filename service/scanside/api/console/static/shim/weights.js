@@ -21,7 +21,7 @@ export function weightsCard({ shims, drive_unit: unit }, text, slice) {
     h(
       "div",
       { class: "row" },
-      h("p", {}, "Drive at ", h("strong", {}, scale), " × magnitude"),
+      h("p", {}, "Scale ", h("strong", {}, scale), h("small", {}, " × magnitude")),
       button(several ? "Copy all" : "Copy", ({ target }) => (target.textContent = copy(text) ? "Copied" : "Use Download")),
     ),
   );

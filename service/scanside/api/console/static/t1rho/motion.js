@@ -8,7 +8,7 @@ const fixed = (values) => (values ? values.map((value) => value.toFixed(2).repla
 export function motionCard({ images, unit, reference_tsl_ms: reference, corrected }) {
   if (!images.length) return card("Motion", note("Motion was not checked."));
   const rows = images.map(({ tsl_ms: time, state, shift, rotation_deg: rotation }) => [
-    [`${number(time)} ms `, h("small", { class: ["corrected", "unmeasured"].includes(state) && "caution" }, state)],
+    [`${number(time)} ms`, h("small", { class: ["corrected", "unmeasured"].includes(state) && "caution" }, state)],
     fixed(shift),
     fixed(rotation),
   ]);

@@ -1,6 +1,6 @@
 // What became of each voxel.
 
-import { swatch } from "../colours.js";
+import { mixed, packed, pixelsOf, swatch } from "../colours.js";
 import { card, table } from "../dom.js";
 import { count } from "../numbers.js";
 
@@ -15,6 +15,7 @@ export const STATUSES = [
 ];
 export const NOT_FITTED = 1;
 export const UNDETERMINED = 5;
+const OPACITY = 0.75;
 
 const marked = ({ title, rgb }) => swatch(rgb ? `rgb(${rgb})` : "none", title);
 
@@ -24,8 +25,10 @@ export const statusCard = (counts) =>
   card("Voxels by status", table(null, STATUSES.map((status) => [marked(status), count(counts[status.name])])));
 
 export function overlayStatus(image, status) {
-  status.forEach((value, pixel) => {
-    const { rgb } = STATUSES[value];
-    if (rgb) image.data.set(rgb, 4 * pixel);
-  });
+  const pixels = pixelsOf(image);
+  const colours = STATUSES.map(({ rgb }) => (rgb ? packed(rgb) : 0));
+  for (let pixel = 0; pixel < pixels.length; pixel++) {
+    const colour = colours[status[pixel]];
+    if (colour) pixels[pixel] = mixed(colour, pixels[pixel], OPACITY);
+  }
 }

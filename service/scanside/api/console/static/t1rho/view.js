@@ -26,7 +26,10 @@ export class T1rhoView {
     this.regions = new Regions(workspace, summary, status.shape, () => this.redraw());
     this.viewer = new Viewer(["Map"], { shape: status.shape, affine, voxelMm: summary.input.voxel_mm }, kept.place, {
       slice: () => this.redraw(),
-      cursor: () => this.describeVoxel(),
+      cursor: () => {
+        this.describeVoxel();
+        this.voxel.scrollIntoView({ block: "nearest" });
+      },
       region: (corners) => this.regions.add(corners, kept.place.slice),
     });
 
@@ -109,10 +112,12 @@ export class T1rhoView {
     const colours = this.style.colours[name.endsWith("_ms") ? "times" : "other"];
     const scale = { colours, low, high, label: this.titleOf(name) };
     const status = arrays.status.plane(slice);
-    const hidden = this.undetermined.checked ? NOT_FITTED : UNDETERMINED;
+    const values = arrays[name].plane(slice);
     const image = paint(shape, {
-      values: arrays[name].plane(slice),
-      shown: (pixel) => status[pixel] !== hidden && status[pixel] !== NOT_FITTED,
+      // The only map that has no NaN for a voxel that was not fitted.
+      values: name === "model_choice" ? values.map((choice) => choice || NaN) : values,
+      codes: status,
+      hidden: this.undetermined.checked ? NOT_FITTED : UNDETERMINED,
       scale,
       backdrop: this.anatomy?.plane(slice),
       white: this.white,

@@ -1,0 +1,50 @@
+import pytest
+
+from tests.servers import running
+
+KEY = "a-key-for-tests"
+
+
+@pytest.fixture(scope="package")
+def server():
+    with running() as started:
+        yield started
+
+
+@pytest.fixture(scope="package")
+def guarded():
+    """A service that needs `guarded.key`."""
+    with running(api_key=KEY, max_files=50) as started:
+        started.key = KEY
+        yield started
+
+
+@pytest.fixture(scope="package")
+def browser():
+    from tests.console.browser import CHROMIUM, chromium
+
+    if CHROMIUM is None:
+        pytest.skip("there is no chromium on PATH")
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture
+def open_console(browser, server):
+    """Opens a job's screen. It may ask no other host, and log no error but the `refusals`."""
+    from tests.console.browser import Console
+
+    opened = []
+
+    def open_one(job, on=server, refusals=(), path=""):
+        opened.append((Console(browser, on.url, job, path), refusals))
+        return opened[-1][0]
+
+    yield open_one
+    for console, refusals in opened:
+        console.page.context.close()
+        own = (f"{console.url}/", f"blob:{console.url}/", "data:")
+        assert [url for url in console.requests if not url.startswith(own)] == []
+        assert [
+            error for error in console.errors if not any(f"status of {code}" in error for code in refusals)
+        ] == []
