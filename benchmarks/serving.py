@@ -1,4 +1,4 @@
-"""The service under load, on loopback: a shim's latency, overload, a long run, and start-up.
+"""The service under load, on loopback: start-up, refusals, a shim's latency, overload and a long run.
 
 A wrong or lost reply stops the benchmark with an assertion.
 """
@@ -26,6 +26,7 @@ from benchmarks.loopback import (
     timed,
 )
 from scanside import samples
+from tests.api.test_service import PAST_A_LIMIT
 from tests.api.wire import open_request
 from tests.servers import running
 
@@ -139,7 +140,7 @@ def long_run(count=10_000, clients=4):
                 list(
                     threads.map(client, range(requests, requests + clients), [requests // clients] * clients)
                 )
-            time.sleep(1)
+            time.sleep(2.5)  # Once idle, it hands freed memory back.
             assert not list((server.folder / "tmp").iterdir())
             return process.memory_info().rss, process.num_threads(), process.num_fds()
 
@@ -148,6 +149,21 @@ def long_run(count=10_000, clients=4):
         for (what, unit), before, now in zip(units.items(), early, late, strict=True):
             what, peer = f"{what} after {count:,} mixed requests", f"after {count // 10:,}"
             yield Comparison(what, now, peer, before, cost_at_most=1.05, unit=unit)
+
+
+def refusals(spare_bytes=64 * MIB):
+    """The kernel lets the service take less memory than the largest of these would expand to."""
+    with running(max_decoded_bytes="32MiB", max_files=100, max_vops=50) as server:
+        connection, process = connect(server), psutil.Process(server.process.pid)
+        cap_bytes = process.memory_info().data + spare_bytes
+        process.rlimit(psutil.RLIMIT_DATA, (cap_bytes, cap_bytes))
+        slowest_s = 0
+        for make in PAST_A_LIMIT.values():
+            call, began = Call.of(*make()), time.perf_counter()
+            assert call.send(connection)[0] == 413
+            slowest_s = max(slowest_s, time.perf_counter() - began)
+        check_health(connection)
+    yield Comparison("Slowest refusal of input past a limit", slowest_s, "limit", 1, cost_at_most=1)
 
 
 def start_up():
@@ -160,5 +176,5 @@ def start_up():
 
 
 def run():
-    for measure in (start_up, shim_latency, overload, long_run):
+    for measure in (start_up, refusals, shim_latency, overload, long_run):
         yield from measure()

@@ -1,5 +1,6 @@
 """The service as a gateway uses it: from plain threads, with no HTTP."""
 
+import math
 import shutil
 import threading
 from contextlib import ExitStack, contextmanager
@@ -11,6 +12,7 @@ import pytest
 from scanside.errors import BusyError, DeviceError, SetupError, StoppedError
 from scanside.formats.sources import Upload
 from scanside.runtime.cards import SHIPPED_MODELS
+from scanside.serving.lanes import Lanes
 from scanside.serving.service import Service
 from tests.servers import until
 from tests.serving.stand_in import JOBS, SLOW, URGENT, Orders
@@ -57,6 +59,20 @@ def test_an_urgent_job_passes_running_and_queued_work():
         assert run(service, URGENT, Orders(seconds=0.03)) == [b"abc"]
         assert not any(work.done() for work in slow)
         until(lambda: sample(service, "queue", kind="slow", state="queued") == 2)
+
+
+def test_other_work_pauses_for_an_urgent_job_but_does_not_stop():
+    lanes, paused_s = Lanes(), []
+    run = lanes.new_run(SLOW, math.inf, lambda *tile: None)
+    release = threading.Event()
+    urgent = lanes.submit(URGENT, release.wait)
+    lanes._urgent_ended.wait = paused_s.append
+    assert run.map(abs, [-1, -2, -3]) == [1, 2, 3]
+    assert len(paused_s) == 3 and max(paused_s) < 0.1
+    release.set()
+    lanes._urgent.shutdown()
+    run.map(abs, [-1, -2, -3])
+    assert urgent.done() and len(paused_s) == 3
 
 
 def test_leaving_stops_the_work_and_only_then_frees_its_memory():

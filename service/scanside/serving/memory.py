@@ -1,5 +1,7 @@
-"""How much memory requests may share."""
+"""How much memory requests may share, and keeping the process within it."""
 
+import ctypes
+import platform
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +13,9 @@ from scanside.settings import settings
 _SHARE_OF_LIMIT = 0.8
 _AT_REST_BYTES = 512 * 2**20
 _LEAST_BUDGET_BYTES = 128 * 2**20
+
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_M_ARENA_MAX = -8
 
 
 def memory_budget_bytes() -> int:
@@ -31,6 +36,18 @@ def cgroup_limits(root: Path = Path("/")) -> Iterator[int]:
             for level in (folder, *folder.parents):
                 with suppress(OSError, ValueError):  # Absent, or "max".
                     yield int((root / "sys/fs/cgroup" / controller / level / name).read_text())
+
+
+def share_one_heap() -> None:
+    """Call it before any thread starts. Else glibc keeps what each one frees, where no other can reuse it."""
+    if _GLIBC is not None:
+        _GLIBC.mallopt(_M_ARENA_MAX, 1)
+
+
+def return_freed_memory() -> None:
+    """So that an idle service is not as large as it was at its busiest."""
+    if _GLIBC is not None:
+        _GLIBC.malloc_trim(0)
 
 
 def in_mib(size_bytes: int) -> str:

@@ -15,7 +15,7 @@ from scanside.jobs.job import Job
 from scanside.runtime.run import Run
 from scanside.serving.admission import Admission
 from scanside.serving.lanes import Lanes
-from scanside.serving.memory import memory_budget_bytes
+from scanside.serving.memory import memory_budget_bytes, return_freed_memory
 from scanside.serving.metrics import Metrics
 from scanside.serving.models import LoadedModel, load_models
 from scanside.serving.tickets import Ticket, outcome_of
@@ -27,6 +27,7 @@ Status = Literal["starting", "ready", "draining", "failed"]
 
 log = logging.getLogger(__name__)
 _RECHECK_S = 0.05
+_IDLE_AFTER_S = 1.0
 
 
 class Service:
@@ -42,6 +43,7 @@ class Service:
         self._warm = threading.Event()
         self._failed = False
         self._drain_ends = math.inf
+        self._last_ended = -math.inf
         self._tickets: dict[Ticket, None] = {}
         self._life = threading.Thread(target=self._live, name="scanside-life", daemon=True)
 
@@ -87,6 +89,7 @@ class Service:
 
     def forget(self, ticket: Ticket) -> None:
         del self._tickets[ticket]
+        self._last_ended = time.monotonic()
 
     def wait_until_warm(self, run: Run) -> None:
         while not self._warm.wait(_RECHECK_S):
@@ -140,4 +143,7 @@ class Service:
             log.info(
                 "Ready", extra={"facts": facts | {model.identity: model.device for model in self.models}}
             )
-            self.draining.wait()
+            while not self.draining.wait(_IDLE_AFTER_S):
+                if not self._tickets and time.monotonic() > self._last_ended + _IDLE_AFTER_S:
+                    self._last_ended = math.inf
+                    return_freed_memory()
