@@ -4,12 +4,14 @@ import math
 from typing import Any
 
 from scanside.runtime.kernels import inline
+from scanside.shim.lanes import keep_loops_plain
 from scanside.shim.quadratic import dot
 
 
 @inline
 def remember(x: Any, gram: Any, trace: Any) -> None:
     """Stores the vector whose product with other weights is the correlation of the two fields."""
+    keep_loops_plain()
     for row in range(len(x)):
         trace[row] = dot(gram[row], x)
     norm = math.sqrt(dot(trace, x))
@@ -20,6 +22,7 @@ def remember(x: Any, gram: Any, trace: Any) -> None:
 @inline
 def repeats(x: Any, seen: Any, gram: Any, radius: float) -> bool:
     """Whether the squared correlation with any remembered field is within `radius` of 1."""
+    keep_loops_plain()
     energy = 0.0
     for row in range(len(x)):
         energy += x[row] * dot(gram[row], x)

@@ -13,7 +13,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scanside.runtime.kernels import inline, kernel
-from scanside.shim.lanes import as_lanes, broadcast, larger, new_lanes, one_if_above, sqrt, total
+from scanside.shim.lanes import (
+    as_lanes,
+    broadcast,
+    keep_loops_plain,
+    larger,
+    new_lanes,
+    one_if_above,
+    sqrt,
+    total,
+)
 
 NULL_LEVEL = 0.75
 TINY_SQUARE = 1e-24
@@ -31,6 +40,7 @@ def evaluate(blocks: Any, x: Any, null_weight: float, field: Any) -> tuple[float
 
     Leaves each voxel's phase factor and `g` in `field`, for `differentiate`.
     """
+    keep_loops_plain()
     size = len(x)
     summed_field = summed_weight = 0.0
     for first in range(0, len(blocks), _CHUNK):
@@ -72,6 +82,7 @@ def differentiate(
 
     `factors` are those of the cost and of its null term, and the mean field's multiplier, each per voxel.
     """
+    keep_loops_plain()
     size = blocks.shape[1] - 2
     error_factor, null_factor, multiplier = factors
     turned = new_lanes(_CHUNK, size)
@@ -106,6 +117,7 @@ def differentiate(
 @inline
 def _add_products(maps: Any, first: int, count: int, curvature: Any, size: int, hessian: Any) -> None:
     """Adds, to the lower triangle, each voxel's curvature along its field (column 0) and across it (1)."""
+    keep_loops_plain()
     for row in range(0, size, 2):
         for column in range(0, row + 1, 2):
             # Eight sums, so that no multiply-add waits for the one before it.
@@ -129,6 +141,7 @@ def _add_products(maps: Any, first: int, count: int, curvature: Any, size: int, 
 @kernel
 def mean_gram(voxels: NDArray[np.float32]) -> NDArray[np.float64]:
     """The real matrix whose quadratic form is the weighted mean of |field|²."""
+    keep_loops_plain()
     blocks = as_lanes(voxels)
     size = blocks.shape[1] - 2
     gram, summed_weight = np.zeros((size, size)), 0.0

@@ -7,7 +7,7 @@ import numpy as np
 
 from scanside.runtime.kernels import inline
 from scanside.shim.basins import repeats
-from scanside.shim.lanes import new_lanes
+from scanside.shim.lanes import keep_loops_plain, new_lanes
 from scanside.shim.model import (
     MARGIN,
     Model,
@@ -31,6 +31,7 @@ _FIRST_DAMPING = 0.02
 @inline
 def descend(blocks: Any, problem: Problem, x: Any, tolerance: float, seen: Any, radius: float) -> float:
     """Moves `x` until a step would gain less than `tolerance` of the cost. Gives the cost, or inf."""
+    keep_loops_plain()
     size, form_count = len(x), problem.forms.shape[2]
     room = 4 + size // 4
     capacity = size + 3 * room
@@ -146,6 +147,7 @@ def _factorise_damped(
     problem: Problem, x: Any, hessian: Any, damping: float, scale: float, factor: Any
 ) -> float:
     """Damps changes of the field and of the weights, as much more as convexity needs. Gives the damping."""
+    keep_loops_plain()
     size = len(x)
     ridge = 0.1 / dot(x, x)
     while damping < 1e12:

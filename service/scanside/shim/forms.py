@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scanside.runtime.kernels import inline, kernel
+from scanside.shim.lanes import keep_loops_plain
 
 
 def pack(matrices: NDArray[np.complex128], forms: NDArray[np.float64]) -> None:
@@ -51,6 +52,7 @@ def differentiate_form(
     forms: Any, form: int, x: Any, scale: float, gradient: Any, multiplier: float, hessian: Any
 ) -> None:
     """Adds the gradient of `scale` times one form, and its Hessian's lower triangle times `multiplier`."""
+    keep_loops_plain()
     for i in range(len(forms)):
         for j in range(len(forms)):
             real = 2 * scale * forms[max(i, j), min(i, j), form]

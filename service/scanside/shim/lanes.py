@@ -97,6 +97,15 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     return types.void(array, index), generate
 
 
+@_intrinsic
+def keep_loops_plain(_: Any) -> Any:
+    """Stops LLVM unrolling and vectorising the loops of the function that calls it.
+
+    That gains nothing where loops are short or already in lanes, and it doubles the time to compile.
+    """
+    return types.void(), lambda _, builder, *__: builder.function.attributes.add("optsize")
+
+
 def _as_vector(context: Any, builder: Any, value: Any, kind: Any) -> Any:
     if kind == _lanes:
         return value

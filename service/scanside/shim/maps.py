@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scanside.runtime.kernels import inline, kernel
 from scanside.runtime.run import Run
 from scanside.shim.inputs import check_scale
-from scanside.shim.lanes import LANES, empty_lanes, prefetch
+from scanside.shim.lanes import LANES, empty_lanes, keep_loops_plain, prefetch
 
 _TILE_VOXELS = 2**16
 _GOLDEN = (math.sqrt(5) - 1) / 2
@@ -96,6 +96,7 @@ def _read(values: Any, offset: int) -> tuple[Any, Any, bool]:
 
 @kernel
 def _find_signal(values: Any, steps: tuple[int, ...], channels: int, signal: Any) -> None:
+    keep_loops_plain()
     for i in range(signal.shape[0]):
         for j in range(signal.shape[1]):
             for k in range(signal.shape[2]):
@@ -126,6 +127,7 @@ def _gather(
     values: Any, offsets: Any, step: int, weight: Any, pattern: Any, stride: int, blocks: Any
 ) -> float:
     """Fills the blocks, and gives the weighted mean of `‖b1‖`."""
+    keep_loops_plain()
     count, size = len(blocks), blocks.shape[1] - 2
     summed = summed_weight = 0.0
     for first in range(count):
@@ -152,6 +154,7 @@ def _gather(
 
 @kernel
 def _field(blocks: Any, stride: int, weights: Any, field: Any) -> None:
+    keep_loops_plain()
     count = len(blocks)
     for first in range(count):
         block = first * stride % count

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from scanside.runtime.kernels import inline
 from scanside.shim.cost import differentiate, evaluate
 from scanside.shim.forms import apply_forms, differentiate_form
+from scanside.shim.lanes import keep_loops_plain
 from scanside.shim.quadratic import dot
 
 MARGIN = 4e-5
@@ -74,6 +75,7 @@ def new_model(size: int, capacity: int) -> Model:
 @inline
 def visit(blocks: Any, problem: Problem, x: Any, field: Any, values: Any) -> Point:
     """Makes `x` a valid point, and measures it. `values` gets each row's scaled form."""
+    keep_loops_plain()
     for channel in range(len(problem.live)):
         factor = 1.0 if problem.live[channel] else 0.0
         if problem.phase_only:
@@ -99,6 +101,7 @@ def visit(blocks: Any, problem: Problem, x: Any, field: Any, values: Any) -> Poi
 @inline
 def enlist(problem: Problem, values: Any, peak: float, model: Model, count: int, room: int) -> int:
     """Adds to the working set the `room` rows that are nearest to their limit. Gives its new size."""
+    keep_loops_plain()
     rows, nearness = model.rows, model.excess
     end, least = count, _NEAR_LIMIT
     for row in range(len(values)):
@@ -126,6 +129,7 @@ def approximate(
     blocks: Any, problem: Problem, x: Any, point: Point, field: Any, model: Model, pull: float
 ) -> None:
     """Fills the objective's part of the model. `pull` sums the rows' values times their multipliers."""
+    keep_loops_plain()
     size = len(x)
     gradient, hessian, mean_gradient = model.gradient, model.hessian, model.mean_gradient
     for row in range(size + 1):
@@ -147,6 +151,7 @@ def approximate(
 @inline
 def linearise(problem: Problem, x: Any, peak: float, model: Model, place: int, stiffness: float) -> None:
     """Fills one place of the working set, and adds an active row's curvature to the objective's."""
+    keep_loops_plain()
     size, form_count = len(x), problem.forms.shape[2]
     row, normal, multiplier = model.rows[place], model.normals[place], model.multipliers[place]
     for column in range(size):
@@ -170,6 +175,7 @@ def linearise(problem: Problem, x: Any, peak: float, model: Model, place: int, s
 @inline
 def restrict(problem: Problem, x: Any, model: Model, count: int, scale: float, direction: Any) -> None:
     """Bars the steps that change the mean field, the common phase, an idle channel or a fixed magnitude."""
+    keep_loops_plain()
     size, stiff, hessian = len(x), _STIFF * scale, model.hessian
     _add_outer(hessian, stiff, model.mean_gradient)
     for row in range(0, size, 2):
@@ -203,6 +209,7 @@ def restrict(problem: Problem, x: Any, model: Model, count: int, scale: float, d
 
 @inline
 def _add_outer(matrix: Any, factor: float, vector: Any) -> None:
+    keep_loops_plain()
     for row in range(len(vector)):
         for column in range(row + 1):
             matrix[row, column] += factor * vector[row] * vector[column]

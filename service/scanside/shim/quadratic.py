@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from scanside.runtime.kernels import inline
+from scanside.shim.lanes import keep_loops_plain
 
 # Lets limits that are parallel, or that contradict each other, still have multipliers.
 _SLACK = 1e-7
@@ -28,6 +29,7 @@ def factorise(matrix: Any, size: int) -> bool:
 
 @inline
 def _solve_lower(factor: Any, size: int, vector: Any) -> None:
+    keep_loops_plain()
     for row in range(size):
         value = vector[row] = vector[row] * factor[row, row]
         for later in range(row + 1, size):
@@ -36,6 +38,7 @@ def _solve_lower(factor: Any, size: int, vector: Any) -> None:
 
 @inline
 def _solve_upper(factor: Any, size: int, vector: Any) -> None:
+    keep_loops_plain()
     for row in range(size - 1, -1, -1):
         value = vector[row] = vector[row] * factor[row, row]
         for earlier in range(row):
@@ -45,6 +48,7 @@ def _solve_upper(factor: Any, size: int, vector: Any) -> None:
 @inline
 def dot(left: Any, right: Any) -> float:
     """Over the length of `left`."""
+    keep_loops_plain()
     result = 0.0
     for index in range(len(left)):
         result += left[index] * right[index]
@@ -56,6 +60,7 @@ def solve_step(
     factor: Any, gradient: Any, normals: Any, excess: Any, count: int, multipliers: Any, step: Any
 ) -> float:
     """Writes the step, updates the first `count` multipliers, and gives `dᵀHd`. `factor` is that of `H`."""
+    keep_loops_plain()
     size = len(step)
     whitened = np.empty((count + 1, size))
     for row in range(count + 1):
@@ -85,6 +90,7 @@ def solve_step(
 @inline
 def _solve_nonnegative(dual: Any, count: int, y: Any) -> None:
     """Least `½ yᵀMy − bᵀy` over `y ≥ 0`, by active sets from the given `y`. `dual` is `M` above `b`."""
+    keep_loops_plain()
     free = np.empty(count, np.int64)
     system = np.empty((count + 1, count))
     solution = system[count]

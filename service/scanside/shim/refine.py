@@ -8,7 +8,7 @@ import numpy as np
 from scanside.runtime.kernels import kernel
 from scanside.shim.basins import remember, repeats
 from scanside.shim.descent import descend
-from scanside.shim.lanes import as_lanes
+from scanside.shim.lanes import as_lanes, keep_loops_plain
 from scanside.shim.model import (
     Problem,
 )
@@ -24,6 +24,7 @@ def refine(
     It stops at the first estimate over `rivalry` times the best result. A start is given up once its complex
     field comes within `radius` of an earlier result's, measured as 1 less their squared correlation.
     """
+    keep_loops_plain()
     blocks = as_lanes(voxels)
     size = starts.shape[1]
     tried, optima = np.empty((len(starts), size)), np.empty((len(starts), size))

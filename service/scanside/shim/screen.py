@@ -9,7 +9,17 @@ import numpy as np
 
 from scanside.runtime.kernels import inline, kernel
 from scanside.shim.cost import TINY_SQUARE, shortfalls
-from scanside.shim.lanes import LANES, as_lanes, broadcast, larger, new_lanes, one_if_above, smaller, sqrt
+from scanside.shim.lanes import (
+    LANES,
+    as_lanes,
+    broadcast,
+    keep_loops_plain,
+    larger,
+    new_lanes,
+    one_if_above,
+    smaller,
+    sqrt,
+)
 
 _MOMENTUM = 0.9
 # The null term comes in gradually, so that it does not pin a null that is on its way out of the region.
@@ -33,6 +43,7 @@ def screen(
 
     The columns of `modes` are the eigenvectors of the mean of `b1ᴴb1`, and `gains` are its eigenvalues.
     """
+    keep_loops_plain()
     size = starts.shape[1]
     batch = np.empty((size + 1, LANES), np.float32)
     x, estimate = as_lanes(batch)[:size], as_lanes(batch)[size:]
@@ -90,6 +101,7 @@ def screen(
 @inline
 def _fields(voxels: Any, x: Any, field: Any) -> Any:
     """Fills `field` with each voxel's real part, imaginary part and magnitude. Gives the summed magnitude."""
+    keep_loops_plain()
     size = len(x)
     summed = broadcast(0)
     for block in range(len(voxels)):
@@ -116,6 +128,7 @@ def _fields(voxels: Any, x: Any, field: Any) -> Any:
 @inline
 def _exchange(voxels: Any, field: Any, gain: Any, null_weight: float) -> tuple[Any, Any]:
     """Gives each voxel the magnitude that the cost wants there. Sums the cost, and the weight near nulls."""
+    keep_loops_plain()
     size = voxels.shape[1] - 2
     cost = low = broadcast(0)
     for block in range(len(voxels)):
@@ -137,6 +150,7 @@ def _exchange(voxels: Any, field: Any, gain: Any, null_weight: float) -> tuple[A
 @inline
 def _pull(voxels: Any, field: Any, pulled: Any) -> None:
     """`b1ᴴ` times the field."""
+    keep_loops_plain()
     for row in range(0, len(pulled), 2):
         rr = ri = ir = ii = broadcast(0)
         for block in range(len(voxels)):
@@ -152,6 +166,7 @@ def _pull(voxels: Any, field: Any, pulled: Any) -> None:
 @inline
 def _turn(modes: Any, vector: Any, factor: Any, inverse: bool, result: Any) -> None:
     """`factor` times `modes`, or its inverse, times the vector."""
+    keep_loops_plain()
     for i in range(len(modes)):
         real = imag = broadcast(0)
         for j in range(len(modes)):
@@ -168,6 +183,7 @@ def _solve_ridge(projected: Any, gains: Any, most_power: float, ridge: Any) -> t
 
     Gives that ridge, and the mean field of the result.
     """
+    keep_loops_plain()
     for _ in range(4):
         mean = power = broadcast(0)
         for mode in range(len(gains)):
@@ -194,6 +210,7 @@ def _bounded(ridge: Any, gains: Any) -> Any:
 @inline
 def _equalise(x: Any) -> None:
     """Gives every weight a magnitude of 1, but leaves those of idle channels at 0."""
+    keep_loops_plain()
     for row in range(0, len(x), 2):
         inverse = 1 / sqrt(x[row] * x[row] + x[row + 1] * x[row + 1] + TINY_SQUARE)
         x[row] *= inverse
@@ -203,6 +220,7 @@ def _equalise(x: Any) -> None:
 @inline
 def _descend_phases(projected: Any, current: Any, gains: Any, power_cost: Any) -> Any:
     """A plain gradient step, since a whitened one would not survive `_equalise`. Gives its mean field."""
+    keep_loops_plain()
     energy, mean = power_cost, broadcast(0)
     for row in range(len(current)):
         energy += gains[row // 2] * current[row] * current[row]
