@@ -22,7 +22,7 @@ from tests.t1rho.reference import PAPER_TSL_MS, scipy_fit, simulate
 
 KNEE = (256, 256, 24)
 SPEEDUPS = {"mono": 14_000, "stretched": 10_000, "biexp": 9_000}
-LOOP = "SciPy loop, one core, from 400 voxels"
+LOOP = "SciPy loop, one core, from a sample"
 
 
 def stack(model, tsl_ms=PAPER_TSL_MS, shape=KNEE):
@@ -33,11 +33,14 @@ def stack(model, tsl_ms=PAPER_TSL_MS, shape=KNEE):
 
 def against_scipy(what, model, images, tsl_ms, target=None, **options):
     signals = images.reshape(-1, len(tsl_ms))
-    sample = np.random.default_rng(0).choice(signals, 400).astype(float)
-    start = time.perf_counter()
-    for signal in sample[sample.any(axis=1)]:
-        scipy_fit(model, tsl_ms, signal)
-    loop_s = (time.perf_counter() - start) / len(sample) * len(signals)
+    sample = np.random.default_rng(0).choice(signals, 600).astype(float)
+    scipy_fit(model, tsl_ms, signals.max(axis=0).astype(float))
+    start, done = time.perf_counter(), 0
+    while done < len(sample) and time.perf_counter() < start + 1:
+        if sample[done].any():
+            scipy_fit(model, tsl_ms, sample[done])
+        done += 1
+    loop_s = (time.perf_counter() - start) / done * len(signals)
     (ours,) = seconds(lambda: fit_t1rho(images, tsl_ms, model=model, **options), repeats=5)
     return Comparison(what, ours, LOOP, loop_s, speedup_at_least=target)
 

@@ -50,7 +50,7 @@ def test_dtype_and_memory_order_change_no_bit(layout, options):
 
 @pytest.mark.parametrize("options", VARIANTS, ids=str)
 def test_thread_count_changes_no_bit(options):
-    images, _ = simulate("biexp", (90, 80, 3))
+    images, _ = simulate("biexp", (90, 80, 4))
     assert_same(*(fitted(images, run=Run(Pool(threads)), **options) for threads in (1, 3)))
 
 

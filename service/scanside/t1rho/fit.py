@@ -21,7 +21,7 @@ from scanside.t1rho.spatial import Bands
 from scanside.t1rho.status import Status
 from scanside.t1rho.tiles import TILE_VOXELS, Stack, normalised
 
-_TILE_BYTES_PER_VOXEL = 500
+_TILE_BYTES_PER_VOXEL = 300
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ def _fit_tiles(stack: Stack, fitter: Fitter, sigma: float | None, run: Run) -> d
             for row, found in zip((*values, *codes), maps, strict=True):
                 row[voxels] = found
 
-    run.map(fit_tile, stack.spans())
+    run.map(fit_tile, stack.spans(fitter.solvers[-1].model.unknowns))
     return dict(zip((*fitter.names, *fitter.codes), (*values, *codes), strict=True))
 
 
@@ -142,6 +142,6 @@ def working_bytes(shape: tuple[int, ...], dtype: DTypeLike, options: T1rhoOption
     signal = 4 * shape[-1] * (1 + is_complex)
     stacks = (options.motion != "none") + bool(options.skip)
     maps = 4 * len(map_names(options, is_complex=is_complex)) + 3
-    tile = max(3 * TILE_VOXELS, 128 * shape[1]) if options.method == "rnls" else TILE_VOXELS
+    tile = max(3 * TILE_VOXELS, 128 * shape[1]) if options.method == "rnls" else 2 * TILE_VOXELS
     in_flight = min(voxels, shared_pool().threads * tile) * (8 * signal + _TILE_BYTES_PER_VOXEL)
     return voxels * (maps + stacks * signal) + in_flight

@@ -16,7 +16,7 @@ from scanside.t1rho.models.base import log_times
 
 # A vector stops once this share of its voxels is left; those are packed together and go on.
 _STRAGGLERS = 0.2
-_TOO_FEW_TO_PACK = 1024
+_TOO_FEW_TO_PACK = 4096
 # A time is loose when its standard error is this share of its bounds' span, both as logarithms.
 _LOOSE = 0.6
 _CLEARLY_BETTER = 2e-3
@@ -143,10 +143,14 @@ class Solver:
         return rebuilt(blank_search(self.model, parts), iter(state))
 
     def _finish(self, state: Floats, data: Data, start: Floats | None, limits: tuple[float, ...]) -> None:
-        leave = _STRAGGLERS if state.shape[1] > _TOO_FEW_TO_PACK else 0.0
+        # With one parameter, voxels finish so nearly together that packing costs more than it saves.
+        leave = _STRAGGLERS if state.shape[1] > _TOO_FEW_TO_PACK and len(self.low) > 1 else 0.0
         settings = table(*limits, start is not None, leave)
         self._descend(state, state if start is None else start, *data, self._times, settings)
-        if (left := _whole_vectors(state[_layout(self.model, len(data.parts)).outcome] == RUNNING)).size:
+        if (
+            leave
+            and (left := _whole_vectors(state[_layout(self.model, len(data.parts)).outcome] == RUNNING)).size
+        ):
             packed = state.take(left, axis=1)
             self._finish(packed, data.of(left), None, limits)
             state[:, left] = packed

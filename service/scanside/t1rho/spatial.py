@@ -31,7 +31,7 @@ class Bands(Stack):
     def __init__(self, images: NDArray[Any], mask: NDArray[np.bool_] | None) -> None:
         super().__init__(images, mask, axes=[2, 0, 1][-(images.ndim - 1) :])
 
-    def spans(self) -> list[slice]:
+    def spans(self, unknowns: int) -> list[slice]:
         lines, length = self.shape[:2]
         count = max(1, min(lines * length // (2 * TILE_VOXELS), lines // (8 * _HALO)))
         edges = [length * (lines * band // count) for band in range(count + 1)]

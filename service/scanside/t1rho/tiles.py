@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from scanside.t1rho.kernels import fitting
 from scanside.t1rho.kernels.cpu import LANES, Floats, compiled, padded, rows
 
-# Not a power of two: a tile's rows would then all compete for the same few cache sets.
-TILE_VOXELS = 16384 - LANES
+TILE_VOXELS = 16384
+"""For a model with four unknowns. Large, because each tile costs some Python."""
+_FEWEST_TILE_VOXELS = 8192
 
 Voxels: TypeAlias = slice | NDArray[np.intp]
 """Positions in the stack's memory order."""
@@ -61,9 +62,12 @@ class Stack:
     def volume(self, flat: NDArray[Any]) -> NDArray[Any]:
         return flat.reshape(self._ordered.shape[:-1]).transpose(np.argsort(self._axes))
 
-    def spans(self) -> list[slice]:
-        """Fixed by the input alone, and no larger for small inputs than keeps several workers busy."""
-        step = min(TILE_VOXELS, max(TILE_VOXELS // 4 // LANES * LANES, padded(self.size // 8)))
+    def spans(self, unknowns: int) -> list[slice]:
+        """Tiles of about the same memory for every model; smaller where that keeps several workers busy."""
+        largest = 4 * TILE_VOXELS // max(unknowns, self.images.shape[-1] // 3)
+        size = max(min(largest, self.size // 4), _FEWEST_TILE_VOXELS)
+        # An odd number of vectors: rows a power of two apart would compete for the same few cache sets.
+        step = (size // LANES | 1) * LANES
         return [slice(start, min(start + step, self.size)) for start in range(0, self.size, step)]
 
     def wanted(self, span: slice) -> Voxels:
