@@ -118,10 +118,10 @@ def test_a_failed_save_leaves_nothing(name, result, tmp_path, monkeypatch):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_nifti_in_and_npz_out_import_no_slow_library(tmp_path):
-    (tmp_path / "in.nii").write_bytes(nifti(IMAGES, affine_of()).content)
+def test_a_format_that_is_not_used_is_not_imported(tmp_path):
+    np.save(tmp_path / "in.npy", IMAGES)
     script = (
-        "import sys, scanside; scanside.fit_t1rho('in.nii', '1 10 30 60', method='nls', "
+        "import sys, scanside; scanside.fit_t1rho('in.npy', '1 10 30 60', method='nls', "
         "motion='none').save('out.npz');"
         "print(*{'nibabel', 'pydicom', 'h5py', 'scipy.io', 'matplotlib'} & set(sys.modules))"
     )

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 from isal import igzip
+from nibabel.nifti1 import Nifti1Extension, Nifti1Header
+from nibabel.nifti2 import Nifti2Header
 from numpy.typing import NDArray
 
 from scanside.formats.archive import GZIP, gzipped, inflate
 from scanside.formats.files import MOST_DEFLATE_RATIO, File, MemoryStream
-from scanside.formats.nifti_header import LONGEST, Header
 from scanside.formats.reading import Reading
 from scanside.formats.sources import Encoded
 from scanside.formats.stored import MOST_TRAILING_BYTES, NUMERIC, Holder, Stored, raw_array
@@ -19,33 +20,53 @@ from scanside.volume import Affine, Grid, spans_space
 
 _KIND = "NIfTI"
 _LONGEST_NIFTI1_AXIS = 2**15 - 1
+_MM_PER_UNIT_CODE = {1: 1e3, 3: 1e-3}
 
 
 def read(file: File, reading: Reading) -> Holder:
     with file.parsing(_KIND), np.errstate(all="ignore"):
         start = file.head(8192)
         packed = start.startswith(b"\x1f\x8b")
-        header = Header(inflate(start, LONGEST, GZIP) if packed else start)
-        shape, dtype = header.shape, header.dtype
+        header = _header(inflate(start, Nifti2Header.sizeof_hdr, GZIP) if packed else start)
+        shape, dtype = header.get_data_shape(), header.get_data_dtype()
         while len(shape) > 4 and 1 in shape[3:]:  # ITK puts a vector's components on the fifth axis.
             spare = shape.index(1, 3)
             shape = shape[:spare] + shape[spare + 1 :]
-        content = _gunzipped(file, header.offset + math.prod(shape) * dtype.itemsize) if packed else file
-        array = raw_array(content, _KIND, header.offset, shape, dtype, "F")
-        if header.rescale != (1, 0) and dtype.kind in NUMERIC:
-            array = _rescaled(array, *header.rescale)
-        holder = Holder(_KIND, file.label, {"": array}, intercept=header.rescale[1])
+        offset = max(header.get_data_offset(), header.single_vox_offset)
+        content = _gunzipped(file, offset + math.prod(shape) * dtype.itemsize) if packed else file
+        array = raw_array(content, _KIND, offset, shape, dtype, "F")
+        slope, intercept = header.get_slope_inter()
+        if slope is not None and (slope, intercept) != (1, 0) and dtype.kind in NUMERIC:
+            array = _rescaled(array, slope, intercept)
+        holder = Holder(_KIND, file.label, {"": array}, intercept=intercept or 0)
         return _with_geometry(holder, header, flat=math.prod(shape[2:3]) == 1)
 
 
-def _with_geometry(holder: Holder, header: Header, flat: bool) -> Holder:
-    affine = header.affine
-    if affine is not None and flat and not affine[:3, 2].any():
+def _header(start: bytes) -> Any:
+    kind = Nifti2Header if Nifti2Header.may_contain_header(start) else Nifti1Header
+    # nibabel's own checks would log the file's values; the sizes that its qform needs are mended here.
+    header = kind(start[: kind.sizeof_hdr], check=False)
+    if not 1 <= header["dim"][0] <= 7:
+        raise ValueError("The count of axes is out of range.")
+    handedness, *sizes = header["pixdim"][:4]
+    header["pixdim"][:4] = -1 if handedness < 0 else 1, *(abs(s) if 1e-9 < abs(s) < 1e9 else 1 for s in sizes)
+    return header
+
+
+def _with_geometry(holder: Holder, header: Any, flat: bool) -> Holder:
+    to_mm = _MM_PER_UNIT_CODE.get(int(header["xyzt_units"]) & 7, 1.0)
+    voxel_mm = tuple(to_mm * size for size in header["pixdim"][1:4].tolist())
+    if header["sform_code"] <= 0 and header["qform_code"] <= 0:
+        return replace(holder, nominal_mm=voxel_mm)
+    # The sform goes first even when degenerate: a qform derived from it is no better.
+    affine = header.get_sform() if header["sform_code"] > 0 else header.get_qform()
+    affine[:3] *= to_mm
+    if flat and not affine[:3, 2].any():
         normal = np.cross(affine[:3, 0], affine[:3, 1])
-        affine[:3, 2] = header.voxel_mm[2] * normal / np.linalg.norm(normal)
-    if affine is not None and spans_space(affine):
+        affine[:3, 2] = voxel_mm[2] * normal / np.linalg.norm(normal)
+    if spans_space(affine):
         return replace(holder, affine=affine, stated_affine=affine)
-    return replace(holder, nominal_mm=header.voxel_mm, stated_affine=affine)
+    return replace(holder, nominal_mm=voxel_mm, stated_affine=affine)
 
 
 def _gunzipped(file: File, size: int) -> File:
@@ -74,9 +95,6 @@ def _rescaled(array: Stored, slope: float, intercept: float) -> Stored:
 
 def write(array: NDArray[Any], grid: Grid, filename: str, description: str, comment: str = "") -> Encoded:
     """One image, gzipped if `filename` says so. `comment` goes into a header extension."""
-    from nibabel.nifti1 import Nifti1Extension, Nifti1Header
-    from nibabel.nifti2 import Nifti2Header
-
     header = Nifti1Header() if max(array.shape) <= _LONGEST_NIFTI1_AXIS else Nifti2Header()
     header.set_data_dtype(array.dtype)
     header.set_data_shape(array.shape)
