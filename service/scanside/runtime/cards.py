@@ -36,9 +36,21 @@ class ModelCard(BaseModel):
 
 def model_folders() -> dict[str, Path]:
     """Every model by name. A site's model replaces the shipped one of its name."""
-    roots = [root for root in (SHIPPED_MODELS, settings().models) if root is not None]
-    folders = (folder for root in roots for folder in sorted(root.iterdir()))
-    return {folder.name: folder for folder in folders if folder.is_dir() and not folder.name.startswith(".")}
+    folders = _subfolders(SHIPPED_MODELS)
+    if (site := settings().models) is None:
+        return folders
+    # Either slip would leave the shipped model in use, with nothing to show it.
+    if (site / CARD_FILE).exists():
+        raise SetupError(f"SCANSIDE_MODELS: {site} is one model. Name the folder that holds it.")
+    for name, folder in _subfolders(site).items():
+        if (card := read_card(folder)).name != name:
+            raise SetupError(f"Model {folder}: its card names it {card.name}. Rename the folder to that.")
+        folders[name] = folder
+    return folders
+
+
+def _subfolders(root: Path) -> dict[str, Path]:
+    return {path.name: path for path in sorted(root.iterdir()) if path.is_dir() and path.name[0] != "."}
 
 
 def read_card(folder: Path) -> ModelCard:

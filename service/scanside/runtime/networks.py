@@ -17,7 +17,13 @@ class Network:
         self.device = "cpu"
         self._sessions: dict[str, Any] = {}
         for graph in self.card.graphs:
-            self._sessions[graph], self.device = open_session(read_graph(folder, self.card, graph))
+            content = read_graph(folder, self.card, graph)
+            try:
+                self._sessions[graph], self.device = open_session(content)
+            except SetupError:
+                raise
+            except Exception as error:  # ONNX Runtime's errors share no base class.
+                raise SetupError(f"Model {folder}: ONNX Runtime cannot load {graph}.onnx. {error}") from None
 
     def run(self, graph: str, **inputs: NDArray[Any]) -> list[NDArray[Any]]:
         outputs: list[NDArray[Any]] = self._sessions[graph].run(None, inputs)
