@@ -27,7 +27,7 @@ class Batch:
 
 
 def draw_batch(subjects: Sequence[Subject], rng: np.random.Generator, device: torch.device) -> Batch:
-    channels = subjects[rng.integers(len(subjects))].channels
+    channels = subjects[int(rng.integers(len(subjects)))].channels
     alike = [subject for subject in subjects if subject.channels == channels]
     planes, count, _ = _REGION_KINDS[rng.choice(len(_REGION_KINDS), p=[kind[2] for kind in _REGION_KINDS])]
     seen, unseen, baselines = [], [], []
@@ -54,7 +54,7 @@ def _vary(subject: Subject, rng: np.random.Generator) -> tuple[NDArray[Any], NDA
     order = (*rng.permutation(2), 2)
     if min(subject.mask.shape) > 1 and rng.random() < 0.4:
         order = tuple(rng.permutation(3))
-    mirrored = tuple(np.flatnonzero(rng.random(2) < 0.5))
+    mirrored = tuple(np.flatnonzero(rng.random(2) < 0.5).tolist())
     b1, mask = (
         np.flip(subject.b1.transpose(*order, 3), mirrored),
         np.flip(subject.mask.transpose(order), mirrored),

@@ -51,7 +51,8 @@ def losses(network: StagedNetwork, batch: Batch) -> Tensor:
     cost = modes.mean((field - 1).square() + NULL_WEIGHT * (NULL_LEVEL - field).relu().square())
     power = (amplitudes / mean).square() @ batch.inputs["mode_power"].mT
     excess = (power / batch.inputs["limit"]).clamp(min=1).log()
-    return ((cost.sqrt() + _EASY_COST).log() + _OVER_POWER_WEIGHT * excess)[..., 0]
+    loss: Tensor = (cost.sqrt() + _EASY_COST).log() + _OVER_POWER_WEIGHT * excess
+    return loss[..., 0]
 
 
 def train_staged(

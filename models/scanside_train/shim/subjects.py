@@ -21,11 +21,11 @@ class Subject:
     """`(x, y, z, channels)`, 0 outside the mask."""
     mask: NDArray[np.bool_]
     baseline: NDArray[np.complex128]
-    voxel_mm: tuple[float, ...] | None
+    voxel_mm: tuple[float, float, float] | None
 
     @property
     def channels(self) -> int:
-        return self.b1.shape[-1]
+        return int(self.b1.shape[-1])
 
 
 class Split(NamedTuple):
@@ -83,7 +83,9 @@ def _read(entry: Path) -> Subject:
         raise InputError(f"data: {entry.name} is not one subject's maps. {error}") from None
     b1, mask = solved.design.b1, solved.design.mask
     cleaned = np.where(mask[..., None] & np.isfinite(b1), b1, 0).astype(np.complex64)
-    return Subject(entry.name, cleaned, mask, solved.design.baseline.weights, solved.grid.voxel_mm)
+    size = solved.grid.voxel_mm
+    voxel_mm = (size[0], size[1], size[-1]) if size else None
+    return Subject(entry.name, cleaned, mask, solved.design.baseline.weights, voxel_mm)
 
 
 def _visible(folder: Path) -> list[Path]:

@@ -85,7 +85,7 @@ def _choose_planes(regions: Regions, voxels: dict[int, int], channels: int, dens
     return np.array([pick + [-1] * (most - len(pick)) for pick in picks])
 
 
-def _grid_lines(occupied: NDArray[np.bool_], at: NDArray[np.intp], shifts: NDArray[Any]) -> NDArray[np.intp]:
+def _grid_lines(occupied: Any, at: NDArray[np.intp], shifts: NDArray[Any]) -> NDArray[np.intp]:
     """For each plane, `GRID` of its occupied lines, evenly spaced; gaps in a mask are skipped."""
     occupied_first = np.argsort(~occupied, axis=1, kind="stable")
     ranks = (np.arange(GRID) + shifts[:, None]) * (occupied.sum(1)[at][..., None] / GRID)

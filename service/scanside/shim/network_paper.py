@@ -41,4 +41,4 @@ def side_by_side(maps: NDArray[np.complex64]) -> NDArray[np.float32]:
 
 def _interpolation(length: int, voxel_mm: float, wanted: int) -> NDArray[np.float32]:
     positions = (np.arange(wanted) - (wanted - 1) / 2) * VOXEL_MM / voxel_mm + (length - 1) / 2
-    return np.maximum(1 - np.abs(positions[:, None] - np.arange(length)), 0).astype(np.float32)
+    return np.asarray(np.maximum(1 - np.abs(positions[:, None] - np.arange(length)), 0), np.float32)

@@ -70,7 +70,7 @@ class FieldSolver:
         """The coil's and the body's together, as `(component, x, y, z, channels)`."""
 
         def part(points: Tensor, index: int) -> Tensor:
-            return source(points.view(-1, 3))[..., index].unflatten(0, self._shape)
+            return source(points.view(-1, 3))[..., index].reshape(*self._shape, -1)
 
         incident = torch.stack([part(self._edges[axis], axis) for axis in range(3)])
         divergence = part(self._nodes, 3)
@@ -123,4 +123,5 @@ def _lattice_green(shape: tuple[int, ...], k_per_cell: float) -> Tensor:
     x, y, z = (ive(offset[:, None], 2 * times) for offset in offsets)
     static = (x[:, None] * y) @ (z * times * step).T
     distance = np.sqrt(sum(offset**2 for offset in np.ix_(*offsets))) + 1e-9
-    return torch.tensor(static + np.expm1(-1j * k_per_cell * distance) / (4 * np.pi * distance)).cfloat()
+    retarded = np.expm1(-1j * k_per_cell * distance) / (4 * np.pi * distance)
+    return torch.tensor(static + retarded, dtype=torch.complex64)
