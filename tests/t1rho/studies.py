@@ -9,6 +9,7 @@ from tests import measured
 from tests.t1rho.reference import (
     BOUNDS,
     PAPER_TSL_MS,
+    TISSUE,
     mnad,
     scipy_fit,
     share_at_minimum,
@@ -109,6 +110,15 @@ def thin_structures(shape, contrast):
     return gain, np.abs(errors).max()
 
 
+def pooled_coverage(model):
+    """Per map, the share of a uniform slice that `rnls` puts within 1.96 standard errors of the truth."""
+    images, truth = simulate(
+        model, (100, 100), **{name: (np.mean(ends),) * 2 for name, ends in TISSUE[model].items()}
+    )
+    maps = fitted(images, model=model, method="rnls", uncertainty=True).maps
+    return [np.mean(np.abs(maps[name] - truth[name]) <= 1.96 * maps[f"{name}_se"]) for name in BOUNDS[model]]
+
+
 def floor_bias(tsl_ms, **options):
     """The median's relative error on 40,000 magnitude voxels of 12 ms, whose amplitude is 10 σ."""
     noise = np.random.default_rng(0).standard_normal((2, 200, 200, len(tsl_ms)))
@@ -139,6 +149,8 @@ def main():
     for shape in ("stripes", "rings"):
         for contrast in CONTRASTS:
             show(shape, contrast, shares=thin_structures(shape, contrast))
+    for model in BOUNDS:
+        show(model, "coverage of each map", shares=pooled_coverage(model))
     print("\nBias at the noise floor: gaussian, rician with noise_sigma, rician without")
     for name in list(TIME_LISTS)[:2]:
         variants = ({}, {"noise": "rician", "noise_sigma": 1}, {"noise": "rician"})

@@ -47,6 +47,11 @@ def test_the_spatial_penalty_sees_nothing_outside_the_mask():
     np.testing.assert_array_equal(first, second)
 
 
+@pytest.mark.parametrize("model", BOUNDS)
+def test_standard_errors_allow_for_the_pooling(model):
+    assert all(0.87 < share < 0.97 for share in studies.pooled_coverage(model))
+
+
 def test_pooling_does_not_make_air_look_determined():
     air = np.hypot(*np.random.default_rng(0).standard_normal((2, 100, 100, 6)))
     assert np.mean(fitted(air, method="rnls", noise_sigma=1).maps["status"] == 5) > 0.98
