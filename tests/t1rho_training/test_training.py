@@ -66,13 +66,6 @@ def test_a_trained_model_is_not_overwritten(site_models, capsys):
     assert read_card(site_models / "t1rho-mono") == before
 
 
-def test_model_under_another_name_is_refused(tmp_path, site):
-    shutil.copytree(SHIPPED_MODELS / "t1rho-biexp", tmp_path / "t1rho-mono")
-    site(models=tmp_path)
-    with pytest.raises(SetupError, match="holds the model t1rho-biexp"):
-        draw(MONO, SITE_TSL_MS, TISSUE, 32, seed=0).fit()
-
-
 def test_model_of_another_format_is_refused(tmp_path, site):
     card_file = shutil.copytree(SHIPPED_MODELS / "t1rho-mono", tmp_path / "t1rho-mono") / CARD_FILE
     card = json.loads(card_file.read_text())

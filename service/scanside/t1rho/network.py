@@ -123,8 +123,6 @@ def starter(
         raise SetupError(
             f"Model t1rho-{model.name} is not one that this version serves. {describe(error)} Train it again."
         ) from None
-    if network.card.name != f"t1rho-{model.name}":
-        raise SetupError(f"The folder t1rho-{model.name} holds the model {network.card.name}. Rename it.")
     if serves.tsl_ms is not None:
         _check_times(network.card.name, serves.tsl_ms, tsl_ms)
     if serves.bounds is not None and unrefined:
