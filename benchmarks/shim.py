@@ -10,7 +10,7 @@ from sigpy.mri.rf import calc_shims
 from benchmarks.harness import Comparison, seconds
 from scanside import design_shim, samples
 from tests.measured import DATA, b1_set
-from tests.shim.cases import random_vops
+from tests.shim.cases import complex_weights, random_vops
 
 SIGPY = "SigPy `calc_shims` by slice, one start"
 
@@ -18,7 +18,8 @@ SIGPY = "SigPy `calc_shims` by slice, one start"
 def sigpy_seconds(b1, mask):
     """From the baseline, on maps that are masked and scaled to a mean field of 1 beforehand."""
     b1, mask = b1.reshape(*b1.shape[:2], -1, b1.shape[-1]), mask.reshape(*mask.shape[:2], -1)
-    start = design_shim(b1, mask).baseline.weights
+    baseline = design_shim(b1, mask).baseline
+    start = complex_weights(baseline.magnitude, baseline.phase_deg)
     planes = []
     for index in np.flatnonzero(mask.any(axis=(0, 1))):
         inside = mask[:, :, index]

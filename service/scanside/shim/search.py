@@ -43,7 +43,7 @@ class _Effort(NamedTuple):
 _QUICK = _Effort(14, 1.15, 0.05)
 # With more channels the cost is flatter, so the screen needs longer and its ranking says less.
 _THOROUGH = _Effort(48, 2.0, 0.02)
-_FOR_PHASES = _Effort(48, 2.0, 0.002)
+_FOR_PHASES = _Effort(48, 2.0, 0.0005)
 
 
 @cache
