@@ -13,7 +13,6 @@ from scipy import ndimage
 
 import scanside
 from scanside.report.colours import table
-from scanside.report.nulls import null_images
 from scanside.report.orientation import orientation
 from tests.console import scenes
 from tests.console.scenes import FORMULA, HEAD, KNEE, MARKUP, VOPS, content
@@ -83,7 +82,7 @@ def test_both_fields_are_on_one_scale_with_the_target_in_its_middle(shim):
 @pytest.mark.parametrize("mode", ["volume", "slice"])
 def test_the_marked_nulls_are_the_counted_ones(mode):
     result = scanside.design_shim(HEAD.b1, HEAD.mask, mode=mode)
-    marked = null_images(result.summary, result.field, result.baseline_field, result.mask)
+    marked = np.load(io.BytesIO(content(result, "npz")))
     low = HEAD.mask & (result.baseline_field < 0.6 * result.baseline_field[HEAD.mask].mean())
     cross = ndimage.generate_binary_structure(2, 1)[..., None]
     np.testing.assert_array_equal(marked["baseline_nulls"], ndimage.binary_opening(low, cross))

@@ -15,6 +15,7 @@ from scanside.formats.sources import Encoded
 from scanside.formats.weights import Convention
 from scanside.jobs.catalog import SHIM
 from scanside.jobs.results import BaseResult, read_npz
+from scanside.report.nulls import Fields, null_images
 from scanside.shim.result import RoundedShims, ShimDesign, from_polar
 from scanside.volume import Affine, Grid
 
@@ -84,7 +85,7 @@ class ShimResult(BaseResult):
         """The field before and after, on one scale."""
         from scanside.report.shim import figure
 
-        return figure(self.summary, self.field, self.baseline_field, self.mask, self.affine)
+        return figure(self.summary, self._fields, self.affine)
 
     @property
     def solved(self) -> Solved:
@@ -92,15 +93,16 @@ class ShimResult(BaseResult):
             raise InputError("result: came from a reply, which holds no B1+ maps. Design the shim here.")
         return self._solved
 
-    def _arrays(self) -> dict[str, Any]:
-        from scanside.report.nulls import null_images
+    @property
+    def _fields(self) -> Fields:
+        return Fields(self.field, self.baseline_field, self.mask)
 
-        fields = {"field": self.field, "baseline_field": self.baseline_field, "mask": self.mask}
+    def _arrays(self) -> dict[str, Any]:
         arrays = {
             "affine": self.affine,
             "weights": self.weights,
-            **null_images(self.summary, self.field, self.baseline_field, self.mask),
-            **fields,
+            **null_images(self.summary, self._fields),
+            **self._fields._asdict(),
         }
         return {name: array for name, array in arrays.items() if array is not None}
 
@@ -120,7 +122,7 @@ class ShimResult(BaseResult):
         from scanside.report.shim import html
 
         text = self._weights_text("text")
-        return html(self.summary, self.field, self.baseline_field, self.mask, self.affine, text)
+        return html(self.summary, self._fields, self.affine, text)
 
     def _own_files(self, format: str) -> list[Encoded]:
         suffix = next(suffix for suffix, formats in SHIM.suffixes.items() if format in formats)

@@ -1,26 +1,33 @@
 """Where the voxels are that a reply counts in its overall `null_voxels`."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from scanside.shim.metrics import NULL_FRACTION
+
+class Fields(NamedTuple):
+    field: NDArray[np.float32]
+    baseline_field: NDArray[np.float32]
+    mask: NDArray[np.bool_]
 
 
-def null_images(
-    summary: Mapping[str, Any], field: NDArray[Any], baseline_field: NDArray[Any], mask: NDArray[np.bool_]
-) -> dict[str, NDArray[np.bool_]]:
+def null_images(summary: Mapping[str, Any], fields: Fields) -> dict[str, NDArray[np.bool_]]:
     """`nulls` and `baseline_nulls`. Neither with a target map, whose nulls the fields alone do not give."""
+    from scanside.shim.metrics import NULL_FRACTION  # It loads numba, which a client does not need.
+
     if "target_map" in summary["input"]["parts"]:
         return {}
 
     def nulls(image: NDArray[Any], metrics: str) -> NDArray[np.bool_]:
-        low = mask & (image < NULL_FRACTION * summary[metrics]["mean_field"])
+        low = fields.mask & (image < NULL_FRACTION * summary[metrics]["mean_field"])
         return _with_neighbours(np.logical_or, eroded(low))
 
-    return {"nulls": nulls(field, "overall"), "baseline_nulls": nulls(baseline_field, "overall_baseline")}
+    return {
+        "nulls": nulls(fields.field, "overall"),
+        "baseline_nulls": nulls(fields.baseline_field, "overall_baseline"),
+    }
 
 
 def eroded(region: NDArray[np.bool_]) -> NDArray[np.bool_]:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scanside.report.colours import FIELD, Scale
-from scanside.report.nulls import eroded, null_images
+from scanside.report.nulls import Fields, eroded, null_images
 from scanside.report.orientation import orientation
 from scanside.report.pictures import Picture, Strip, paint, spread_evenly
 from scanside.volume import Affine
@@ -20,27 +20,14 @@ if TYPE_CHECKING:
 _MOST_SLICES = 4
 
 
-def figure(
-    summary: Mapping[str, Any],
-    field: NDArray[np.float32],
-    baseline_field: NDArray[np.float32],
-    mask: NDArray[np.bool_],
-    affine: Affine | None,
-) -> Figure:
+def figure(summary: Mapping[str, Any], fields: Fields, affine: Affine | None) -> Figure:
     from scanside.report.figures import draw
 
     notes = [_legend(summary), *(f"Warning: {warning}" for warning in summary["warnings"])]
-    return draw(_strips(summary, field, baseline_field, mask, affine), notes)
+    return draw(_strips(summary, fields, affine), notes)
 
 
-def html(
-    summary: Mapping[str, Any],
-    field: NDArray[np.float32],
-    baseline_field: NDArray[np.float32],
-    mask: NDArray[np.bool_],
-    affine: Affine | None,
-    weights_text: str,
-) -> str:
+def html(summary: Mapping[str, Any], fields: Fields, affine: Affine | None, weights_text: str) -> str:
     """`weights_text` is the `text` format, whose digits hold the limits as they are printed."""
     from scanside.report.pages import render
 
@@ -48,7 +35,7 @@ def html(
     return render(
         "shim",
         summary,
-        _strips(summary, field, baseline_field, mask, affine),
+        _strips(summary, fields, affine),
         legend=_legend(summary),
         digits=[line.split() for line in lines if not line.startswith("#")],
         scale=next(line.removeprefix("# scale: ") for line in lines if line.startswith("# scale: ")),
@@ -60,15 +47,9 @@ def _legend(summary: Mapping[str, Any]) -> str:
     return f"The middle of the scale is the target. Nulls {marks}. Slices count from 0."
 
 
-def _strips(
-    summary: Mapping[str, Any],
-    field: NDArray[np.float32],
-    baseline_field: NDArray[np.float32],
-    mask: NDArray[np.bool_],
-    affine: Affine | None,
-) -> list[Strip]:
-    field, baseline_field, mask = np.atleast_3d(field, baseline_field, mask)
-    nulls = null_images(summary, field, baseline_field, mask)
+def _strips(summary: Mapping[str, Any], fields: Fields, affine: Affine | None) -> list[Strip]:
+    field, baseline_field, mask = fields = Fields(*map(np.atleast_3d, fields))
+    nulls = null_images(summary, fields)
     slices = spread_evenly(np.flatnonzero(mask.any(axis=(0, 1))), _MOST_SLICES)
     view = orientation(affine, summary["input"]["voxel_mm"])
     unit = summary["field_unit"] or "the maps' unit"

@@ -75,8 +75,7 @@ export class Activity {
   report({ state, stage, done, total }) {
     const text = `${(state === "running" && STAGES[stage]) || STATES[state]}…`;
     if (this.text.textContent !== text) this.text.textContent = text;
-    if (!total) return this.bar.removeAttribute("value");
-    const fraction = Math.round((STEPS * done) / total) / STEPS;
+    const fraction = total ? Math.round((STEPS * done) / total) / STEPS : 0;
     if (this.bar.position !== fraction) this.bar.value = fraction;
   }
 }

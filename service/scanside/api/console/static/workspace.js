@@ -181,7 +181,6 @@ export class Workspace {
     await this.activity.run(async (signal) => {
       const file = await (await get(`console/samples/${this.job.name}.zip`)).blob();
       signal.throwIfAborted();
-      this.start.form.reset();
       Object.values(this.form.slots).forEach((slot) => slot.set([]));
       this.form.main.set([{ file, name: this.job.sample }]);
     });

@@ -78,7 +78,7 @@ export class ShimView {
       show(
         viewer.panes[index].caption,
         h("strong", {}, title),
-        h("span", {}, `CoV ${ratio(arrays.summary[metrics].cov)}`),
+        h("span", {}, `overall CoV ${ratio(arrays.summary[metrics].cov)}`),
         viewer.voxel && h("output", {}, `${number(arrays[field].at(...viewer.voxel))} at ${viewer.voxel.join(", ")}`),
       ),
     );

@@ -17,13 +17,13 @@ export function weightsCard({ shims, drive_unit: unit }, text, slice) {
   return card(
     "Weights",
     several && note(`Shim ${index + 1} of ${shims.length}, for this slice: CoV ${ratio(baseline.cov)} → ${ratio(metrics.cov)}.`),
-    h("div", { class: "weights" }, table(["Ch", "Magnitude", "Phase (°)"], channels), polarPlot(channels)),
     h(
       "div",
       { class: "row" },
       h("p", {}, "Scale ", h("strong", {}, scale), h("small", {}, " × magnitude")),
       button(several ? "Copy all" : "Copy", ({ target }) => (target.textContent = copy(text) ? "Copied" : "Use Download")),
     ),
+    h("div", { class: "weights" }, table(["Ch", "Magnitude", "Phase (°)"], channels), polarPlot(channels)),
   );
 }
 

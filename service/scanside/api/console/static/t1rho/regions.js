@@ -37,14 +37,17 @@ export class Regions {
   summarise(redrawn) {
     const { workspace } = this;
     workspace.activity.runNext(async (signal) => {
+      if (!workspace.view) return;
+      // A fit that ended while this waited has brought its own view.
+      const current = workspace.view.regions;
       const drawn = redrawn(workspace.kept.drawn);
       const labels = drawn ? npyPart(drawn.labels) : workspace.form.slots.labels.files;
       const request = changed(workspace.shown, { parts: { labels } });
-      this.regions = (await workspace.json(request, signal)).regions;
+      current.regions = (await workspace.json(request, signal)).regions;
       Object.assign(workspace, { shown: request, drawn: drawn ? { labels } : {} });
       workspace.kept.drawn = drawn;
-      this.onChange();
-      this.element.scrollIntoView({ block: "nearest" });
+      current.onChange();
+      current.element.scrollIntoView({ block: "nearest" });
     });
   }
 
