@@ -117,6 +117,14 @@ def test_the_reference_is_the_first_image_of_the_shortest_time(moved_slice):
     assert_found(report, SLICE_MOVES[order])
 
 
+def test_contrast_may_turn_over(moved_slice):
+    images = moved_slice[..., [0, 1, 2]]
+    images[..., 1:] = 1.5 - images[..., 1:]
+    result = align(images, [0, 10, 10], "auto", Run(), voxel_mm=SLICE.voxel_mm)
+    assert_found(result.report, SLICE_MOVES[:3])
+    assert not warns(result, "Misalignment")
+
+
 def test_two_images_are_enough(moved_slice):
     report = align(moved_slice[..., :2], [0, 10], "auto", Run(), voxel_mm=SLICE.voxel_mm).report
     assert_found(report, SLICE_MOVES[:2])

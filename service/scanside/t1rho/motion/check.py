@@ -11,17 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scanside.t1rho.motion.grid import Grid, Integers
-from scanside.t1rho.motion.match import Match, Template
+from scanside.t1rho.motion.match import LEAST_AGREEMENT, Match, Template
 from scanside.t1rho.motion.patches import blanked, choose_patches
 from scanside.t1rho.motion.register import Found, Motion
 
-# Patches kept, and places tried.
+# Picks, and places tried.
 _FIRST_PATCHES = 168, 720
 _SECOND_PATCHES = 600, 3600
 _COARSE_PATCHES = 48, 192
 _COARSE_DEPTH = 2
 _DOUBTFUL_VOXELS = 0.3
-_LEAST_AGREEMENT = 0.15
 
 
 def check(images: NDArray[Any], reference: int, grid: Grid, near: Integers | None) -> tuple[Found, list[int]]:
@@ -52,7 +51,7 @@ def _screen(
 
     fine = look(np.ones(3, np.intp), *budget)
     step, agreement = fine.rigid_step(), fine.weakest_agreement
-    measured = agreement > _LEAST_AGREEMENT
+    measured = agreement > LEAST_AGREEMENT
     doubtful = (step.length > _DOUBTFUL_VOXELS) | fine.has_stray_region()
     if not measured.all():
         # A step sees only a voxel or two far. Anatomy whose edges miss the reference's may have gone further.

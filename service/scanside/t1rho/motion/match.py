@@ -28,12 +28,18 @@ _NONE = np.float64(0)
 """Also lifts the sums over patches to double precision."""
 _CLEAR_CELLS = 0.6
 """More than differences of contrast tend to feign, in one region or on a coarse level."""
+_TURNED_OVER = -0.8
+"""Gradients opposed this well are one edge whose contrast has turned over, and seldom chance."""
+LEAST_AGREEMENT = 0.15
+"""Below it, edges cannot be said to coincide."""
 _LEAST_REGION_SHARE = 0.25
 _CHANCE_AGREEMENT = 0.33
-"""Without regard to sign: where contrast has turned over, edges that coincide have a negative agreement."""
+"""Without regard to sign, since noisy edges whose contrast has turned over cancel the others."""
 _SMOOTHER_THAN_NOISE = 2.5
 _FEWEST_WITH_ANATOMY = 6
 _NOISE_PATCH_WEIGHT = 0.05
+_LEAST_FACING = 0.02
+"""So that an axis which no edge faces, such as a cylinder's, is judged by all of them."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +100,7 @@ class Match:
         regions = self.patches.regions
         missed = self._means(self.agreement, regions) < _LEAST_REGION_SHARE * self.mean_agreement[:, None]
         missed &= self._means(np.abs(self.agreement), regions) < _CHANCE_AGREEMENT
+        missed &= self.mean_agreement[:, None] > LEAST_AGREEMENT
         missed &= (self.anatomy & self.template.anatomy) @ regions.T >= _FEWEST_WITH_ANATOMY
         return np.asarray((missed | self._regional_steps().is_clear).any(1))
 
@@ -131,8 +138,8 @@ class Template:
         fields = _fields(samples[None])[0]
         energy = np.einsum("icp,icp->ip", fields, fields)
         self.anatomy = _is_smooth(energy)
-        self.facing = np.where(energy[0] > 0, energy[1:] / (energy[1:].sum(0) + 1e-30), 0)
-        """`(axes, patches)`: the share of each axis in the gradient."""
+        self.facing = np.where(self.anatomy, energy[1:] / (energy[1:].sum(0) + 1e-30), 0) + _LEAST_FACING
+        """`(axes, patches)`: the share of each axis in the anatomy's gradient."""
         fields /= np.sqrt(energy[0])
         # What a change of contrast explains as well as a shift does says nothing of the shift.
         values, gradients = fields[0], fields[1:]
@@ -155,6 +162,7 @@ class Template:
         curvature = (weight * correlation)[:, None, None] * (shared + _LEAST_CURVATURE * (ideal - shared))
         sharpness = np.trace(self._sharpness) * energy[:, 1:].sum(1) / energy[:, 0]
         agreement = np.trace(shared, axis1=1, axis2=2) / np.sqrt(sharpness)
+        agreement = np.where(agreement < _TURNED_OVER, -agreement, agreement)
 
         usable = np.isfinite(agreement + weight) & ~ignored
         return Match(

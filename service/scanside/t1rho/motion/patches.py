@@ -108,7 +108,7 @@ def mask_points(mask: NDArray[np.bool_]) -> Integers | None:
 def choose_patches(
     reference: NDArray[Any], grid: Grid, strides: Integers, near: Integers | None, count: int, tries: int
 ) -> Patches:
-    """Up to `count` of `tries` places on a level of the reference: those with the strongest edges.
+    """`count` picks, which may coincide, of the strongest edges among `tries` places in the reference.
 
     `near` holds the voxels to stay close to, if any.
     """

@@ -7,20 +7,19 @@ import numpy as np
 from scanside.runtime.run import Run
 from scanside.t1rho.motion.grid import Floats, Grid, Integers
 from scanside.t1rho.motion.levels import sample, shrink
-from scanside.t1rho.motion.match import SIGNIFICANT, Match, Template
+from scanside.t1rho.motion.match import LEAST_AGREEMENT, SIGNIFICANT, Match, Template
 from scanside.t1rho.motion.patches import Patches, Samples, blanked, choose_patches
 
-# Patches kept, and places tried. The strongest edges are the easiest to catch, but are often thin layers of
-# three tissues, which the measure misplaces a little. The final stage thus takes edges of every kind.
+# Picks, and places tried. The strongest edges are the easiest to catch, but are often thin layers of
+# three tissues, which the measure misplaces a little. The final stage thus keeps nearly every place.
 _COARSE_PATCHES = 240, 1200
 _FINE_PATCHES = 600, 3600
-_FINAL_PATCHES = 3000, 6000
+_FINAL_PATCHES = 9000, 4800
 _MOST_STEPS = 20
 _ROUGH_CELLS = 0.05
 _EXACT_CELLS = 0.02
 _PROBE_CELLS = 2.0
 _SURE_LEVELS = 3
-_LEAST_AGREEMENT = 0.08
 _MOVED_VOXELS = 0.5
 _CERTAIN_VOXELS = 3.0
 
@@ -79,23 +78,18 @@ class Registration:
         cells = shrink(image, self._pyramid)
         final, *levels = (_Level(template, zeros, cells[depth]) for depth, template, zeros in self._stages)
         # The coarsest levels see furthest, but shading misleads them. On failure, start again without them.
-        for depth in (
-            range(len(levels), min(len(levels), _SURE_LEVELS) - 1, -1) if guess is None else [_SURE_LEVELS]
-        ):
+        sure = min(len(levels), _SURE_LEVELS)
+        for depth in range(len(levels) if guess is None else sure, sure - 1, -1):
             move = AT_REST.move if guess is None else guess
             for level in reversed(levels[:depth]):
                 self._run.check()
                 move, match = level.descend(*level.better_start(move), _ROUGH_CELLS)
-            if (
-                match.mean_agreement[0] > _LEAST_AGREEMENT
-                and (held := levels[0].held_modes(move, match)).size
-            ):
+            if (keep_held := levels[0].hold(move, match)) is not None:
                 break
         else:
             return None
-        modes = levels[0].patches.modes
         move, match = final.descend(move, final.match(move), _EXACT_CELLS)
-        move = modes @ held @ held.T @ np.linalg.pinv(modes) @ move
+        move = keep_held @ move
         motion = self.describe(image, move)
         if motion.could_be_contrast and final.advantage(match, final.match(AT_REST.move)) < SIGNIFICANT:
             return None
@@ -105,7 +99,7 @@ class Registration:
         """What a move, wherever it was found, means for the tissue followed here."""
         _, template, zeros = self._stages[1]
         is_bent = bool(_Level(template, zeros, image).match(move).has_stray_region()[0])
-        return Motion.of(move[None], self._stages[0][1].patches, is_bent)[0]
+        return Motion.of(move[None], self.patches, is_bent)[0]
 
 
 class _Level:
@@ -136,14 +130,19 @@ class _Level:
             match = self.match(move)
         return move, match
 
-    def held_modes(self, move: Floats, match: Match) -> Floats:
-        """The directions in which the match is clearly worse a little way off, as columns.
+    def hold(self, move: Floats, match: Match) -> Floats | None:
+        """The matrix that keeps the part of a move which the images bear out; None if that is no match.
 
-        In the others, such as a disc's turn about its axis, or any in pure noise, the move is chance.
+        A direction is held if the match is clearly worse a little way off. In the others, such as a disc's
+        turn about its axis, or any in pure noise, the move is chance.
         """
-        directions = np.linalg.eigh(match.rigid_curvature()[0]).eigenvectors
-        probes = move + _PROBE_CELLS * (self.patches.modes @ directions).T
-        return directions[:, [self.advantage(match, self.match(probe)) > SIGNIFICANT for probe in probes]]
+        modes = self.patches.modes @ np.linalg.eigh(match.rigid_curvature()[0]).eigenvectors
+        probes = move + _PROBE_CELLS * modes.T
+        held = np.array([self.advantage(match, self.match(probe)) > SIGNIFICANT for probe in probes])
+        keep: Floats = (modes * held) @ np.linalg.pinv(modes)
+        if held.all() or (held.any() and self.match(keep @ move).weakest_agreement[0] > LEAST_AGREEMENT):
+            return keep
+        return None
 
     def advantage(self, match: Match, rival: Match) -> float:
         """By how many standard errors `match` is the better, on the patches that both can use."""
