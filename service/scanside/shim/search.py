@@ -38,12 +38,14 @@ class _Effort(NamedTuple):
     """A screened start is refined while its estimate is within this factor of the best result."""
     radius: float
     """Of a basin. Once the field's phase is fixed the problem is convex, so like fields share an optimum."""
+    growth: int
+    """From the screen's sample to that of the first refinement."""
 
 
-_QUICK = _Effort(14, 1.15, 0.05)
+_QUICK = _Effort(14, 1.15, 0.05, 3)
 # With more channels the cost is flatter, so the screen needs longer and its ranking says less.
-_THOROUGH = _Effort(48, 2.0, 0.02)
-_FOR_PHASES = _Effort(48, 2.0, 0.0005)
+_THOROUGH = _Effort(48, 2.0, 0.02, 3)
+_FOR_PHASES = _Effort(48, 2.0, 0.0005, 6)
 
 
 @cache
@@ -76,7 +78,7 @@ def search(region: Region, problem: Problem, starts: Starts) -> Starts:
     """The optima that meet the limits, best first, each at a mean field of `region.unit`."""
     blocks, channels = region.blocks, starts.shape[1]
     effort = _THOROUGH if channels > 8 or len(starts) > _STARTS else _QUICK
-    rounds, rivalry, radius = _FOR_PHASES if problem.phase_only else effort
+    rounds, rivalry, radius, growth = _FOR_PHASES if problem.phase_only else effort
     size = max(max(16, channels) * region.sparsity, len(blocks) // 32)
     starts = _on_live_channels(starts, region)
     minimised = problem.scales[problem.forms.shape[2] :]
@@ -90,7 +92,7 @@ def search(region: Region, problem: Problem, starts: Starts) -> Starts:
     else:
         starts = starts[:_STARTS]
         costs, size = np.zeros(len(starts)), size // 2
-    size *= 3
+    size *= growth
     while 2 * size <= len(blocks) and len(starts) > 1:
         starts, costs = _refine(blocks[:size], problem, starts, costs, rivalry, _SAMPLE_TOLERANCE, radius)
         within = costs[0] * (1 + _BLOCK_NOISE / math.sqrt(size))

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,21 +45,17 @@ class RegionSolver:
 
     def solve(self, starts: Starts, incumbent: Response | None = None) -> Response | Shortfall:
         """From the method's `starts`. The result is no worse than `incumbent`, if that meets the limits."""
-        known = [shim for shim in (incumbent, self._baseline()) if shim is not None and self.holds(shim)]
-        if self.region.too_small:
-            starts = self.region.baseline.weights[None]
-        found = None if self.region.too_small and known else next(self._improve(starts), None)
-        if found is None and not known:
+        known = [shim for shim in (self._baseline(), incumbent) if shim is not None and self._holds(shim)]
+        if not self.region.too_small:
+            known += islice(self._improve(starts), 1)
+        elif not known:
+            known += islice(self._improve(self.region.baseline.weights[None]), 1)
+        if not known:
             nearest = self._nearest()
             if isinstance(nearest, Shortfall):
                 return nearest
-            known = [nearest]
-            found = next(self._improve(nearest.weights[None]), None)
-        best = min(known, key=self._cost, default=None)
-        if best is None or (found is not None and self._beats(found, best)):
-            best = found
-        assert best is not None
-        return best
+            known = [nearest, *islice(self._improve(nearest.weights[None]), 1)]
+        return reduce(lambda best, shim: shim if self._beats(shim, best) else best, known)
 
     def lowest(
         self, factors: NDArray[np.float64], scales: NDArray[np.float64], *extra: NDArray[np.complex128]
@@ -65,7 +63,8 @@ class RegionSolver:
         """The shim whose largest form times its factor is least, within the limits that `scales` give."""
         starts = np.vstack([*extra, own_starts(self.region.baseline.weights)])
         found = search(self.region, self._problem(scales, factors), starts)
-        return self._respond(found[0]) if len(found) else None
+        within = (shim for shim in map(self._respond, found) if self._meets(shim, scales))
+        return next(within, None)
 
     def selecting(self, rows: slice) -> NDArray[np.float64]:
         """Factors that are 1 for these forms and 0 for the others."""
@@ -85,13 +84,13 @@ class RegionSolver:
         )
         if self.options.method == "cnn" or self.region.too_small:
             shims = sorted(map(self._respond, project(self.region, problem, starts)), key=self._cost)
-            return filter(self.holds, shims)
+            return filter(self._holds, shims)
         found = search(self.region, problem, starts)
-        return filter(self.holds, map(self._respond, found))
+        return filter(self._holds, map(self._respond, found))
 
     def _nearest(self) -> Response | Shortfall:
         """A shim within the limits, sought for its own sake; else how near one can come."""
-        shim = self.region.baseline
+        shim = self._baseline() or self._respond(self.region.live.astype(np.complex128))
         free = np.zeros(len(self.scales))
         for factors, scales in ((self.relative, free), (self.absolute, self.relative)):
             if factors.any():
@@ -122,8 +121,11 @@ class RegionSolver:
             return baseline
         return self._respond(baseline.weights) if baseline.weights[self.region.live].any() else None
 
-    def holds(self, shim: Response) -> bool:
-        return bool(shim.spread.mean > 0 and (self.loads(shim) * self.scales).max() <= _ON_THE_LIMIT)
+    def _holds(self, shim: Response) -> bool:
+        return self._meets(shim, self.scales)
+
+    def _meets(self, shim: Response, scales: NDArray[np.float64]) -> bool:
+        return bool(shim.spread.mean > 0 and (self.loads(shim) * scales).max() <= _ON_THE_LIMIT)
 
     def _cost(self, shim: Response) -> float:
         if self.minimised is not None:

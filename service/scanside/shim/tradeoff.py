@@ -29,8 +29,9 @@ def trace_tradeoff(plan: Plan, designed: Sequence[Response], run: Run) -> Tradeo
 
     def leanest(index: int) -> Response:
         solver = lifted.solver(index)
-        found = solver.lowest(solver.selecting(rows), solver.scales, designed[index].weights)
-        return found if found is not None and solver.holds(found) else designed[index]
+        return (
+            solver.lowest(solver.selecting(rows), solver.scales, designed[index].weights) or designed[index]
+        )
 
     indices = range(len(designed))
     shims = run.map(leanest, indices)
