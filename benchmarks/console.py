@@ -24,13 +24,13 @@ _RESPONSE_BUDGET_S = 0.1
 # Each is timed by the page's own clock, from the user's act until the frame that answers it is painted.
 _PAINTED = "await new Promise((done) => requestAnimationFrame(() => setTimeout(done)))"
 _FIRST_PICTURE = f"""async (main) => {{
-    const earlier = main.querySelector("canvas"), start = performance.now();
+    const start = performance.now();
     main.querySelector("form").requestSubmit();
-    while (main.querySelector("canvas") === earlier) {{
-        const error = main.querySelector(".error").textContent;
-        if (error) throw new Error(error);
-        await new Promise((done) => setTimeout(done, 10));
-    }}
+    await new Promise((done, fail) => {{
+        const error = main.querySelector(".error");
+        new MutationObserver(done).observe(main.querySelector(".stage"), {{ childList: true }});
+        new MutationObserver(() => fail(error.textContent)).observe(error, {{ childList: true }});
+    }});
     {_PAINTED};
     return (performance.now() - start) / 1000;
 }}"""

@@ -14,7 +14,7 @@ def server():
 @pytest.fixture(scope="package")
 def guarded():
     """A service that needs `guarded.key`."""
-    with running(api_key=KEY, max_files=50) as started:
+    with running(api_key=KEY, max_files=50, max_upload_bytes="20MB") as started:
         started.key = KEY
         yield started
 

@@ -5,7 +5,7 @@ import sys
 import threading
 import zipfile
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +20,7 @@ from scanside.errors import StoppedError
 from scanside.jobs.catalog import JOBS
 from tests.console.scenes import HEAD, KNEE, VOPS, content
 from tests.formats import scans
+from tests.servers import running
 
 TIMES = ",".join(map(str, KNEE.tsl_ms))
 
@@ -36,21 +37,27 @@ def untimed(result):
 
 
 @contextmanager
-def answering(*replies):
+def answering(*replies, after=None):
     """A server that gives `(status, headers, body)` in turn. Yields its URL, and the bodies that it got."""
     received = []
 
     class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send(200, {}, b'{"state": "running", "stage": "fit", "done": 1, "total": 4}')
+
         def do_POST(self):
             received.append(self.rfile.read(int(self.headers["Content-Length"])))
-            status, headers, body = replies[min(len(received), len(replies)) - 1]
+            assert after is None or after.wait(60)
+            self.send(*replies[min(len(received), len(replies)) - 1])
+
+        def send(self, status, headers, body):
             self.send_response(status)
             for header in headers.items():
                 self.send_header(*header)
             self.end_headers()
             self.wfile.write(body)
 
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}", received
@@ -173,10 +180,23 @@ def test_bad_input_raises_what_it_raises_locally(client, b1, options):
 def test_limits_keys_and_addresses(client, guarded):
     with pytest.raises(scanside.LimitError, match="more than 50 files"):
         client.fit_t1rho([KNEE.images[..., 0]] * 51, range(51))
+    with pytest.raises(scanside.LimitError, match="SCANSIDE_MAX_UPLOAD_BYTES"):
+        client.fit_t1rho(np.zeros((512, 512, 16, 2)), [1, 10])
     with scanside.Client(guarded.url, key="wrong") as wrong, pytest.raises(scanside.SetupError, match="key"):
         wrong.design_shim(HEAD.b1)
     with pytest.raises(scanside.InputError, match="server: is not an address"):
         scanside.Client("localhost:8000")
+
+
+@pytest.mark.external
+def test_a_certificate_is_trusted_only_when_its_authority_is(tmp_path):
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=scanside"
+    subprocess.run([*command.split(), "-addext", "subjectAltName=IP:127.0.0.1"], cwd=tmp_path, check=True)
+    with running(tls_cert=tmp_path / "cert", tls_key=tmp_path / "key") as server:
+        with scanside.Client(server.url, ca_file=tmp_path / "cert") as client:
+            assert client.design_shim(HEAD.b1).shims
+        with scanside.Client(server.url) as client, pytest.raises(scanside.SetupError, match="CERTIFICATE"):
+            client.design_shim(HEAD.b1)
 
 
 def test_a_full_service_is_tried_again_with_the_whole_request(monkeypatch):
@@ -208,6 +228,22 @@ def test_other_replies_raise_after_one_try(reply, error, message):
     ):
         client.design_shim(HEAD.b1)
     assert len(received) == 1
+
+
+def test_progress_is_reported_while_the_service_works():
+    reported, heard = [], threading.Event()
+
+    def progress(*step):
+        reported.append(step)
+        heard.set()
+
+    with (
+        answering(problem(504), after=heard) as (url, _),
+        scanside.Client(url) as client,
+        pytest.raises(StoppedError),
+    ):
+        client.solve(JOBS["shim"], {"b1": [HEAD.b1]}, JOBS["shim"].options(), progress)
+    assert set(reported) == {("fit", 1, 4)}
 
 
 def test_a_reply_cannot_name_a_file_outside_its_folder(tmp_path):

@@ -71,6 +71,17 @@ def test_it_asks_for_the_key_until_it_is_right(open_console, guarded):
     assert not any(guarded.key in url for url in console.requests)
 
 
+def test_a_scan_past_the_size_limit_is_told_so(open_console, guarded, tmp_path):
+    np.save(tmp_path / "large.npy", np.zeros((512, 512, 16, 2)))
+    console = open_console("t1rho", on=guarded, refusals=[413])
+    console.page.get_by_label("Key", exact=True).fill(guarded.key)
+    press(console, "Enter")
+    expect(console.page.get_by_role("dialog")).to_be_hidden()
+    console.drop(tmp_path / "large.npy")
+    console.run()
+    assert "SCANSIDE_MAX_UPLOAD_BYTES" in console.main.locator(".error").inner_text()
+
+
 def test_a_wrong_file_and_missing_times_are_explained_and_mended(open_console, tmp_path):
     (tmp_path / "photo.png").write_bytes(b"\x89PNG" + bytes(400))
     np.save(tmp_path / "knee.npy", KNEE.images)

@@ -48,7 +48,7 @@ def _legend(summary: Mapping[str, Any]) -> str:
 
 
 def _strips(summary: Mapping[str, Any], fields: Fields, affine: Affine | None) -> list[Strip]:
-    field, baseline_field, mask = fields = Fields(*map(np.atleast_3d, fields))
+    field, baseline_field, mask = fields = Fields._make(map(np.atleast_3d, fields))
     nulls = null_images(summary, fields)
     slices = spread_evenly(np.flatnonzero(mask.any(axis=(0, 1))), _MOST_SLICES)
     view = orientation(affine, summary["input"]["voxel_mm"])

@@ -33,7 +33,6 @@ MAP_TITLES = {
 }
 _MOST_SLICES = 3
 _WINDOW_PERCENTILE = 95
-_LEGEND = "Voxels that were not fitted, or that the data do not determine, are grey. Slices count from 0."
 
 
 def figure(
@@ -41,7 +40,7 @@ def figure(
 ) -> Figure:
     from scanside.report.figures import draw
 
-    notes = [_LEGEND, *(f"Warning: {warning}" for warning in summary["warnings"])]
+    notes = [_legend(summary), *(f"Warning: {warning}" for warning in summary["warnings"])]
     return draw(_strips(summary, maps, images, affine), notes, summary["motion"])
 
 
@@ -49,7 +48,12 @@ def html(summary: Mapping[str, Any], maps: Maps, images: NDArray[Any] | None, af
     from scanside.report.pages import render
 
     strips = _strips(summary, maps, images, affine)
-    return render("t1rho", summary, strips, legend=_LEGEND, titles=MAP_TITLES)
+    return render("t1rho", summary, strips, legend=_legend(summary), titles=MAP_TITLES)
+
+
+def _legend(summary: Mapping[str, Any]) -> str:
+    other = " So are those whose model has no such map." if summary["options"]["model"] == "auto" else ""
+    return f"Voxels that were not fitted, or are undetermined, are grey.{other} Slices count from 0."
 
 
 def _strips(
