@@ -28,7 +28,7 @@ def test_a_page_and_all_that_it_names_come_from_the_service_without_a_key(get, p
 
 
 def test_no_module_parses_text_as_markup():
-    modules = [path for path in STATIC.rglob("*.js") if "vendor" not in path.parts]
+    modules = STATIC.rglob("*.js")
     assert [
         path.name for path in modules if re.search(r"HTML\b|\beval\(|document\.write", path.read_text())
     ] == []

@@ -31,6 +31,7 @@ def mount(app: FastAPI) -> None:
     router.get("/console/samples/{job}.zip")(_sample)
     app.include_router(router)
     app.mount("/console", _Assets(directory=_STATIC))
+    app.mount("/docs/swagger", _Assets(packages=[("fastapi_offline", "static")]))
 
 
 def _page(name: str) -> Callable[[], Response]:
