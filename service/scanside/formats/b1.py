@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
@@ -11,6 +11,9 @@ from scanside.formats import tfl_rfmap
 from scanside.formats.inputs import Inputs, refuse_option
 from scanside.formats.stacking import by_component, stack_components
 from scanside.formats.stored import Stack
+
+if TYPE_CHECKING:
+    from scanside.formats.dicom.origin import Origin
 
 TESLA_PER_UNIT = {"nT/V": 1e-9, "uT/V": 1e-6}
 
@@ -21,6 +24,7 @@ class Maps:
     unit: str | None = None
     default_shim: NDArray[Any] | None = None
     """As the scanner's header gives it."""
+    origin: "Origin | None" = None
 
 
 def read_b1(inputs: Inputs, axis: int | None, series: Sequence[int]) -> Maps:
@@ -28,9 +32,9 @@ def read_b1(inputs: Inputs, axis: int | None, series: Sequence[int]) -> Maps:
         from scanside.formats.dicom.field_maps import read_series
 
         refuse_option("channel_axis", axis, "DICOM")
-        raw, volts, default_shim = read_series(frames, series, inputs.reading)
+        raw, volts, default_shim, origin = read_series(frames, series, inputs.reading)
         return Maps(
-            tfl_rfmap.field_stack(raw, volts, inputs.reading), "nT/V" if volts else None, default_shim
+            tfl_rfmap.field_stack(raw, volts, inputs.reading), "nT/V" if volts else None, default_shim, origin
         )
     refuse_option("series", series or None, "files that are not DICOM")
     arrays = inputs.main_arrays(lambda array: array.dtype.kind == "c" and len(array.shape) in (3, 4))

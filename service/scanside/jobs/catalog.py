@@ -25,6 +25,7 @@ SHIM = Job(
         ".npz": ("npz",),
         ".mat": ("mat",),
         ".html": ("html",),
+        ".zip": ("dicom",),
     },
     urgent=True,
 )

@@ -45,9 +45,11 @@ class FileOptions(Options):
 
 
 class ShimRequest(FileOptions, ShimOptions):
-    format: Annotated[Literal["json", "text", "pulseq", "nifti", "npz", "mat", "html"], AnyCase] = "json"
+    format: Annotated[Literal["json", "text", "pulseq", "nifti", "npz", "mat", "html", "dicom"], AnyCase] = (
+        "json"
+    )
     """The reply: the weights as `json`, `text` or `pulseq`; the predicted field as `nifti`; both as `npz`,
-    `mat` or an `html` report."""
+    `mat`, `dicom` or an `html` report."""
     baseline: WeightRows | None = Field(default=None, exclude=True)
     """The scanner's default weights, as pairs of magnitude and degrees. By default from the files, else
     estimated."""

@@ -6,17 +6,21 @@ import time
 from abc import ABC, abstractmethod
 from os import PathLike
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from pydantic_core import to_json
 
+from scanside.errors import InputError
 from scanside.formats import matlab, numpy_files
 from scanside.formats.archive import zipped
 from scanside.formats.reading import Reading
 from scanside.formats.saving import save_files, save_folder
 from scanside.formats.sources import Encoded, json_file
 from scanside.jobs.job import Job, suffix_of
+
+if TYPE_CHECKING:
+    from scanside.formats.dicom.origin import Origin
 
 _ARRAY_FIELDS = ("magnitude", "phase_deg", "volts", "tsl_ms", "mean_signal")
 
@@ -139,3 +143,11 @@ def finished(
         "warnings": [*reading.warnings, *summary["warnings"]],
         "timing_ms": summary["timing_ms"] | {"total": 1e3 * (time.perf_counter() - began)},
     }
+
+
+def require_study(origin: "Origin | None") -> "Origin":
+    if origin is None:
+        raise InputError(
+            "format: dicom adds series to the source's study, so it needs DICOM images. Use nifti."
+        )
+    return origin

@@ -21,7 +21,7 @@ from scanside.jobs.arguments import split_arguments
 from scanside.jobs.catalog import SHIM
 from scanside.jobs.job import Prepared
 from scanside.jobs.options import ShimRequest
-from scanside.jobs.results import finished
+from scanside.jobs.results import finished, require_study
 from scanside.jobs.shim_result import ShimResult, Solved
 from scanside.runtime.run import Priority, Run
 from scanside.shim.design import design, warm_up, working_bytes
@@ -47,6 +47,8 @@ def prepare(parts: Mapping[str, Sequence[Source]], options: ShimRequest) -> Prep
     inputs = Inputs(parts, SHIM.parts, options.variables)
     maps = read_b1(inputs, options.channel_axis, options.series or ())
     stack, unit = maps.stack, _unit(maps, options)
+    if options.format == "dicom":
+        require_study(maps.origin)
     convention = Convention.of_site(stack.count)
     options = _with_target(options, unit)
     images = {name: loader for name in _IMAGE_PARTS if (loader := read_overlay(inputs, name, stack.grid))}
@@ -67,7 +69,7 @@ def prepare(parts: Mapping[str, Sequence[Source]], options: ShimRequest) -> Prep
         reply["drive_unit"] = "V" if in_volts else None
         if in_volts or not convention.is_plain:
             _for_the_scanner(reply, convention, in_volts)
-        return ShimResult(reply, Solved(outcome, stack.grid, convention))
+        return ShimResult(reply, Solved(outcome, stack.grid, convention, maps.origin))
 
     output_bytes = _OUTPUT_BYTES_PER_VOXEL * math.prod(stack.grid.shape)
     memory_bytes = inputs.reading.memory_bytes + working_bytes(stack.shape, vop_count) + output_bytes

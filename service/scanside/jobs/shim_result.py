@@ -14,13 +14,15 @@ from scanside.formats import weights as weight_files
 from scanside.formats.sources import Encoded
 from scanside.formats.weights import Convention
 from scanside.jobs.catalog import SHIM
-from scanside.jobs.results import BaseResult, read_npz
+from scanside.jobs.results import BaseResult, read_npz, require_study
 from scanside.report.nulls import Fields, null_images
 from scanside.shim.result import RoundedShims, ShimDesign, from_polar
 from scanside.volume import Affine, Grid
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from scanside.formats.dicom.origin import Origin
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Solved:
     design: ShimDesign
     grid: Grid
     convention: Convention
+    origin: Origin | None = None
 
 
 class ShimResult(BaseResult):
@@ -44,7 +47,7 @@ class ShimResult(BaseResult):
 
     @classmethod
     def from_npz(cls, content: bytes | memoryview) -> Self:
-        """The result that an `npz` reply holds. It can write every format."""
+        """The result that an `npz` reply holds. It can write every format but `dicom`."""
         summary, arrays = read_npz(content)
         result = cls(summary)
         result.field, result.baseline_field = arrays["field"], arrays["baseline_field"]
@@ -125,6 +128,11 @@ class ShimResult(BaseResult):
         return html(self.summary, self._fields, self.affine, text)
 
     def _own_files(self, format: str) -> list[Encoded]:
+        if format == "dicom":
+            from scanside.formats.dicom.shims import write_shim
+
+            origin = require_study(self.solved.origin)
+            return write_shim(self.field, self.summary, self._weights_text("text"), origin)
         suffix = next(suffix for suffix, formats in SHIM.suffixes.items() if format in formats)
         return [Encoded("text/plain; charset=utf-8", f"shim{suffix}", [self._weights_text(format).encode()])]
 

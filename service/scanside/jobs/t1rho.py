@@ -17,8 +17,8 @@ from scanside.jobs.arguments import split_arguments
 from scanside.jobs.catalog import T1RHO
 from scanside.jobs.job import Prepared
 from scanside.jobs.options import T1rhoRequest
-from scanside.jobs.results import finished
-from scanside.jobs.t1rho_result import T1rhoResult, require_study
+from scanside.jobs.results import finished, require_study
+from scanside.jobs.t1rho_result import T1rhoResult
 from scanside.runtime.run import Run
 from scanside.settings import settings
 from scanside.t1rho.fit import fit, warm_up, working_bytes
@@ -43,7 +43,7 @@ def fit_t1rho(images: Any, tsl_ms: Any = None, mask: Any = None, **options: Any)
 
 def prepare(parts: Mapping[str, Sequence[Source]], options: T1rhoRequest) -> Prepared:
     inputs = Inputs(parts, T1RHO.parts, options.variables)
-    source = read_images(inputs, options.tsl_ms, _time_tag(options), options.time_axis, options.series or ())
+    source = read_images(inputs, options.tsl_ms, time_tag(options), options.time_axis, options.series or ())
     stack, tsl_ms = source.stack, source.times.ms
     overlays = {
         name: loader for name in ("mask", "labels") if (loader := read_overlay(inputs, name, stack.grid))
@@ -77,7 +77,7 @@ def prepare(parts: Mapping[str, Sequence[Source]], options: T1rhoRequest) -> Pre
     return Prepared(memory_bytes, recognised, solve)
 
 
-def _time_tag(options: T1rhoRequest) -> TimeTag | None:
+def time_tag(options: T1rhoRequest) -> TimeTag | None:
     if options.tsl_tag is not None:
         return TimeTag(options.tsl_tag.strip(), options.tsl_unit, required=True)
     name = settings().tsl_tag

@@ -11,7 +11,7 @@ from scanside.formats.map_names import main_first
 from scanside.formats.sources import Encoded
 from scanside.formats.table import region_rows, write_csv
 from scanside.jobs.catalog import T1RHO
-from scanside.jobs.results import BaseResult, read_npz
+from scanside.jobs.results import BaseResult, read_npz, require_study
 from scanside.volume import Affine, Grid
 
 if TYPE_CHECKING:
@@ -93,11 +93,3 @@ class T1rhoResult(BaseResult):
                 "format: csv lists regions, and this fit has none. Fit with labels, or with format=csv."
             )
         return [write_csv(region_rows(self.summary), "t1rho.csv")]
-
-
-def require_study(origin: Origin | None) -> Origin:
-    if origin is None:
-        raise InputError(
-            "format: dicom adds series to the source's study, so it needs DICOM images. Use nifti."
-        )
-    return origin

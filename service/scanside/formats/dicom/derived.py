@@ -5,7 +5,7 @@ The UIDs follow from the source images, the options and the values, so a result 
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from scanside.formats.archive import checksum
 from scanside.formats.dicom.elements import Elements, encoded, file_start, uid_from
 from scanside.formats.dicom.origin import Origin
 from scanside.formats.map_names import main_first, unit_of
+from scanside.formats.quantise import scale_in_words, scale_of, stored
 from scanside.formats.sources import Encoded
 from scanside.runtime.run import Run
 
@@ -35,68 +36,76 @@ _OPTIONAL = (
 _MOST_STORED = 2**16 - 1
 _SERIES_PER_SOURCE = 100
 _UNIT_NAMES = {"ms": "millisecond", "deg": "degree", "1": "no units", "arbitrary": "arbitrary unit"}
+_UNIT_NAMES |= {"nT": "nanotesla", "nT/V": "nanotesla per volt"}
+_SPELLED = str.maketrans({"ρ": "rho", "°": " deg", "×": "x", "µ": "u", "−": "-", "–": "-", "…": "..."})
+_LONGEST_COMMENT = 10_000
+_MR_IMAGE = {
+    "SOPClassUID": MRImageStorage,
+    "Modality": "MR",
+    "SoftwareVersions": f"scanside {__version__}",
+    "ScanningSequence": "RM",
+    "SequenceVariant": "NONE",
+    "ScanOptions": b"",
+    "EchoTime": b"",
+    "SamplesPerPixel": 1,
+    "PhotometricInterpretation": "MONOCHROME2",
+    "BitsAllocated": 16,
+    "BitsStored": 16,
+    "HighBit": 15,
+    "PixelRepresentation": 0,
+}
 
 
 def write_maps(maps: Mapping[str, NDArray[Any]], summary: Mapping[str, Any], origin: Origin) -> list[Encoded]:
     """One series per map, the main map first."""
-    names = main_first(maps)
-    options = {key: value for key, value in summary["options"].items() if key != "format"}
-    identity = json.dumps([origin.source_uids, options, summary["tsl_ms"], summary["warnings"], __version__])
-    shared = _from_source(origin) | _about_the_fit(summary)
-    first_number = _SERIES_PER_SOURCE * (abs(origin.series_numbers[0]) % 10**7) + 1
-
+    identity = identity_of(origin, summary, summary["tsl_ms"])
+    shared = in_the_study(origin, summary["warnings"]) | _about_the_fit(summary)
     files = []
-    for number, name in enumerate(names, first_number):
-        files += _series(name, maps[name], shared | {"SeriesNumber": number}, origin, identity)
+    for number, name in enumerate(main_first(maps), series_number(origin, 1)):
+        files += map_series(
+            name, maps[name], unit_of(name), shared | {"SeriesNumber": number}, origin, identity
+        )
     return files
 
 
-def _series(
-    name: str, values: NDArray[Any], shared: Elements, origin: Origin, identity: str
+def identity_of(origin: Origin, summary: Mapping[str, Any], *more: Any) -> str:
+    options = {key: value for key, value in summary["options"].items() if key != "format"}
+    return json.dumps([origin.source_uids, options, *more, summary["warnings"], __version__])
+
+
+def series_number(origin: Origin, place: int) -> int:
+    return _SERIES_PER_SOURCE * (abs(origin.series_numbers[0]) % 10**7) + place
+
+
+def map_series(
+    name: str, values: NDArray[Any], unit: str, shared: Elements, origin: Origin, identity: str
 ) -> list[Encoded]:
-    step, offset = _scale(name, values)
-    planes = Run().map(lambda plane: _stored(plane, step, offset), list(values.T))
+    step, offset = scale_of(name, values, _MOST_STORED)
+    planes = Run().map(lambda plane: stored(plane, step, offset, _MOST_STORED), list(values.T))
+    geometry = {key: list(origin.header.numbers(key)) for key in ("ImageOrientationPatient", "PixelSpacing")}
+    elements = shared | geometry | _about_the_map(name, values, unit, step, offset)
+    places = [{"ImagePositionPatient": list(position)} for position in origin.planes]
+    return series_files(name, planes, elements, places, identity)
+
+
+def series_files(
+    name: str, planes: list[NDArray[np.uint16]], shared: Elements, own: Sequence[Elements], identity: str
+) -> list[Encoded]:
+    """`own` has each plane's own elements."""
     series_uid = uid_from(identity, name, checksum([plane.data for plane in planes]))
     rows, columns = planes[0].shape
-    own = {"SeriesInstanceUID": series_uid, "Rows": rows, "Columns": columns}
-    constant = encoded(shared | own | _about_the_map(name, values, step, offset))
+    constant = encoded(shared | {"SeriesInstanceUID": series_uid, "Rows": rows, "Columns": columns})
     files = []
-    for number, (plane, position) in enumerate(zip(planes, origin.planes, strict=True), 1):
+    for number, (plane, elements) in enumerate(zip(planes, own, strict=True), 1):
         uid = uid_from(series_uid, number)
-        varying = encoded(
-            {"SOPInstanceUID": uid, "InstanceNumber": number, "ImagePositionPatient": list(position)}
-        )
+        varying = encoded({"SOPInstanceUID": uid, "InstanceNumber": number} | elements)
         start = file_start(uid, constant | varying, plane.nbytes)
         files.append(Encoded("application/dicom", f"{name}/{number:04}.dcm", [start, plane.data.cast("B")]))
     return files
 
 
-def _scale(name: str, values: NDArray[Any]) -> tuple[float, float]:
-    """The value of one stored step, and of a stored 0. Fixed by the kind of map wherever its values allow,
-    because some consoles show stored values."""
-    if values.dtype.kind != "f":
-        return 1, 0
-    unit = unit_of(name)
-    if unit == "deg":
-        return 0.01, 0 if name.endswith("_se") else -200
-    usual = {"ms": 0.001 if name.startswith("short") else 0.1, "1": 1e-4}.get(unit)
-    if usual and (name.endswith("_se") or name == "nrmsr"):  # Boundless in noise, so they saturate.
-        return usual / 10 if unit == "ms" else usual, 0
-    highest = min(float(np.fmax.reduce(values, axis=None, initial=0)), float(np.finfo(np.float32).max))
-    needed = 10.0 ** math.ceil(math.log10(highest / _MOST_STORED)) if highest else 0
-    return max(usual or 0, needed) or 1, 0
-
-
-def _stored(plane: NDArray[Any], step: float, offset: float) -> NDArray[np.uint16]:
-    """0 is kept for voxels that have no value."""
-    if plane.dtype.kind != "f":
-        return np.ascontiguousarray(plane, "<u2")
-    with np.errstate(all="ignore"):
-        steps = np.clip(np.rint((plane - offset) / step), 1, _MOST_STORED)
-    return np.ascontiguousarray(np.fmax(steps, 0), "<u2")
-
-
-def _from_source(origin: Origin) -> Elements:
+def in_the_study(origin: Origin, warnings: Sequence[str]) -> Elements:
+    """What every image of ours has: the source's patient and study, and the pixels' layout."""
     header = origin.header
     elements: Elements = {keyword: header.raw(keyword) for keyword in _REQUIRED}
     elements |= {keyword: raw for keyword in _OPTIONAL if (raw := header.raw(keyword))}
@@ -104,9 +113,7 @@ def _from_source(origin: Origin) -> Elements:
         elements[keyword] = elements[keyword] or uid_from(origin.source_uids, keyword)
     if "BodyPartExamined" not in elements:
         elements.setdefault("Laterality", b"")
-    return elements | {
-        keyword: list(header.numbers(keyword)) for keyword in ("ImageOrientationPatient", "PixelSpacing")
-    }
+    return elements | _MR_IMAGE | {"ImageComments": comment(" ".join(warnings))}
 
 
 def _about_the_fit(summary: Mapping[str, Any]) -> Elements:
@@ -114,29 +121,13 @@ def _about_the_fit(summary: Mapping[str, Any]) -> Elements:
     times = " ".join(f"{time:g}" for time in summary["tsl_ms"])
     derivation = f"{options['model']} model, {options['method']} method; spin-lock times {times} ms"
     return {
-        "SOPClassUID": MRImageStorage,
-        "Modality": "MR",
         "ImageType": ["DERIVED", "SECONDARY", "OTHER", "T1RHO MAP"],
         "DerivationDescription": derivation
         + (f"; spin-lock frequency {frequency:g} Hz" if frequency else ""),
-        "ImageComments": _ascii(" ".join(summary["warnings"]))[:10_000],
-        "SoftwareVersions": f"scanside {__version__}",
-        "ScanningSequence": "RM",
-        "SequenceVariant": "NONE",
-        "ScanOptions": b"",
-        "EchoTime": b"",
-        "SamplesPerPixel": 1,
-        "PhotometricInterpretation": "MONOCHROME2",
-        "BitsAllocated": 16,
-        "BitsStored": 16,
-        "HighBit": 15,
-        "PixelRepresentation": 0,
     }
 
 
-def _about_the_map(name: str, values: NDArray[Any], step: float, offset: float) -> Elements:
-    unit = unit_of(name)
-    shown = "" if unit in ("1", "arbitrary") else f" {unit}"
+def _about_the_map(name: str, values: NDArray[Any], unit: str, step: float, offset: float) -> Elements:
     low, high = _window(name, values)
     code = {"CodeValue": "[arb'U]" if unit == "arbitrary" else unit, "CodingSchemeDesignator": "UCUM"}
     mapping = {
@@ -149,10 +140,10 @@ def _about_the_map(name: str, values: NDArray[Any], step: float, offset: float) 
         "RealWorldValueSlope": step,
     }
     return {
-        "SeriesDescription": f"scanside {name} (stored x {step:g}{f' {offset:+g}' if offset else ''}{shown})",
+        "SeriesDescription": f"scanside {name} ({scale_in_words(step, offset, unit)})",
         "RescaleIntercept": offset,
         "RescaleSlope": step,
-        "RescaleType": shown.strip() or "US",
+        "RescaleType": "US" if unit in ("1", "arbitrary") else unit,
         "WindowCenter": (low + high) / 2,
         "WindowWidth": max(high - low, 1),
         "RealWorldValueMappingSequence": mapping,
@@ -169,6 +160,10 @@ def _window(name: str, values: NDArray[Any]) -> tuple[float, float]:
     return 0, float(np.percentile(finite, 99)) if finite.size else 1
 
 
-def _ascii(text: str) -> str:
+def comment(text: str) -> str:
+    return in_ascii(text)[:_LONGEST_COMMENT]
+
+
+def in_ascii(text: str) -> str:
     """The source's character set stays in force, and ASCII is safe in all of them."""
-    return text.replace("ρ", "rho").replace("°", " deg").replace("×", "x").encode("ascii", "replace").decode()
+    return text.translate(_SPELLED).encode("ascii", "replace").decode()

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scanside.errors import IncompleteError, InputError
 from scanside.formats.dicom.frames import Frame
 from scanside.formats.dicom.header import KIND
-from scanside.formats.dicom.origin import header_of
+from scanside.formats.dicom.origin import Origin, origin_of
 from scanside.formats.dicom.protocol import default_shim
 from scanside.formats.dicom.series import (
     Series,
@@ -29,16 +29,17 @@ from scanside.formats.tfl_rfmap import reference_volts
 
 def read_series(
     frames: Sequence[Frame], numbers: Sequence[int], reading: Reading
-) -> tuple[Stack, float | None, NDArray[np.complex128] | None]:
-    """The stored values with magnitudes first, the reference voltage, and the default shim."""
+) -> tuple[Stack, float | None, NDArray[np.complex128] | None, Origin]:
+    """The stored values with magnitudes first, the reference voltage, the default shim, and the study."""
     series = _choose(group_series(frames), numbers)
     check_consecutive("b1", series, "image", [0, *(frame.instance for frame in series.frames)])
     slices = arrange(series.frames, _instance, lambda frame: "")
     _check_halves(series, slices)
     first = slices.frames[0][0]
+    origin = origin_of(series.frames, [images[0] for images in slices.frames])
     with first.file.parsing(KIND):
-        baseline = default_shim(header_of(first), slices.depth // 2)
-    return stack_of(slices, reading, rescale=False), reference_volts(first.comments), baseline
+        baseline = default_shim(origin.header, slices.depth // 2)
+    return stack_of(slices, reading, rescale=False), reference_volts(first.comments), baseline, origin
 
 
 def _instance(frame: Frame) -> tuple[int, int]:

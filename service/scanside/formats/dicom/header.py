@@ -29,7 +29,7 @@ from scanside.formats.files import File
 
 KIND = "DICOM"
 
-_MR_IMAGES = (MRImageStorage, EnhancedMRImageStorage, LegacyConvertedEnhancedMRImageStorage)
+MR_IMAGES = (MRImageStorage, EnhancedMRImageStorage, LegacyConvertedEnhancedMRImageStorage)
 _PREAMBLE = 132
 _PIXEL_DATA = 0x7FE00010
 _HEAD_SIZES = (2**13, 2**17, 2**21, 2**25)
@@ -126,7 +126,7 @@ def _parse(file: File, head: bytes) -> ImageFile | None:
     syntax = meta.text("TransferSyntaxUID")
     if not syntax:
         raise EOFError
-    if (meta.text("MediaStorageSOPClassUID") or MRImageStorage) not in _MR_IMAGES:
+    if (meta.text("MediaStorageSOPClassUID") or MRImageStorage) not in MR_IMAGES:
         return None
     if syntax == DeflatedExplicitVRLittleEndian:
         raise file.error("has the deflated transfer syntax. Export it uncompressed, and zip the files.")

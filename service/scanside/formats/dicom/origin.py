@@ -1,6 +1,7 @@
 """What a derived series takes from its source."""
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from scanside.formats.dicom.frames import Frame
@@ -15,8 +16,15 @@ class Origin:
     """Each slice's position."""
     source_uids: list[str]
     series_numbers: list[int]
-    times_are_spin_lock: bool
+    times_are_spin_lock: bool = False
     """Whether the sequence is known to keep its spin-lock time in `EchoTime`."""
+
+
+def origin_of(frames: Sequence[Frame], planes: Sequence[Frame] = ()) -> Origin:
+    """Of one series. `planes` has a frame of each slice."""
+    first = (planes or frames)[0]
+    uids = sorted({frame.uid for frame in frames})
+    return Origin(header_of(first), [frame.position for frame in planes], uids, [first.series])
 
 
 def header_of(frame: Frame) -> Header:

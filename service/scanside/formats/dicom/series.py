@@ -74,7 +74,8 @@ def group_series(frames: Iterable[Frame]) -> list[Series]:
     groups = defaultdict(list)
     for frame in frames:
         if not re.search(
-            r"LOCALIZER|PROJECTION|\b(T1RHO|[TR][12](_?STAR)?|ADC|PARAMETRIC)[ _]?MAP", frame.image_type
+            r"LOCALIZER|SCANSIDE|PROJECTION|\b(T1RHO|[TR][12](_?STAR)?|ADC|PARAMETRIC)[ _]?MAP",
+            frame.image_type,
         ):
             groups[frame.study_uid, frame.series, frame.series_uid].append(frame)
     return [Series(sorted(groups[key], key=lambda frame: frame.order)) for key in sorted(groups)]
