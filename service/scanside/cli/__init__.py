@@ -16,6 +16,7 @@ _COMMANDS = {
     "shim": ("job_command", "Design transmit weights from B1+ maps."),
     "t1rho": ("job_command", "Fit T1rho maps to spin-lock images."),
     "serve": ("site_commands", "Run the service."),
+    "spool": ("spool", "List, retry or drop the DICOM node's undelivered work."),
     "doctor": ("site_commands", "Check the installation, the device and a known answer for both jobs."),
     "demo": ("demo", "Start a service, do both jobs on simulated data, and leave pictures."),
 }

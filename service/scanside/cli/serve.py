@@ -21,4 +21,6 @@ def serve(*, host: str | None = None, port: int | None = None) -> None:
 
 
 def _gateways() -> list["Gateway"]:
-    return []
+    from scanside.gateways import configured_gateways
+
+    return configured_gateways()

@@ -1,0 +1,171 @@
+"""The node's disk: every image that was acknowledged, until its result has been delivered.
+
+    spool.json          the version, and hashes of the images last delivered
+    SERIES/IMAGE.dcm    both names are hashes
+    SERIES/open         the series' last transfer has not ended in good order
+    SERIES/note.json    why the series is still here
+
+Results are not kept: the same images give the same result with the same UIDs.
+"""
+
+import errno
+import fcntl
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+import threading
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from scanside.errors import SetupError
+
+VERSION = 1
+OPEN, NOTE = "open", "note.json"
+
+_INDEX, _DRAFT = "spool.json", ".draft"
+_OWNER_ONLY = 0o700
+_RECEIPTS = 16
+_RECEIPT_DIGITS = 10
+
+
+def name_for(*facts: str) -> str:
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
+
+
+class Spool:
+    def __init__(self, folder: Path, most_bytes: int) -> None:
+        self.folder, self.most_bytes = folder, most_bytes
+        self.used_bytes = 0
+        self._lock = threading.Lock()
+        self._receipts: list[str] = []
+        if (index := folder / _INDEX).exists():
+            try:
+                fields = json.loads(index.read_bytes())
+                self._receipts = fields["delivered"] if fields["version"] == VERSION else None
+            except (ValueError, KeyError, TypeError):
+                raise SetupError(
+                    f"{index}: is damaged. Move the spool away, and send its series again."
+                ) from None
+            if fields["version"] != VERSION:
+                raise SetupError(
+                    f"{folder}: is a spool of version {fields['version']}, and this release reads {VERSION}. "
+                    "Let the release that wrote it deliver its work, or name another folder."
+                )
+        elif any(path.name != "lost+found" and path.suffix != _DRAFT for path in folder.glob("*")):
+            raise SetupError(f"{folder}: holds other files, so it cannot be the spool. Name an empty folder.")
+
+    @contextmanager
+    def owned(self) -> Iterator[None]:
+        """Makes it, or takes it over from a process that ended in any way."""
+        self.folder.mkdir(_OWNER_ONLY, parents=True, exist_ok=True)
+        self.folder.chmod(_OWNER_ONLY)
+        _sync(self.folder.parent)
+        with _opened(self.folder) as descriptor:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise SetupError(
+                    f"{self.folder}: another service uses this spool. Give each its own."
+                ) from None
+            for folder in [self.folder, *self.series()]:
+                for draft in folder.glob(f"*{_DRAFT}"):
+                    draft.unlink()
+            self._write_index()
+            self.recount()
+            yield
+
+    def series(self) -> list[Path]:
+        return sorted(path for path in self.folder.glob("[0-9a-f]" * 24) if path.is_dir())
+
+    def recount(self) -> None:
+        self.used_bytes = sum(map(size_of, self.series()))
+
+    def store(self, path: Path, content: bytes) -> None:
+        """Returns once the image would survive a power cut. Raises `OSError` if there is no room."""
+        if self.used_bytes + len(content) > self.most_bytes:
+            raise OSError(errno.ENOSPC, "The spool is full")
+        write_safely(path, content)
+        self.used_bytes += len(content)
+
+    def begin_transfer(self, folder: Path) -> None:
+        folder.mkdir(_OWNER_ONLY, exist_ok=True)
+        write_safely(folder / OPEN, b"")
+        _sync(self.folder)
+
+    def remove(self, folder: Path) -> None:
+        self.used_bytes -= size_of(folder)
+        shutil.rmtree(folder, ignore_errors=True)
+
+    def record_delivery(self, images: Collection[Path]) -> None:
+        """Before the images go, so that whatever a crash leaves of them is known for a remnant."""
+        receipt = " ".join(sorted(_marks(images)))
+        with self._lock:
+            self._receipts = [*(other for other in self._receipts if other != receipt), receipt][-_RECEIPTS:]
+            with suppress(OSError):  # On a full disk, the images must still go.
+                self._write_index()
+
+    def is_remnant(self, images: Collection[Path]) -> bool:
+        """Whether these are some, but not all, of a set that was delivered."""
+        marks = _marks(images)
+        return any(marks < set(receipt.split()) for receipt in self._receipts)
+
+    def _write_index(self) -> None:
+        write_safely(
+            self.folder / _INDEX, json.dumps({"version": VERSION, "delivered": self._receipts}).encode()
+        )
+
+
+def images_in(folder: Path) -> list[Path]:
+    return sorted(folder.glob("*.dcm"))
+
+
+def size_of(folder: Path) -> int:
+    with suppress(FileNotFoundError):
+        return sum(path.stat().st_size for path in images_in(folder))
+    return 0
+
+
+def read_note(folder: Path) -> dict[str, Any]:
+    with suppress(FileNotFoundError):
+        return dict(json.loads((folder / NOTE).read_bytes()))
+    return {}
+
+
+def write_note(folder: Path, **fields: Any) -> None:
+    with suppress(OSError):  # It only informs; the images are the record.
+        write_safely(folder / NOTE, json.dumps(fields).encode())
+
+
+def write_safely(path: Path, content: bytes) -> None:
+    descriptor, draft = tempfile.mkstemp(_DRAFT, dir=path.parent)
+    try:
+        with os.fdopen(descriptor, "wb") as stream:
+            stream.write(content)
+            stream.flush()
+            os.fsync(descriptor)
+        Path(draft).replace(path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+    _sync(path.parent)
+
+
+def _marks(images: Collection[Path]) -> set[str]:
+    return {path.name[:_RECEIPT_DIGITS] for path in images}
+
+
+def _sync(folder: Path) -> None:
+    with _opened(folder) as descriptor:
+        os.fsync(descriptor)
+
+
+@contextmanager
+def _opened(folder: Path) -> Iterator[int]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,100 @@
+"""One attempt at a scan: solve it and deliver the result, or else deliver the reason why not."""
+
+import logging
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, cast
+
+from scanside.errors import BusyError, DeviceError, IncompleteError, ScansideError
+from scanside.formats.dicom.notices import write_notice
+from scanside.formats.dicom.origin import origin_of
+from scanside.formats.dicom.series import listing
+from scanside.formats.sources import Encoded
+from scanside.gateways.dicom.completeness import is_proven
+from scanside.gateways.dicom.holdings import Scan
+from scanside.gateways.dicom.sender import DeliveryError, deliver
+from scanside.gateways.site import DicomSite
+from scanside.jobs.job import Result
+from scanside.jobs.results import BaseResult
+from scanside.serving.service import Service
+
+log = logging.getLogger(__name__)
+
+
+class Outcome(NamedTuple):
+    state: Literal["done", "early", "refused", "undelivered"]
+    reason: str = ""
+
+
+class Worker:
+    def __init__(self, site: DicomSite, service: Service) -> None:
+        self._site, self._service = site, service
+
+    def perform(self, scan: Scan, quiet: bool, remnant: bool) -> Outcome:
+        """Until the scan is `quiet`, an error may only mean that more is on its way."""
+        try:
+            if any(held.failures for held in scan.held):  # No fit is spent on a destination still down.
+                self._send(scan, [])
+            outcome = self._solve(scan, quiet, remnant)
+        except ScansideError as error:
+            outcome = Outcome("undelivered", str(error))
+        except Exception:
+            log.exception("A DICOM delivery failed")
+            outcome = Outcome("undelivered", "scanside failed. Its log has the details.")
+        if outcome.state != "early":
+            facts = {"id": scan.held[0].folder.name, "images": len(scan.paths), "state": outcome.state}
+            level = logging.INFO if outcome.state == "done" else logging.WARNING
+            log.log(level, "DICOM work ended", extra={"facts": facts})
+        return outcome
+
+    def _solve(self, scan: Scan, quiet: bool, remnant: bool) -> Outcome:
+        try:
+            return self._solve_and_send(scan)
+        except (DeliveryError, BusyError, DeviceError):
+            raise
+        except ScansideError as error:
+            self._service.refuse_after_drain()
+            reason = str(error)
+        except Exception:
+            log.exception("A DICOM job failed")
+            reason = "scanside failed on these images. Its log has the details."
+        if not quiet or scan.has_grown:
+            return Outcome("early")
+        if remnant:
+            return Outcome("done")
+        lines = [f"No {scan.rule.job} result was made from series {listing([scan.series])}.", "", reason]
+        self._send(scan, _notice(scan, "error", lines))
+        return Outcome("refused", reason)
+
+    def _solve_and_send(self, scan: Scan) -> Outcome:
+        rule = scan.rule
+        job = self._service.jobs[rule.job]
+        main = next(iter(job.parts))
+        with self._service.admit(job, door="dicom", request_id=scan.held[0].folder.name) as ticket:
+            if not is_proven(scan.series, rule) and scan.was_cut_off:
+                raise IncompleteError(
+                    f"{main}: the transfer broke off, and nothing shows that every image came. Send the "
+                    "series again."
+                )
+            parts = {main: scan.paths} | {name: [path] for name, path in rule.files.items()}
+            files = ticket.solve(parts, rule.request, lambda result: _files(scan, result)).result()
+            if scan.has_grown:
+                return Outcome("early")
+            with ticket.run.stage("deliver"):
+                self._send(scan, files)
+        return Outcome("done")
+
+    def _send(self, scan: Scan, files: Sequence[Encoded]) -> None:
+        deliver(files, scan.rule.send_to, self._site.ae_title, self._service.refuse_after_drain)
+
+
+def _files(scan: Scan, result: Result) -> list[Encoded]:
+    """Consoles hide an image's comments, so a fit's warnings get an image. A shim's are with its weights."""
+    files = cast(BaseResult, result).files("dicom")
+    if result.warnings and scan.rule.job == "t1rho":
+        files += _notice(scan, "warnings", [line for warning in result.warnings for line in (warning, "")])
+    return files
+
+
+def _notice(scan: Scan, kind: str, lines: list[str]) -> list[Encoded]:
+    origin = origin_of([frame for series in scan.series for frame in series.frames])
+    return write_notice(kind, [[f"scanside {kind}", *lines]], origin)
