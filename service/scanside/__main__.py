@@ -1,5 +1,5 @@
 import sys
 
-from scanside.cli import main
+from scanside.cli import program
 
-sys.exit(main())
+sys.exit(program())

@@ -3,6 +3,7 @@
 It is built on argparse, and loads only the chosen command, because start-up is most of a command's time.
 """
 
+import gc
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -21,6 +22,16 @@ _COMMANDS = {
     "demo": ("demo", "Start a service, do both jobs on simulated data, and leave pictures."),
 }
 _INTERRUPTED = 130
+
+
+def program() -> int:
+    """`main` as a process. Collecting among the objects that numba imports would take a third of a job."""
+    if sys.argv[1:2] in (["shim"], ["t1rho"]) and "--cohort" not in sys.argv:
+        gc.disable()
+    try:
+        return main()
+    finally:
+        gc.freeze()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
