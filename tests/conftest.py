@@ -4,14 +4,15 @@ from pathlib import Path
 import pytest
 
 import scanside  # noqa: F401  (turns ONNX Runtime's telemetry off before any test imports it)
-from scanside.runtime.networks import load_network
-from scanside.settings import settings
-from tests.measured import DATA
+
+# Other imports wait for their fixture, so that tests/gpu runs with only NumPy, numba and numba-cuda.
 
 
 @pytest.fixture(scope="session")
 def measured() -> Path:
     """The folder of measured data; a test that asks for it skips where it is absent."""
+    from tests.measured import DATA
+
     if not DATA.is_dir():
         pytest.skip("the measured data is absent; set MEASURED_DATA to its folder")
     return DATA
@@ -20,6 +21,8 @@ def measured() -> Path:
 @pytest.fixture
 def site(monkeypatch):
     """Sets `SCANSIDE_*` variables for one test: `site(max_files=3)`."""
+    from scanside.runtime.networks import load_network
+    from scanside.settings import settings
 
     def forget():
         settings.cache_clear()

@@ -24,6 +24,7 @@ def doctor() -> None:
         "software": _software,
         "settings": _settings,
         "models": _models,
+        "gpu": _gpu,
         "shim": _shim,
         "t1rho": _t1rho,
     }
@@ -59,6 +60,18 @@ def _models() -> str:
     return f"\n{'':17}".join(
         f"{model.identity} ({model.source}) on {model.device}" for model in load_models()
     )
+
+
+def _gpu() -> str:
+    from scanside.runtime.device import gpu_index, gpu_problem
+    from scanside.t1rho.fit import warm_up
+    from scanside.t1rho.gpu.choice import refuse_after_fault
+
+    if (index := gpu_index()) is None:
+        return "not used" if settings().device == "cpu" else f"not used: {gpu_problem(0)}"
+    warm_up()
+    refuse_after_fault(index)
+    return f"cuda:{index} agrees with the CPU on known signals of each model"
 
 
 def _shim() -> str:

@@ -30,6 +30,7 @@ class Metrics(Collector):
         )
         self._voxels = self._counter("voxels", "Voxels fitted or shimmed.", "kind")
         self._statuses = self._counter("fit_status", "T1rho voxels by their status.", "status")
+        self._fallbacks = self._counter("cpu_fallbacks", "Fits for the GPU that the CPU did.", "reason")
         self._seconds = self._histogram("request_seconds", "From arrival to the end of the reply.", "kind")
         self._stages = self._histogram("stage_seconds", "Time in each stage of a job.", "kind", "stage")
         ProcessCollector(registry=self.registry)
@@ -39,6 +40,7 @@ class Metrics(Collector):
         for name in service.jobs:
             for outcome in OUTCOMES:
                 self._requests(name, "http", outcome)
+        self._fallbacks("fault")
 
     def count_request(self, job: str, door: str, outcome: str) -> None:
         self._requests(job, door, outcome).inc()
@@ -49,6 +51,8 @@ class Metrics(Collector):
         self._seconds(job).observe(seconds)
         for stage, ms in stages_ms.items():
             self._stages(job, stage).observe(ms / 1e3)
+        if reason := summary.get("cpu_fallback"):
+            self._fallbacks(reason).inc()
         statuses = summary.get("status_counts", {})
         for status, count in statuses.items():
             self._statuses(status).inc(count)

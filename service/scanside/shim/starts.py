@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from scanside.runtime.device import solved_on_cpu
 from scanside.runtime.run import Run
 from scanside.shim.network import proposer
 from scanside.shim.options import ShimOptions
@@ -38,4 +39,4 @@ def choose_starts(
         proposals, own = starts, own_starts(baseline, options.phase_only)
         starts = np.tile(own, (len(regions), 1, 1))
         starts[:, 1 : 1 + proposals.shape[1]] = proposals[:, : len(own) - 1]
-    return list(starts), network.identity, network.device
+    return list(starts), network.identity, solved_on_cpu(network.device)

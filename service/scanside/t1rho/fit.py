@@ -8,18 +8,19 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from scanside.errors import InputError
+from scanside.runtime.networks import load_network
 from scanside.runtime.pool import shared_pool
 from scanside.runtime.run import Run
 from scanside.t1rho import inputs, motion
 from scanside.t1rho.advice import advise
 from scanside.t1rho.fitter import Fitter, map_names
+from scanside.t1rho.gpu import choice
 from scanside.t1rho.models import MODELS
 from scanside.t1rho.noise import survey
 from scanside.t1rho.options import T1rhoOptions
 from scanside.t1rho.regions import count_statuses, find_regions, summarise
 from scanside.t1rho.spatial import Bands
-from scanside.t1rho.status import Status
-from scanside.t1rho.tiles import TILE_VOXELS, Stack, normalised
+from scanside.t1rho.tiles import TILE_VOXELS, FlatMaps, Stack, normalised
 
 _TILE_BYTES_PER_VOXEL = 300
 
@@ -69,7 +70,8 @@ def fit(
     if surveyed.sigma is None and len(times) == options.signal_models[0].unknowns:
         _refuse_without_noise(options)
     with run.stage("fit"):
-        flat = _fit_tiles(stack, fitter, surveyed.sigma, run)
+        gpu = choice.attempt(stack, fitter, surveyed.sigma, run)
+        flat = gpu.maps or _fit_tiles(stack, fitter, surveyed.sigma, run)
     described = []
     if regions:
         with run.stage("regions"):
@@ -85,8 +87,9 @@ def fit(
         "noise_sigma": surveyed.sigma,
         "regions": described,
         "motion": aligned.report,
-        "warnings": [*aligned.warnings, *advise(maps, counts, surveyed, fitter)],
-        "device": fitter.networks[0].device if fitter.networks else "cpu",
+        "warnings": [*aligned.warnings, *advise(maps, counts, surveyed, fitter), *gpu.warnings],
+        "device": gpu.device,
+        "cpu_fallback": gpu.fallback,
         "model": ", ".join(network.identity for network in fitter.networks) or None,
         "timing_ms": run.timing_ms,
     }
@@ -104,36 +107,30 @@ def _refuse_without_noise(options: T1rhoOptions) -> None:
 
 def _fit_tiles(stack: Stack, fitter: Fitter, sigma: float | None, run: Run) -> dict[str, NDArray[Any]]:
     """Flat maps, in the stack's memory order."""
-    values = np.empty((len(fitter.names), stack.size), np.float32)
-    codes = np.empty((len(fitter.codes), stack.size), np.uint8)
+    maps = FlatMaps(stack, fitter.names, fitter.codes)
 
     def fit_tile(span: slice) -> None:
-        voxels = stack.wanted(span)
-        if voxels is not span:
-            values[:, span], codes[:-1, span], codes[-1, span] = np.nan, 0, Status.NOT_FITTED
-        if isinstance(voxels, np.ndarray) and voxels.size == 0:
+        if (voxels := maps.to_fit(span)) is None:
             return
         if isinstance(stack, Bands) and sigma:
             tile, pooled = stack.with_pooled(span, voxels, sigma, fitter.options.spatial_weight)
         else:
             tile, pooled = normalised(stack.signals(voxels)), None
-        maps = fitter.fit(tile, sigma, pooled)
-        if voxels is span:
-            values[:, span], codes[:, span] = maps[: len(values)], maps[len(values) :]
-        else:
-            for row, found in zip((*values, *codes), maps, strict=True):
-                row[voxels] = found
+        maps.store(voxels, fitter.fit(tile, sigma, pooled))
 
     run.map(fit_tile, stack.spans(fitter.solvers[-1].model.unknowns))
-    return dict(zip((*fitter.names, *fitter.codes), (*values, *codes), strict=True))
+    return maps.by_name
 
 
 def warm_up() -> None:
     """Loads the networks, and the kernels of each model's default fit."""
     motion.warm_up()
-    times = np.array([0.0, 2, 10, 30, 60])
     for name in MODELS:
-        fit(np.exp(-times / 40).reshape(1, 1, -1), times, T1rhoOptions.parse({"model": name}), Run())
+        # A site's model may serve one list of times only.
+        times = np.array(load_network(f"t1rho-{name}").card.serves.get("tsl_ms") or [0.0, 2, 10, 30, 60])
+        options = T1rhoOptions.parse({"model": name})
+        fit(np.exp(-times / 40).reshape(1, 1, -1), times, options, Run())
+        choice.warm_up(Fitter(times, options, is_complex=False))
 
 
 def working_bytes(shape: tuple[int, ...], dtype: DTypeLike, options: T1rhoOptions) -> int:

@@ -2,24 +2,27 @@
 
 import math
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from scanside.t1rho.kernels import reporting
 from scanside.t1rho.kernels.cpu import Floats, compiled, rows, table
-from scanside.t1rho.kernels.fitting import NOISE_SHARE, PEAK
-from scanside.t1rho.network import starter
-from scanside.t1rho.options import T1rhoOptions
+from scanside.t1rho.kernels.fitting import NOISE_SHARE, PEAK, RELATIVE_NOISE
+from scanside.t1rho.kernels.whole import Variant
 from scanside.t1rho.solver import Data, Solver
 from scanside.t1rho.tiles import Tile
 
-# Keeps the noise's variance, in units of a voxel's peak, a normal float32 with room for arithmetic.
-_RELATIVE_NOISE = (1e-8, 1e4)
+# The kernels' tests run without pydantic and ONNX Runtime.
+if TYPE_CHECKING:
+    from scanside.t1rho.network import Starter
+    from scanside.t1rho.options import T1rhoOptions
+
 _AIR_MARGIN = 2.0
 
 
-def map_names(options: T1rhoOptions, *, is_complex: bool) -> tuple[str, ...]:
+def map_names(options: "T1rhoOptions", *, is_complex: bool) -> tuple[str, ...]:
     """The float32 maps of a fit."""
     parameters = dict.fromkeys(p.name for model in options.signal_models for p in model.parameters)
     estimates = [*parameters, "amplitude", *["phase_deg"] * is_complex]
@@ -31,29 +34,25 @@ def relative_variance(tile: Tile, sigma: float) -> Floats:
     """The noise's variance in each voxel's own unit."""
     with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
         relative = np.float32(sigma) / tile.scales[PEAK]
-    variance: Floats = np.square(np.fmin(np.fmax(relative, _RELATIVE_NOISE[0]), _RELATIVE_NOISE[1]))
+    variance: Floats = np.square(np.fmin(np.fmax(relative, RELATIVE_NOISE[0]), RELATIVE_NOISE[1]))
     return variance
 
 
 class Fitter:
     """Holds one request's solvers and networks. Any thread may use it."""
 
-    def __init__(self, tsl_ms: NDArray[np.float64], options: T1rhoOptions, *, is_complex: bool) -> None:
-        self.options, self.tsl_ms = options, tsl_ms
+    def __init__(self, tsl_ms: NDArray[np.float64], options: "T1rhoOptions", *, is_complex: bool) -> None:
+        self.options, self.tsl_ms, self.is_complex = options, tsl_ms, is_complex
         models = options.signal_models
         self.solvers = [Solver(model, tsl_ms, options.bounds_for(model)) for model in models]
-        self.networks = [
-            starter(model, tsl_ms, options.bounds_for(model), unrefined=options.method == "dl")
-            for model in models
-            if options.method != "nls"
-        ]
+        self.networks = [] if options.method == "nls" else self._load_networks()
         self._starts: list[Callable[[Floats], Floats]] = [*self.networks] or [
             solver.closed_form_start for solver in self.solvers
         ]
         self.names = map_names(options, is_complex=is_complex)
         self.codes = ("model_choice", "status") if len(models) > 1 else ("status",)
         self._report = compiled(reporting.report, models=models, names=(*self.names, *self.codes))
-        self._ends = tuple(
+        self.ends = tuple(
             table(*solver.low, *solver.high, *np.array([*options.bounds_for(solver.model).values()]).T.flat)
             for solver in self.solvers
         )
@@ -65,11 +64,24 @@ class Fitter:
         else:
             states = self._regularised(tile, pooled or tile, sigma)
         maps = rows(len(self.names) + len(self.codes), tile.scales.shape[1])
-        noise = table(
-            math.nan if sigma is None else sigma, reporting.air_energy(len(self.tsl_ms), _AIR_MARGIN)
-        )
-        self._report(maps, tuple(states), tile.scales, self._ends, noise)
+        self._report(maps, tuple(states), tile.scales, self.ends, self.noise(sigma))
         return maps[:, : tile.count]
+
+    def noise(self, sigma: float | None) -> Floats:
+        """As `reporting.report` takes it."""
+        air = reporting.air_energy(len(self.tsl_ms), _AIR_MARGIN)
+        return table(math.nan if sigma is None else sigma, air)
+
+    def variant(self, sigma: float | None) -> Variant:
+        """Which single kernel does the work of `fit`, where nothing is pooled."""
+        options = self.options
+        return Variant(
+            options.signal_models,
+            (*self.names, *self.codes),
+            closed_form=not self.networks,
+            rician=bool(sigma) and options.noise == "rician",
+            regularised=bool(sigma) and options.method == "rnls",
+        )
 
     def least_squares(self, tile: Tile, iteration_cap: int | None = None) -> list[Floats]:
         """Each model's solver state. The cap is the options' unless given."""
@@ -88,6 +100,15 @@ class Fitter:
         return [
             solver.resume(Data(tile.parts), state, self.options.iteration_cap(solver.model), floor=variance)
             for solver, state in zip(self.solvers, states, strict=True)
+        ]
+
+    def _load_networks(self) -> list["Starter"]:
+        from scanside.t1rho.network import starter
+
+        options = self.options
+        return [
+            starter(model, self.tsl_ms, options.bounds_for(model), unrefined=options.method == "dl")
+            for model in options.signal_models
         ]
 
     def _solve(self, tile: Tile, sigma: float | None) -> list[Floats]:

@@ -17,11 +17,6 @@ from scanside.t1rho.models.base import log_times
 # A vector stops once this share of its voxels is left; those are packed together and go on.
 _STRAGGLERS = 0.2
 _TOO_FEW_TO_PACK = 4096
-# A time is loose when its standard error is this share of its bounds' span, both as logarithms.
-_LOOSE = 0.6
-_CLEARLY_BETTER = 2e-3
-# A prior of this weight holds a parameter to its last bit.
-_IMMOVABLE = 1e14
 
 
 class Data(NamedTuple):
@@ -59,13 +54,13 @@ class Solver:
     def __init__(self, model: SignalModel, tsl_ms: NDArray[np.float64], bounds: Bounds) -> None:
         self.model = model
         self.low, self.high = (ends[1:] for ends in model.solver_bounds(bounds))
-        self._times = (table(*tsl_ms), table(*log_times(tsl_ms, np.log)))
+        self.times = (table(*tsl_ms), table(*log_times(tsl_ms, np.log)))
         self._descend = compiled(fitting.descend, model=model)
         self._start = compiled(fitting.log_linear_start, model=model)
 
     def closed_form_start(self, signal: Floats) -> Floats:
         start = rows(len(self.low), signal.shape[1])
-        self._start(start, signal, self._times[0])
+        self._start(start, signal, self.times[0])
         return start
 
     def refine(
@@ -96,10 +91,10 @@ class Solver:
         variances = rows(len(self.low), state.shape[1])
         compiled(fitting.looseness, model=self.model, parts=parts)(variances, state)
         row = _layout(self.model, parts)
-        rivals, costs = state[row.parameters].copy(), state[row.cost] * (1 - _CLEARLY_BETTER)
+        rivals, costs = state[row.parameters].copy(), state[row.cost] * (1 - fitting.CLEARLY_BETTER)
         beaten = np.zeros(state.shape[1], bool)
         for at in times:
-            loose = _whole_vectors(variances[at] > (_LOOSE * (self.high[at] - self.low[at])) ** 2)
+            loose = _whole_vectors(variances[at] > (fitting.LOOSE * (self.high[at] - self.low[at])) ** 2)
             if loose.size == 0:
                 continue
             doubted, first = data.of(loose), rivals.take(loose, axis=1)
@@ -132,7 +127,7 @@ class Solver:
         """Fits the amplitude to `parts`. The parameters and outcome stay those of `state`, from `fitted`."""
         row = _layout(self.model, len(fitted.parts))
         parameters = state[row.parameters]
-        held = Data(parts, prior=(parameters, np.full_like(parameters, _IMMOVABLE)))
+        held = Data(parts, prior=(parameters, np.full_like(parameters, fitting.IMMOVABLE)))
         own = self.refine(held, parameters, iteration_cap)
         if floor is not None:
             own = self.resume(held, own, iteration_cap, floor=floor)
@@ -146,7 +141,7 @@ class Solver:
         # With one parameter, voxels finish so nearly together that packing costs more than it saves.
         leave = _STRAGGLERS if state.shape[1] > _TOO_FEW_TO_PACK and len(self.low) > 1 else 0.0
         settings = table(*limits, start is not None, leave)
-        self._descend(state, state if start is None else start, *data, self._times, settings)
+        self._descend(state, state if start is None else start, *data, self.times, settings)
         if (
             leave
             and (left := _whole_vectors(state[_layout(self.model, len(data.parts)).outcome] == RUNNING)).size

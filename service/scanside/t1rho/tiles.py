@@ -1,6 +1,7 @@
 """Reads a stack a tile at a time, in its own dtype and memory order, and never copies all of it."""
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias
 
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from scanside.t1rho.kernels import fitting
 from scanside.t1rho.kernels.cpu import LANES, Floats, compiled, padded, rows
+from scanside.t1rho.status import Status
 
 TILE_VOXELS = 16384
 """For a model with four unknowns. Large, because each tile costs some Python."""
@@ -29,15 +31,20 @@ class Tile(NamedTuple):
 def normalised(signals: NDArray[Any]) -> Tile:
     """From `(voxels, times)` of any numeric type."""
     count, times = signals.shape
-    sources = (signals.real, signals.imag) if signals.dtype.kind == "c" else (signals,)
-    parts = tuple(rows(times, padded(count)) for _ in sources)
-    with np.errstate(over="ignore", invalid="ignore"):
-        for part, source in zip(parts, sources, strict=True):
-            part[:, :count] = source.T
-            part[:, count:] = 0
+    parts = tuple(rows(times, padded(count)) for _ in range(1 + (signals.dtype.kind == "c")))
+    split_into(parts, signals)
     scales = rows(len(fitting.SCALE_ROWS), padded(count))
     compiled(fitting.normalise)(scales, parts)
     return Tile(parts, scales, count)
+
+
+def split_into(parts: Sequence[Floats], signals: NDArray[Any]) -> None:
+    """Writes the real and any imaginary part as columns, and zeros in the columns that are left."""
+    sources = (signals.real, signals.imag) if signals.dtype.kind == "c" else (signals,)
+    with np.errstate(over="ignore", invalid="ignore"):
+        for part, source in zip(parts, sources, strict=True):
+            part[:, : len(signals)] = source.T
+            part[:, len(signals) :] = 0
 
 
 class Stack:
@@ -67,7 +74,9 @@ class Stack:
         largest = 4 * TILE_VOXELS // max(unknowns, self.images.shape[-1] // 3)
         size = max(min(largest, self.size // 4), _FEWEST_TILE_VOXELS)
         # An odd number of vectors: rows a power of two apart would compete for the same few cache sets.
-        step = (size // LANES | 1) * LANES
+        return self.spans_of((size // LANES | 1) * LANES)
+
+    def spans_of(self, step: int) -> list[slice]:
         return [slice(start, min(start + step, self.size)) for start in range(0, self.size, step)]
 
     def wanted(self, span: slice) -> Voxels:
@@ -89,3 +98,32 @@ class Stack:
         if self._signals.flags.f_contiguous:
             return self._signals.T.take(voxels, axis=1).T
         return self._signals[voxels]
+
+
+class FlatMaps:
+    """A stack's maps in its memory order, filled a span at a time from any thread."""
+
+    def __init__(self, stack: Stack, names: Sequence[str], codes: Sequence[str]) -> None:
+        """The last of `codes` is the status."""
+        self._stack = stack
+        self._values = np.empty((len(names), stack.size), np.float32)
+        self._codes = np.empty((len(codes), stack.size), np.uint8)
+        self.by_name: dict[str, NDArray[Any]] = dict(
+            zip((*names, *codes), (*self._values, *self._codes), strict=True)
+        )
+
+    def to_fit(self, span: slice) -> Voxels | None:
+        """The span's voxels inside the mask, if there are any. The others are marked as not fitted."""
+        voxels = self._stack.wanted(span)
+        if isinstance(voxels, slice):
+            return voxels
+        self._values[:, span], self._codes[:-1, span], self._codes[-1, span] = np.nan, 0, Status.NOT_FITTED
+        return voxels if voxels.size else None
+
+    def store(self, voxels: Voxels, maps: Floats) -> None:
+        if isinstance(voxels, slice):
+            self._values[:, voxels] = maps[: len(self._values)]
+            self._codes[:, voxels] = maps[len(self._values) :]
+        else:
+            for row, found in zip(self.by_name.values(), maps, strict=True):
+                row[voxels] = found

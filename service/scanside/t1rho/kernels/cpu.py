@@ -52,7 +52,7 @@ def compiled(program: Program, lanes: int = LANES, **constants: Any) -> Program:
     @lower_builtin(call, types.Integer, types.BaseTuple)  # type: ignore[untyped-decorator]
     def _(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         trace = tracing.Trace(builder, lanes)
-        program(*_traced(context, trace, values[0], signature.args[1], values[1]), **constants)
+        program(*traced(context, trace, values[0], signature.args[1], values[1]), **constants)
         return context.get_dummy_value()
 
     def sweep(voxels: int, arguments: tuple[Any, ...]) -> None:
@@ -79,10 +79,11 @@ def _sources() -> bytes:
     return b"".join(path.read_bytes() for path in sources)
 
 
-def _traced(context: Any, trace: tracing.Trace, voxel: Any, kind: Any, value: Any) -> Any:
+def traced(context: Any, trace: tracing.Trace, voxel: Any, kind: Any, value: Any) -> Any:
+    """A kernel's arguments, of the numba type `kind`, as a program takes them."""
     if isinstance(kind, types.BaseTuple):
         parts = zip(kind, cgutils.unpack_tuple(trace.builder, value, len(kind)), strict=True)
-        return tuple(_traced(context, trace, voxel, *part) for part in parts)
+        return tuple(traced(context, trace, voxel, *part) for part in parts)
     if kind.dtype != types.float32 or kind.layout != "C":
         raise TypeError(f"A program takes C-ordered float32 arrays, not {kind}.")
     array = context.make_array(kind)(context, trace.builder, value)

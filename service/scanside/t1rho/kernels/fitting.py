@@ -24,6 +24,14 @@ SCALE_ROWS = range(5)
 PEAK, ENERGY, NOISE_SHARE, COSINE, SINE = SCALE_ROWS
 """The rows of a tile's `scales`. The noise's share is of its variance: under 1 where voxels were pooled."""
 
+# A time is loose when its standard error is this share of its bounds' span, both as logarithms.
+LOOSE = 0.6
+CLEARLY_BETTER = 2e-3
+# A prior of this weight holds a parameter to its last bit.
+IMMOVABLE = 1e14
+# Keeps the noise's variance, in units of a voxel's peak, a normal float32 with room for arithmetic.
+RELATIVE_NOISE = (1e-8, 1e4)
+
 _LARGEST = 1e37
 # Costs: as a share of the signal's energy, and in units of its peak.
 _MOSTLY_NOISE, _USUAL_COST = 0.02, 1e-4

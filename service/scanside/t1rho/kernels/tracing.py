@@ -9,6 +9,7 @@ from llvmlite import ir
 State = TypeVar("State")
 
 FLOAT, INT, INDEX, FLAG = ir.FloatType(), ir.IntType(32), ir.IntType(64), ir.IntType(1)
+_ALL_BUT_SIGN = 0x7FFFFFFF
 
 
 @dataclass(frozen=True)
@@ -91,10 +92,16 @@ class Value:
     __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
 
     def __neg__(self) -> "Value":
-        return Value(self.trace, self.trace.builder.fneg(self.code))
+        # NVIDIA's compiler has no `fneg`. LLVM turns this into one.
+        return Value(self.trace, self.trace.builder.fsub(self.trace.operand(-0.0), self.code))
 
     def __abs__(self) -> "Value":
-        return self.trace.call("fabs", self)
+        trace, builder = self.trace, self.trace.builder
+        if trace.lanes > 1:
+            return trace.call("fabs", self)
+        # Nor has it `fabs`.
+        unsigned = builder.and_(builder.bitcast(self.code, INT), INT(_ALL_BUT_SIGN))
+        return Value(trace, builder.bitcast(unsigned, FLOAT))
 
     def __and__(self, other: Any) -> "Value":
         return Value(self.trace, self.trace.builder.and_(self.code, self.trace.operand(other)))

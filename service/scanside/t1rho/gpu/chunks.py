@@ -1,0 +1,124 @@
+"""Fits a stack on the GPU, in chunks whose uploads, kernels and downloads overlap."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from queue import LifoQueue
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scanside.t1rho.fitter import Fitter
+from scanside.t1rho.gpu import checks
+from scanside.t1rho.gpu.cuda import Channel
+from scanside.t1rho.gpu.layout import Layout, Place
+from scanside.t1rho.kernels.cpu import LANES, Floats, padded, table
+from scanside.t1rho.kernels.fitting import SCALE_ROWS, normalise
+from scanside.t1rho.kernels.whole import fit_voxel
+from scanside.t1rho.tiles import FlatMaps, Stack, split_into
+
+_CHANNELS, _CHANNEL_FLOATS = 8, 2**23
+
+
+class Gpu:
+    """Any thread may use it. Each worker drives a channel of its own, and the GPU interleaves them."""
+
+    def __init__(self, index: int) -> None:
+        self._index = index
+        self._idle: LifoQueue[Channel] = LifoQueue()
+        for _ in range(_CHANNELS):
+            self._idle.put(Channel(index, _CHANNEL_FLOATS))
+
+    def check(self, fitter: Fitter, sigma: float | None, sessions: Sequence[Any] = ()) -> None:
+        """Fits known signals with the kernel that this request needs. Raises unless the CPU agrees."""
+        signals, sigma = checks.known_problem(fitter), sigma and checks.KNOWN_SIGMA
+        with self._chunk(signals, fitter, sigma, sessions) as maps:
+            checks.compare_all(maps, signals, fitter, sigma)
+
+    def fit(
+        self,
+        stack: Stack,
+        fitter: Fitter,
+        sigma: float | None,
+        for_each: Callable[[Callable[[slice], None], list[slice]], object],
+        sessions: Sequence[Any] = (),
+    ) -> dict[str, NDArray[Any]]:
+        """Flat maps. `sessions` has the `voxels` graph of each of the fitter's networks, on this GPU."""
+        maps = FlatMaps(stack, fitter.names, fitter.codes)
+
+        def fit_chunk(span: slice) -> None:
+            if (voxels := maps.to_fit(span)) is not None:
+                signals = stack.signals(voxels)
+                with self._chunk(signals, fitter, sigma, sessions) as found:
+                    maps.store(voxels, found)
+                    checks.compare_sample(found, signals, fitter, sigma)
+
+        for_each(fit_chunk, stack.spans_of(_chunk_voxels(fitter)))
+        return maps.by_name
+
+    @contextmanager
+    def _chunk(
+        self, signals: NDArray[Any], fitter: Fitter, sigma: float | None, sessions: Sequence[Any]
+    ) -> Iterator[Floats]:
+        """The rows of `Fitter.fit`, in memory that the next chunk will reuse."""
+        channel = self._idle.get()
+        try:
+            with channel.in_use():
+                maps = self._queue(channel, signals, fitter, sigma, sessions)
+            yield maps.within(channel.host)[:, : len(signals)]
+        finally:
+            self._idle.put(channel)
+
+    def _queue(
+        self,
+        channel: Channel,
+        signals: NDArray[Any],
+        fitter: Fitter,
+        sigma: float | None,
+        sessions: Sequence[Any],
+    ) -> Place:
+        layout, voxels, options = Layout(channel.host), padded(len(signals)), fitter.options
+        parts = tuple(layout.empty(len(fitter.tsl_ms), voxels) for _ in range(1 + fitter.is_complex))
+        split_into([part.within(channel.host) for part in parts], signals)
+        times, ends = (tuple(map(layout.holding, each)) for each in (fitter.solvers[0].times, fitter.ends))
+        caps = map(options.iteration_cap, options.signal_models)
+        settings = layout.holding(table(*fitter.noise(sigma), options.prior_weight, *caps))
+        layers = [{name: layout.holding(w) for name, w in each.layers.items()} for each in fitter.networks]
+        channel.upload(slice(0, layout.used))
+
+        scales = layout.empty(len(SCALE_ROWS), voxels)
+        channel.launch(normalise, scales, parts)
+        starts = []
+        for session, weights, model in zip(sessions, layers, options.signal_models, strict=False):
+            starts.append(layout.empty(len(model.parameters), voxels))
+            self._run_network(channel, session, weights | {"signals": parts[0]}, starts[-1])
+        maps = layout.empty(len(fitter.names) + len(fitter.codes), voxels)
+        arguments = (maps, scales, parts, tuple(starts), times, ends, settings)
+        channel.launch(fit_voxel, *arguments, variant=fitter.variant(sigma))
+        channel.download(maps.span)
+        return maps
+
+    def _run_network(self, channel: Channel, session: Any, inputs: dict[str, Place], output: Place) -> None:
+        """In place. ONNX Runtime has a stream of its own, and has finished when it returns."""
+
+        def found_at(place: Place) -> tuple[Any, ...]:
+            return channel.memory_kind, self._index, np.float32, place.shape, channel.address(place)
+
+        binding = session.io_binding()
+        for name, place in inputs.items():
+            binding.bind_input(name, *found_at(place))
+        binding.bind_output(session.get_outputs()[0].name, *found_at(output))
+        channel.wait()
+        session.run_with_iobinding(binding)
+
+
+def _chunk_voxels(fitter: Fitter) -> int:
+    """As many as a channel holds beside the tables and the networks' weights."""
+    signal = len(fitter.tsl_ms) * (1 + fitter.is_complex)
+    starts = sum(len(solver.low) for solver in fitter.solvers)
+    rows = signal + len(SCALE_ROWS) + starts + len(fitter.names) + len(fitter.codes)
+    weights = [array for network in fitter.networks for array in network.layers.values()]
+    tables = [*fitter.solvers[0].times, *fitter.ends, *weights]
+    spare = _CHANNEL_FLOATS - sum(padded(array.size) for array in tables) - LANES
+    # An odd number of vectors, as in a tile: the host writes the rows side by side.
+    return (spare // rows // LANES - 1 | 1) * LANES
