@@ -129,9 +129,11 @@ def test_a_shim_comes_back_with_the_digits_of_the_text_format(node, console, spo
     np.save(tmp_path / "vops.npy", scans.sar_matrices(5))
     np.save(tmp_path / "mask.npy", mask := np.ones((12, 10, 2), bool))
     rule = SHIM_RULE + 'options = { mode = "slice" }\nfiles = { vops = "vops.npy", mask = "mask.npy" }'
-    with node(rules=[rule], quiet_s=NEVER_QUIET):
-        console.send(series)
+    with node(rules=[rule], quiet_s=NEVER_QUIET) as service:
+        console.send([image for pair in zip(series[:8], series[8:], strict=True) for image in pair])
         spool.wait_until_empty()
+        false_starts = {"kind": "shim", "door": "dicom", "outcome": "bad_input"}
+        assert not service.metrics.registry.get_sample_value("scanside_requests_total", false_starts)
         console.send(list(console.received))
         assert not spool.files("*/*")
     direct = scanside.design_shim(

@@ -99,7 +99,6 @@ def test_twenty_kills_lose_no_acknowledged_image(spool, tmp_path):
             server.process.wait()
             cut_short["receiving"] += any(outbox.iterdir())
             cut_short["delivering"] += trial % 2 and bool(spool.files("*/*.dcm"))
-    print(cut_short)
     assert min(cut_short.values()) >= 3
     direct = scanside.fit_t1rho(images, scans.TSL_MS)
     received = [dcmread(file) for file in archive.iterdir()]

@@ -38,8 +38,10 @@ def is_proven(scan: Sequence[Series], rule: Rule) -> bool:
     """True if nothing can be missing at an edge, False if nothing says. Raises if something is missing."""
     if rule.job == "shim":
         _check_stated_slices("b1", scan, rule.slices)
-        # Numbering starts at 1 and the phases follow all the flip angles, so the readers see any early end.
-        return "phase" in max(scan[0].frames, key=lambda frame: frame.instance).comments
+        # Numbering starts at 1 and the phases follow all the flip angles, so those state the count.
+        frames = scan[0].frames
+        check_consecutive("b1", scan[0], "image", [0, *(frame.instance for frame in frames)])
+        return 2 * sum("phase" in frame.comments for frame in frames) == len(frames)
     times_known = _check_times(scan, _times(rule))
     slices_known = _check_stated_slices("images", scan, rule.slices or _slices_in_headers(scan[0]))
     if not (rule.slices and times_known):

@@ -89,7 +89,7 @@ class Desk:
         (folder / NOTE).unlink(missing_ok=True)
         try:
             for path in images_in(folder):
-                caller = read_file_meta_info(path).SourceApplicationEntityTitle
+                caller = read_file_meta_info(path).SourceApplicationEntityTitle or ""
                 arrival = arrival_of(disk_file("images", path, path.stat().st_size), caller, self._site)
                 if arrival is None:
                     raise LookupError

@@ -127,7 +127,7 @@ class _Door:
             "Rejected an association: an unlisted AE title, or too many at once", extra={"facts": facts}
         )
 
-    def _asked(self, event: Event) -> None:
+    def _asked(self, event: Any) -> None:
         if isinstance(event.primitive, A_RELEASE):  # Before the reply, so that a crash cannot fall between.
             self._desk.end_transfer(event.assoc)
 

@@ -45,7 +45,7 @@ class Spool:
         if (index := folder / _INDEX).exists():
             try:
                 fields = json.loads(index.read_bytes())
-                self._receipts = fields["delivered"] if fields["version"] == VERSION else None
+                self._receipts = fields["delivered"] if fields["version"] == VERSION else []
             except (ValueError, KeyError, TypeError):
                 raise SetupError(
                     f"{index}: is damaged. Move the spool away, and send its series again."
