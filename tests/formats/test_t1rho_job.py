@@ -107,6 +107,50 @@ def test_nothing_is_overwritten_without_force(result, tmp_path):
     refused("cannot be saved as .npz", result.save, tmp_path / "map.npz", format="mat")
 
 
+@pytest.mark.parametrize("name", ["maps", "knee.nii"])
+def test_force_leaves_no_map_of_the_result_that_it_replaces(name, result, tmp_path):
+    def files(folder):
+        return sorted(path.name for path in (tmp_path / folder).rglob("*.*"))
+
+    fit(IMAGES, TSL_MS, model="stretched", uncertainty=True).save(tmp_path / "used" / name)
+    for folder in "used", "fresh":
+        result.save(tmp_path / folder / "knee_short_ms.nii")
+        result.save(tmp_path / folder / name, force=True)
+    assert files("used") == files("fresh")
+    assert "knee_short_ms.nii" in files("used")
+
+
+def test_force_never_takes_another_images_sidecar(result, tmp_path):
+    (tmp_path / "knee.nii").touch()
+    (tmp_path / "knee.json").write_text("{}")
+    refused("share its sidecar", result.save, tmp_path / "knee.nii.gz", force=True)
+    assert (tmp_path / "knee.json").read_text() == "{}"
+
+
+def test_a_result_saved_beside_its_images_is_not_read_as_one(result, tmp_path):
+    nibabel.save(nibabel.Nifti1Image(IMAGES, affine_of()), tmp_path / "knee.nii")
+    result.save(tmp_path / "t1rho.nii.gz")
+    np.testing.assert_allclose(fit(tmp_path, TSL_MS).t1rho_ms, TRUTH, rtol=2e-3)
+
+
+def test_two_subjects_are_not_averaged_as_repeats(tmp_path):
+    for name in "ab":
+        np.savez(tmp_path / name, images=IMAGES, tsl_ms=TSL_MS)
+    refused("may be 2 scans", fit, tmp_path)
+    np.testing.assert_allclose(fit(tmp_path, [*TSL_MS, *TSL_MS]).t1rho_ms, TRUTH, rtol=2e-3)
+
+
+def test_a_mask_beside_the_only_stack_is_not_taken_for_images(tmp_path):
+    np.savez(tmp_path / "scan.npz", data=IMAGES[:, :, :4], roi=LABELS[:, :, :4])
+    np.testing.assert_allclose(fit(tmp_path / "scan.npz", TSL_MS).t1rho_ms, TRUTH[:, :, :4], rtol=2e-3)
+
+
+def test_typed_times_may_carry_their_unit_and_a_lost_file_is_named_as_such():
+    assert fit(IMAGES, " ".join(f"{time}ms" for time in TSL_MS)).tsl_ms.tolist() == list(TSL_MS)
+    refused("nor a file that exists", fit, IMAGES, "times.txt")
+    refused("no order", fit, IMAGES, set(TSL_MS))
+
+
 @pytest.mark.parametrize("name", ["map.npz", "map.nii", "folder"])
 def test_a_failed_save_leaves_nothing(name, result, tmp_path, monkeypatch):
     def full_disk(*arguments):

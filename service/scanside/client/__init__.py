@@ -12,6 +12,7 @@ from scanside.formats.sources import Source
 from scanside.jobs.arguments import split_arguments
 from scanside.jobs.catalog import SHIM, T1RHO
 from scanside.jobs.job import Job
+from scanside.jobs.options import T1rhoRequest
 from scanside.jobs.shim_result import ShimResult
 from scanside.jobs.t1rho_result import T1rhoResult
 from scanside.options import Options
@@ -63,6 +64,8 @@ class Client:
         progress: Progress | None = None,
     ) -> ShimResult | T1rhoResult:
         """Asks for the `npz`, from which the result makes its other formats."""
+        if isinstance(options, T1rhoRequest) and options.format == "csv":
+            options = options.with_regions()
         form = as_form(job, parts, options)
         asked = options.model_dump(include={"format", "with_images"})
 
@@ -73,10 +76,10 @@ class Client:
         if job is SHIM:
             result = ShimResult.from_npz(post(format="npz"))
         else:
-            # Only the service can write these: one needs the source's headers, and one implies regions.
-            written = post() if asked["format"] in RemoteT1rhoResult.WRITTEN_BY_THE_SERVICE else None
+            # DICOM needs the source's headers, which only the service has read.
+            dicom_zip = post() if asked["format"] == "dicom" else None
             with_images = asked["with_images"] or asked["format"] == "html"
             result = RemoteT1rhoResult.from_npz(post(format="npz", with_images=str(with_images)))
-            result.written = written
+            result.dicom_zip = dicom_zip
         result.summary["options"] |= asked
         return result

@@ -1,6 +1,6 @@
 """A call's parts and options as the fields and files of a form."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -54,6 +54,9 @@ def _range(ends: tuple[float, float]) -> str:
 
 
 def _files(part: str, sources: Sequence[Source]) -> Iterator[tuple[str, bytes]]:
+    paths = {source for source in sources if isinstance(source, Path)}
+    # The service is not told the names of folders, since they may be a patient's.
+    numbers: dict[Path, int] = {}
     for source in sources:
         if isinstance(source, Upload):
             yield source.name or "file", bytes(source.content)
@@ -61,7 +64,9 @@ def _files(part: str, sources: Sequence[Source]) -> Iterator[tuple[str, bytes]]:
             yield "array.npy", b"".join(npy_chunks(source))
         else:
             try:
-                yield from _from_disk(part, source, sources)
+                number = numbers.setdefault(source if source.is_dir() else source.parent, len(numbers))
+                for name, content in _from_disk(part, source, paths):
+                    yield f"{number}/{name}", content
             except OSError as error:
                 raise InputError(
                     f"{part}: {str(error.filename or source)!r} cannot be opened: {error.strerror}. "
@@ -69,8 +74,7 @@ def _files(part: str, sources: Sequence[Source]) -> Iterator[tuple[str, bytes]]:
                 ) from None
 
 
-def _from_disk(part: str, path: Path, sources: Sequence[Source]) -> Iterator[tuple[str, bytes]]:
-    """The folders above `path` are not named to the service, since they may be a patient's name."""
+def _from_disk(part: str, path: Path, given: Collection[Path]) -> Iterator[tuple[str, bytes]]:
     if path.is_dir():
         files = (
             Encoded("", Path(file.name).relative_to(path).as_posix(), [file.read()])
@@ -78,10 +82,8 @@ def _from_disk(part: str, path: Path, sources: Sequence[Source]) -> Iterator[tup
         )
         yield "folder.zip", b"".join(zipped(files, "").chunks)
         return
-    folders = list(dict.fromkeys(source.parent for source in sources if isinstance(source, Path)))
-    prefix = f"{folders.index(path.parent)}/"
-    yield prefix + path.name, path.read_bytes()
+    yield path.name, path.read_bytes()
     if (suffix := suffix_of(path)).startswith(".nii"):
         sidecar = path.with_name(path.name[: -len(suffix)] + ".json")
-        if sidecar.is_file() and not any(isinstance(other, Path) and other == sidecar for other in sources):
-            yield prefix + sidecar.name, sidecar.read_bytes()
+        if sidecar.is_file() and sidecar not in given:
+            yield sidecar.name, sidecar.read_bytes()

@@ -1,7 +1,10 @@
 """Maps as NIfTI files with BIDS sidecars."""
 
+import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,7 +12,8 @@ from numpy.typing import NDArray
 
 from scanside import __version__
 from scanside.formats import nifti
-from scanside.formats.map_names import main_first, unit_of
+from scanside.formats.map_names import ALL_MAPS, main_first, unit_of
+from scanside.formats.other_files import SOFTWARE, SOFTWARE_KEY
 from scanside.formats.sources import Encoded, json_file
 from scanside.formats.times import SPIN_LOCK_TIME
 from scanside.volume import Grid
@@ -35,16 +39,27 @@ def write_maps(
     return [*images, *sidecars, whole_summary]
 
 
+def earlier_maps(folder: Path, stem: str | None, suffix: str) -> Iterator[Path]:
+    """The files that `write_maps` has left in a folder under these arguments, as their sidecars show."""
+    for name in ALL_MAPS:
+        path = folder / f"{name if stem is None else f'{stem}_{name}'}.json"
+        with suppress(OSError, ValueError, AttributeError):
+            if _identity(name).items() <= json.loads(path.read_bytes()).items():
+                yield from (path, path.with_suffix(suffix))
+
+
+def _identity(name: str) -> dict[str, Any]:
+    return {"Description": name.replace("_ms", ""), SOFTWARE_KEY: SOFTWARE}
+
+
 def _sidecar(name: str, unit: str, summary: Mapping[str, Any]) -> dict[str, Any]:
     """BIDS gives acquisition times in seconds. A map's own unit is in `Units`."""
     options = summary["options"]
-    fields = {
-        "Description": name.replace("_ms", ""),
+    fields = _identity(name) | {
         "Units": unit,
         SPIN_LOCK_TIME: [time / 1e3 for time in summary["tsl_ms"]],
         "SpinLockFrequency": summary["spin_lock_hz"],
         "EstimationAlgorithm": f"{options['model']} model, {options['method']} method",
-        "EstimationSoftwareName": "scanside",
         "EstimationSoftwareVer": __version__,
         "Warnings": summary["warnings"],
     }

@@ -104,13 +104,13 @@ def _is_litter(name: str) -> bool:
 
 def _add_all(contents: Contents, files: list[File], reading: Reading, depth: int = 0) -> None:
     before = len(contents.holders)
-    for file in sorted(files, key=lambda file: _natural_order(file.name)):
+    for file in sorted(files, key=lambda file: natural_order(file.name)):
         if not _is_litter(file.name):
             _add(contents, file, reading, depth)
     contents.ordered_by_name |= len(contents.holders) > before + 1
 
 
-def _natural_order(name: str) -> list[str]:
+def natural_order(name: str) -> list[str]:
     return [piece.zfill(20) if piece.isdigit() else piece for piece in re.split(r"(\d+)", name)]
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from scanside.errors import InputError
 from scanside.formats.inputs import Fits, Found, Inputs, refuse_option
-from scanside.formats.ordering import check_names
+from scanside.formats.ordering import check_names, refuse_several_series
 from scanside.formats.other_files import read_text
 from scanside.formats.stacking import MOST_IMAGES, by_component, stack_components
 from scanside.formats.stored import Stack, Stored
@@ -26,6 +26,8 @@ from scanside.options import quoted
 
 if TYPE_CHECKING:
     from scanside.formats.dicom.origin import Origin
+
+_MOST_LISTED = 12
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,8 @@ def _from_arrays(inputs: Inputs, given: Times | None, tag: TimeTag | None, axis:
         )
     stack = stack_components("images", groups, axis, inputs)
     leading = next(iter(groups.values()))
+    if given is None and known and len(leading) > 1:
+        refuse_several_series(known[0].ms)
     if given is None and not known:
         given = _times_of(inputs.find("tsl_ms", lambda array: True))
     times = _settled(inputs, given, known[0] if known else None, stack, trust_pairing=len(leading) > 1)
@@ -98,10 +102,13 @@ def _images_test(inputs: Inputs, given: Times | None, axis: int | None) -> Fits:
         return lambda array: len(array.shape) in (2, 3, 4) and min(array.shape[:2]) > 1
     embedded = inputs.named("tsl_ms", inputs.main.holders[0])
     count = len(given.ms) if given else embedded.size if embedded else None
+    # A volume on a stack's own grid is a mask or a map.
+    grids = {array.shape[:3] for array in inputs.main.holders[0].arrays.values() if len(array.shape) == 4}
 
     def fits(array: Stored) -> bool:
         axes = len(array.shape)
-        return axes in (3, 4) and count in (None, array.shape[(-1 if axis is None else axis) % axes])
+        is_stack = axes in (3, 4) and array.shape not in grids
+        return is_stack and count in (None, array.shape[(-1 if axis is None else axis) % axes])
 
     return fits
 
@@ -199,6 +206,9 @@ def _settled(
         )
     if len(times.ms) != stack.count:
         elsewhere = ", or set time_axis" if len(times.ms) in stack.grid.shape else ""
+        if len(inputs.main.holders) > 1:
+            labels = ", ".join(holder.label for holder in inputs.main.holders[:_MOST_LISTED])
+            elsewhere = f", or keep other files apart from the images; those read begin with {labels}"
         raise InputError(
             f"tsl_ms: has {len(times.ms)} times, but the images, of shape {stack.shape}, have {stack.count}. "
             f"Give one time per image{elsewhere}."

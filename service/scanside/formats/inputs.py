@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from scanside.errors import InputError
 from scanside.formats import siemens_ptx
 from scanside.formats.contents import Contents, gather
+from scanside.formats.other_files import SOFTWARE, SOFTWARE_KEY
 from scanside.formats.reading import Reading
 from scanside.formats.sources import Source
 from scanside.formats.stored import NUMERIC, Holder, Stored
@@ -47,6 +48,9 @@ class Inputs:
             contents.holders = [siemens_ptx.translated(holder, contents.part) for holder in contents.holders]
         self.main = self._contents[self._main_part]
         self._split_off_named_files()
+        # An earlier result may have been saved beside its images.
+        measured = [holder for holder in self.main.holders if holder.sidecar.get(SOFTWARE_KEY) != SOFTWARE]
+        self.main.holders = measured or self.main.holders
 
     def sent(self, part: str) -> Contents | None:
         return self._contents.get(part)
@@ -102,6 +106,10 @@ class Inputs:
         return holder.arrays.get(part) or (claimed[0] if len(claimed) == 1 else None)
 
     def _choose(self, part: str, holder: Holder, fits: Fits) -> Found:
+        if not holder.arrays:
+            raise InputError(
+                f"{part}: {holder.label} holds no numeric array. Save one, and not a cell array or a table."
+            )
         array = self.named(part, holder)
         if array is None and part not in self._variables:
             free = [array for name, array in holder.arrays.items() if self._owner(name) in (None, part)]

@@ -2,7 +2,12 @@
 
 from collections.abc import Iterable
 
+from scanside.t1rho.models import MODELS
+
 _MAIN_MAPS = ("t1rho_ms", "long_ms")
+_PARAMETERS = {"amplitude", "phase_deg", *(name for m in MODELS.values() for name in m.default_bounds)}
+
+ALL_MAPS = sorted({"status", "nrmsr", "model_choice", *_PARAMETERS, *(f"{name}_se" for name in _PARAMETERS)})
 
 
 def main_first(names: Iterable[str]) -> list[str]:

@@ -5,10 +5,15 @@ from typing import Any
 
 from scanside.formats.files import File
 
+SOFTWARE_KEY, SOFTWARE = "EstimationSoftwareName", "scanside"
+"""Marks the sidecars of our own maps."""
+
 _OTHER_KINDS = {
     b"\x89PNG": "a PNG picture",
     b"\xff\xd8\xff": "a JPEG picture",
     b"II*\0": "a TIFF picture",
+    b"NRRD": "an NRRD image",
+    b"ObjectType": "a MetaImage",
     b"%PDF": "a PDF document",
     b"\x1f\x8b": "gzipped, but not NIfTI",
     b"7z\xbc\xaf": "a 7z archive",

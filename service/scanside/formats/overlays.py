@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from scanside.errors import InputError
 from scanside.formats.inputs import Inputs
+from scanside.formats.reading import Reading
 from scanside.formats.stored import Stack, Stored
 from scanside.runtime.run import Run
 from scanside.volume import Affine, Grid, resample
@@ -16,6 +17,7 @@ from scanside.volume import Affine, Grid, resample
 Loader = Callable[[Run], NDArray[Any]]
 
 _MOSTLY_COVERED = 0.8
+_RESCALE_ERROR = 0.01
 
 
 def read_overlay(inputs: Inputs, part: str, target: Grid) -> Loader | None:
@@ -38,6 +40,22 @@ def read_overlay(inputs: Inputs, part: str, target: Grid) -> Loader | None:
     if grid.affine is not None and target.affine is None:
         inputs.reading.warn(f"The images have no position, so {part} was laid on them voxel by voxel.")
     return lambda run: image.load(run).reshape(target.shape)
+
+
+def whole_numbers(part: str, values: NDArray[Any], reading: Reading) -> NDArray[Any]:
+    """A mask or labels without the fractions that a rescale, an interpolation or a network leaves."""
+    if values.dtype.kind != "f":
+        return values
+    values = np.where(np.isnan(values), 0, values)
+    with np.errstate(invalid="ignore"):
+        rounded: NDArray[Any] = np.rint(values)
+        if rounded.any() and np.abs(values - rounded).max() < _RESCALE_ERROR:
+            return rounded
+    if part == "mask" and rounded.min() == 0 and rounded.max() == 1:
+        if dropped := np.count_nonzero(values) - np.count_nonzero(rounded):
+            reading.warn(f"The mask holds fractions, and its {dropped:,} voxels up to 0.5 were left out.")
+        return rounded
+    return values
 
 
 def _image(inputs: Inputs, part: str, target: Grid) -> Stack | None:
@@ -94,4 +112,4 @@ def _placed(inputs: Inputs, part: str, image: Stack, source: Affine, target: Gri
 
 
 def _volume_mm3(values: NDArray[Any], affine: Affine) -> float:
-    return float(np.count_nonzero(values) * abs(np.linalg.det(affine[:3, :3])))
+    return float(np.count_nonzero((values != 0) & (values == values)) * abs(np.linalg.det(affine[:3, :3])))

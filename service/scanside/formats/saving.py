@@ -3,23 +3,31 @@
 import os
 import secrets
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from scanside.errors import InputError
 from scanside.formats.sources import Encoded
 
 
-def save_files(files: Mapping[Path, Encoded], force: bool) -> None:
-    """The first path appears last, so that its presence means that all are there."""
+def save_files(files: Mapping[Path, Encoded], force: bool, earlier: Iterable[Path] = ()) -> None:
+    """The first path appears last, so that its presence means that all are there.
+
+    `earlier` are the files of a result that this one replaces. None of them is left to pass for its own.
+    """
     drafts = {path: _draft_of(path) for path in files}
     with _reporting(next(iter(files))):
-        for path in files:
+        stale = [path for path in earlier if path not in files]
+        for path in (*files, *stale):
             _refuse_existing(path, force and not path.is_dir())
         try:
             for path, file in files.items():
                 _write(drafts[path], file)
+            for path in stale:
+                path.unlink(missing_ok=True)
+                with suppress(OSError):  # Only a folder that this left empty goes.
+                    path.parent.rmdir()
             for path in reversed(drafts):
                 _refuse_existing(path, force)
                 drafts[path].replace(path)
@@ -28,10 +36,10 @@ def save_files(files: Mapping[Path, Encoded], force: bool) -> None:
                 draft.unlink(missing_ok=True)
 
 
-def save_folder(folder: Path, files: Sequence[Encoded], force: bool) -> None:
+def save_folder(folder: Path, files: Sequence[Encoded], force: bool, earlier: Iterable[Path]) -> None:
     """A new folder appears whole. One that exists keeps its other files."""
     if folder.is_dir():
-        save_files({folder / file.filename: file for file in files}, force)
+        save_files({folder / file.filename: file for file in files}, force, earlier)
         return
     draft = _draft_of(folder)
     with _reporting(folder):

@@ -93,7 +93,8 @@ def _whole(part: str, found: Found, axis: int | None) -> Stack:
     option, noun = _WORDS[part]
     shape = array.shape
     if len(shape) not in (3, 4):
-        raise InputError(f"{part}: has shape {shape}. Send (x, y, z, {noun}) or (x, y, {noun}).")
+        listed = f" A list of voxels is (voxels, 1, {noun})." if len(shape) < 3 else ""
+        raise InputError(f"{part}: has shape {shape}. Send (x, y, z, {noun}) or (x, y, {noun}).{listed}")
     if axis is not None and not -len(shape) <= axis < len(shape):
         raise InputError(f"{option}: the array has only {len(shape)} axes. Count them from 0.")
     if axis is None and holder.grid(shape).voxel_mm is None and _may_come_first(part, shape):

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from scanside.errors import InputError
 from scanside.formats.sources import Source, Upload
@@ -52,10 +53,20 @@ def _source(part: str, value: Any) -> Source:
         return Upload("", value)
     if hasattr(value, "dataobj") and hasattr(value, "to_bytes"):  # A nibabel image keeps its geometry.
         return Upload("", value.to_bytes())
+    if hasattr(value, "GetDirection"):  # As an array, a SimpleITK image has its axes reversed.
+        raise InputError(f"{part}: is a SimpleITK image. Save it as NIfTI, and give the path.")
     try:
-        array = np.asarray(np.ma.filled(value, 0) if hasattr(value, "filled") else value)
+        array = _unmasked(part, value) if hasattr(value, "filled") else np.asarray(value)
     except (ValueError, TypeError, RuntimeError):
         array = np.empty(0, object)
     if array.dtype.hasobject:
         raise InputError(f"{part}: is neither a numeric array nor a path. Give one of those.")
     return array
+
+
+def _unmasked(part: str, value: Any) -> NDArray[Any]:
+    """0 leaves a voxel out. In only some of its images, it would be fitted as a signal."""
+    array, hidden = np.asarray(np.ma.filled(value, 0)), np.ma.getmaskarray(value)
+    if part != "images" or not (partly := hidden & ~hidden.all(axis=-1, keepdims=True)).any():
+        return array
+    return np.where(partly, np.float32(np.nan), array)

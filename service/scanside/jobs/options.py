@@ -24,7 +24,22 @@ def _split_variables(value: Any) -> Any:
 
 
 def _read_weights(value: Any) -> Any:
+    if isinstance(value, str) and re.fullmatch(r"[^\n#]{1,300}\.[A-Za-z]{2,4}", value):
+        raise ValueError(
+            "names a file that was not found or not sent. Check the path; with curl, put @ before it"
+        )
     return parse_weights(value) if isinstance(value, str) else value
+
+
+def _read_times(value: Any) -> Any:
+    if isinstance(value, set | frozenset):
+        raise ValueError("is a set, which has no order. Give a list, in the images' order")
+    if not isinstance(value, str):
+        return value
+    text = re.sub(r"(?<=\d) ?ms\b", "", value)
+    if re.search(r"\b(?!nan\b|inf\b)[a-z]{2}|[/\\]", text, re.IGNORECASE):
+        raise ValueError("is neither a list of numbers nor a file that exists. Give ms, as 1,10,30,60")
+    return text
 
 
 def _micro_as_u(value: Any) -> Any:
@@ -57,6 +72,9 @@ class ShimRequest(FileOptions, ShimOptions):
     """Weights to assess instead of designing, as pairs of magnitude and degrees, one line per shim."""
     channel_axis: Axis | None = None
     """The maps' channel axis, counted from 0, when it is not the last."""
+    slice_numbering: Annotated[Literal["default", "reversed"], AnyCase] | None = None
+    """For a tfl_rfmap from dcm2niix: whether the protocol counts slices towards the left, back or head
+    (`default`) or the other way."""
     vop_axis: Annotated[Literal["first", "last"], AnyCase] | None = None
     """The axis that counts the VOPs. Needed only when there are as many VOPs as channels."""
     vop_type: Integers | None = None
@@ -73,6 +91,9 @@ class ShimRequest(FileOptions, ShimOptions):
     pulse_integral: Annotated[float, Field(ge=1e-3, le=1)] = 1.0
     """That pulse's area over its peak times its duration: 1 for a rectangle."""
 
+    def stated_target(self, field: float) -> tuple[str, float]:
+        return ("flip_angle_deg", self.flip_angle_deg) if self.flip_angle_deg else ("target", field)
+
     @model_validator(mode="after")
     def _check_pulse(self) -> Self:
         if self.flip_angle_deg is None:
@@ -86,7 +107,7 @@ class ShimRequest(FileOptions, ShimOptions):
 
 
 class T1rhoRequest(FileOptions, T1rhoOptions):
-    tsl_ms: Numbers | None = None
+    tsl_ms: Annotated[Numbers, BeforeValidator(_read_times)] | None = None
     """Spin-lock times in ms, in the images' order. By default from the files."""
     format: Annotated[Literal["npz", "nifti", "dicom", "mat", "json", "csv", "html"], AnyCase] = "npz"
     """The reply: the maps as `npz`, `nifti`, `dicom` or `mat`; the summary as `json`; the regions as `csv`;
@@ -110,3 +131,7 @@ class T1rhoRequest(FileOptions, T1rhoOptions):
                 "tsl_unit: is the unit at tsl_tag, which is not set. Set both, or give tsl_ms in ms"
             )
         return self
+
+    def with_regions(self) -> Self:
+        """For a table. With a range, a fit that has no labels is summarised too, as one region."""
+        return self if self.valid_ms else self.model_copy(update={"valid_ms": (0.0, float("inf"))})

@@ -4,6 +4,7 @@ import io
 import json
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -29,6 +30,8 @@ class Record(dict[str, Any]):
     """A JSON object whose fields also read as attributes, with arrays for lists of values."""
 
     def __getattr__(self, name: str) -> Any:
+        if name == "weights" and "phase_deg" in self:  # Complex and as driven, which JSON cannot hold.
+            return self.scale * self.magnitude * np.exp(1j * np.radians(self.phase_deg))
         if name not in self:
             raise AttributeError(f"There is no field {name!r}. The fields are {', '.join(self)}.")
         return np.array(self[name], float) if name in _ARRAY_FIELDS else _with_attributes(self[name])
@@ -73,10 +76,14 @@ class BaseResult(ABC):
             format = self._format(None)
         chosen = self.job.format_for(path, format and self._format(format))
         if not suffix:
-            save_folder(target, self.files(chosen), force)
+            save_folder(target, self.files(chosen), force, self._earlier(chosen, target, None, ".nii.gz"))
         elif suffix.startswith(".nii"):
-            files = self._nifti(target.name[: -len(suffix)], target.name[-len(suffix) :])
-            save_files({target.with_name(file.filename): file for file in files}, force)
+            stem, ending = target.name[: -len(suffix)], target.name[-len(suffix) :]
+            files = {target.with_name(file.filename): file for file in self._nifti(stem, ending)}
+            twin = target.with_name(stem + (".nii.gz" if suffix == ".nii" else ".nii"))
+            if len(files) > 1 and twin.exists():
+                raise InputError(f"output: would share its sidecar with {str(twin)!r}. Choose another name.")
+            save_files(files, force, self._earlier(chosen, target.parent, stem, ending))
         else:
             save_files({target: self.encode(chosen)}, force)
 
@@ -106,6 +113,10 @@ class BaseResult(ABC):
     def _summary_text(self) -> str:
         # ASCII, because MATLAB and Octave disagree on how a .mat holds other characters.
         return to_json(self.summary, ensure_ascii=True, inf_nan_mode="null").decode()
+
+    def _earlier(self, format: str, folder: Path, stem: str | None, suffix: str) -> Iterable[Path]:
+        """The files of an earlier result that was saved in the same place."""
+        return ()
 
     def _texts(self) -> dict[str, str]:
         """What else an .npz holds as strings."""

@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from scanside.formats.images import read_images
 from scanside.formats.inputs import Inputs
-from scanside.formats.ordering import check_decay
-from scanside.formats.overlays import read_overlay
+from scanside.formats.overlays import read_overlay, whole_numbers
+from scanside.formats.screening import Screening
 from scanside.formats.sources import Source
 from scanside.formats.times import TimeTag
 from scanside.jobs.arguments import split_arguments
@@ -42,6 +43,8 @@ def fit_t1rho(images: Any, tsl_ms: Any = None, mask: Any = None, **options: Any)
 
 
 def prepare(parts: Mapping[str, Sequence[Source]], options: T1rhoRequest) -> Prepared:
+    if options.format == "csv":
+        options = options.with_regions()
     inputs = Inputs(parts, T1RHO.parts, options.variables)
     source = read_images(inputs, options.tsl_ms, time_tag(options), options.time_axis, options.series or ())
     stack, tsl_ms = source.stack, source.times.ms
@@ -61,20 +64,27 @@ def prepare(parts: Mapping[str, Sequence[Source]], options: T1rhoRequest) -> Pre
         began = time.perf_counter()
         with run.stage("read"):
             images = stack.load(run)
-            arrays = {name: load(run) for name, load in overlays.items()}
-            check_decay(images, tsl_ms, options.skip, source.paired_by_order, inputs.reading)
-        if options.format == "csv" and "labels" not in arrays:
-            arrays["labels"] = (arrays.get("mask", np.ones(stack.grid.shape, bool)) != 0).view(np.uint8)
-        outcome = fit(images, np.array(tsl_ms), options, run, voxel_mm=stack.grid.voxel_mm, **arrays)
+            arrays = {name: whole_numbers(name, load(run), inputs.reading) for name, load in overlays.items()}
+            screening = Screening(images, tsl_ms, options.skip, inputs.reading)
+            images, gaps = screening.screened(source.paired_by_order)
+        outcome = fit(
+            images, np.array(tsl_ms), options, run, voxel_mm=stack.grid.voxel_mm, **_without(gaps, arrays)
+        )
         summary = finished(outcome.summary, recognised, inputs.reading, began) | {
             "spin_lock_hz": spin_lock_hz
         }
         return T1rhoResult(outcome.maps, summary, stack.grid.affine, outcome.images, source.origin)
 
     memory_bytes = inputs.reading.memory_bytes + working_bytes(stack.shape, stack.dtype, options)
+    if stack.dtype.kind == "c":  # Its magnitudes may be fitted in its place.
+        memory_bytes += math.prod(stack.shape) * stack.dtype.itemsize // 2
     if options.format in _COPIED_FORMATS:
         memory_bytes += 4 * _MOST_MAPS[options.model] * math.prod(stack.grid.shape)
     return Prepared(memory_bytes, recognised, solve)
+
+
+def _without(gaps: NDArray[np.bool_] | None, arrays: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    return arrays if gaps is None else arrays | {"mask": np.where(gaps, False, arrays.get("mask", True))}
 
 
 def time_tag(options: T1rhoRequest) -> TimeTag | None:

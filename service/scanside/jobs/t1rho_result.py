@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from numpy.typing import NDArray
 
 from scanside.errors import InputError
-from scanside.formats.map_names import main_first
+from scanside.formats.map_names import ALL_MAPS, main_first
 from scanside.formats.sources import Encoded
 from scanside.formats.table import region_rows, write_csv
 from scanside.jobs.catalog import T1RHO
@@ -77,6 +79,13 @@ class T1rhoResult(BaseResult):
 
         grid = Grid(self.status.shape, self.affine, self.summary["input"]["voxel_mm"])
         return bids.write_maps(self.maps, grid, self.summary, stem, suffix)
+
+    def _earlier(self, format: str, folder: Path, stem: str | None, suffix: str) -> Iterable[Path]:
+        if format == "dicom":
+            return [path for name in ALL_MAPS for path in (folder / name).glob("[0-9]" * 4 + ".dcm")]
+        from scanside.formats import bids
+
+        return bids.earlier_maps(folder, stem, suffix)
 
     def _html(self) -> str:
         from scanside.report.t1rho import html
