@@ -70,6 +70,19 @@ def test_a_result_from_other_files_or_options_is_neither_reused_nor_overwritten(
     assert run(study)[0] == 0
 
 
+def test_a_subjects_files_keep_their_numeric_order_and_notes_are_no_subjects(tmp_path):
+    subject = tmp_path / "study" / "s1"
+    (subject / "mask").mkdir(parents=True)
+    for number, image in enumerate(np.moveaxis(series(40), -1, 0), 8):
+        np.save(subject / f"scan{number}.npy", image[:2, :2])
+    np.save(subject / "mask" / "drawn.npy", np.arange(8).reshape(2, 2, 2) < 3)
+    for name in "README", "participants.tsv", "dataset_description.json":
+        (subject.parent / name).write_text("notes")
+    code, (row,) = run(subject.parent)
+    assert (code, row["voxels"]) == (0, "3")
+    assert float(row["t1rho_ms_median"]) == pytest.approx(40, rel=1e-3)
+
+
 def test_a_table_that_is_not_ours_is_kept(study):
     (study.parent / "out").mkdir()
     (study.parent / "out" / "cohort.csv").write_text("mine\nkept\n")

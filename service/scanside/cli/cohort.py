@@ -16,6 +16,7 @@ from scanside.formats.saving import save_files
 from scanside.formats.sources import json_file
 from scanside.formats.table import region_rows, write_csv
 from scanside.jobs.job import Job, Result
+from scanside.jobs.options import T1rhoRequest
 from scanside.options import Options
 from scanside.settings import settings
 
@@ -45,9 +46,8 @@ def run_cohort(
     subjects = find_subjects(job, folder, [output, *(path for paths in shared.values() for path in paths)])
     if not subjects:
         raise InputError(f"cohort: {folder} holds no subjects. Give each a folder or a file there.")
-    if job.name == "t1rho" and options.model_dump()["valid_ms"] is None:
-        # With a range, a subject with no labels is summarised too, as one region.
-        options = options.model_copy(update={"valid_ms": (0.0, float("inf"))})
+    if isinstance(options, T1rhoRequest):
+        options = options.with_regions()
 
     (output / _RECORDS).mkdir(parents=True, exist_ok=True)
     cohort = _Cohort(job, options, shared, output, given.switches.force, solve)
