@@ -201,6 +201,15 @@ def test_a_bent_knee_is_warned_of_and_a_mask_follows_one_bone():
     assert not warns(tibia, "Misalignment") and not warns(femur, "Misalignment")
 
 
+def test_a_masked_bone_that_is_placed_over_a_voxel_out_is_warned_of():
+    knee = SimulatedKnee((192, 192, 24), [0, 10, 80])
+    moves = random_moves(np.random.default_rng(0), 3)
+    images = np.abs(knee.series(tibia_moves=moves))
+    result = align(images, knee.tsl_ms, "auto", Run(), mask=knee.tibia(), voxel_mm=knee.voxel_mm)
+    assert result.report["corrected"] == [1, 2]
+    assert warns(result, "correction of the image at 80 ms rests on few or faint edges")
+
+
 def test_an_image_of_something_else_is_left_alone_with_a_warning(moved_slice):
     images = moved_slice.copy()
     images[..., 2] = np.roll(images[::-1, :, :, 2].swapaxes(0, 1), 40, 0)

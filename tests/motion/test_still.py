@@ -88,6 +88,18 @@ def test_layers_that_fade_at_different_rates_are_not_taken_for_motion():
     )
 
 
+def test_a_smooth_or_small_series_is_cleared_by_its_decays_and_not_once_it_moves():
+    x, y = np.mgrid[-1:1:32j, -1:1:32j][..., None]
+    smooth = (1 + np.sin(3 * x) * np.cos(2 * y) / 2) * np.exp(-TSL_MS / (50 + 30 * np.sin(4 * y + x)))
+    smooth += np.random.default_rng(0).normal(0, 0.005, smooth.shape)
+    for images in smooth, np.abs(SimulatedKnee((64, 64, 1)).series(noise=0.05)):
+        assert align(images, TSL_MS, "auto", Run()).warnings == []
+        images[..., 3] = ndimage.shift(
+            images[..., 3], 1.0 * (np.array(images.shape[:-1]) > 1), mode="nearest"
+        )
+        assert align(images, TSL_MS, "auto", Run()).warnings
+
+
 def test_a_cylinder_is_not_turned_about_its_axis_or_slid_along_it():
     x, y, _, shift = np.ogrid[-32:32, -32:32, :12, :3]
     images = np.tanh(20 - np.hypot(x - 2 * shift + 0.5, y + 0.5)) + np.random.default_rng(0).normal(

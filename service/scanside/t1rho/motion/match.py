@@ -121,6 +121,11 @@ class Match:
         pulls = np.einsum("npi,pik->npk", self.pull, self.patches.jacobian)
         return _newton(self.rigid_curvature(), pulls.sum(1), pulls.mT @ pulls * self.patches.crowding)
 
+    def rigid_error(self) -> float:
+        """The standard error of the first image's move, in cells, RMS over the patches."""
+        pulls = np.einsum("pi,pik->pk", self.pull[0], self.patches.jacobian)
+        return float(np.linalg.norm(pulls @ _inverse(self.rigid_curvature()[0])) * self.patches.crowding**0.5)
+
     def _regional_steps(self) -> Step:
         """The shift of each region on its own."""
         regions = self.patches.regions
@@ -198,11 +203,16 @@ def _is_smooth(energy: Samples) -> NDArray[np.bool_]:
     return np.asarray(4 * energy[..., 0, :] > _SMOOTHER_THAN_NOISE * energy[..., 1:, :].mean(-2))
 
 
-def _newton(curvature: Floats, pull: Floats, scatter: Floats) -> Step:
+def _inverse(curvature: Floats) -> Floats:
     values, vectors = np.linalg.eigh(curvature)
     values = np.abs(values)
     values += _DAMPING * values.max(-1, keepdims=True) + 1e-9
-    inverse = vectors / values[..., None, :] @ vectors.mT
+    inverse: Floats = vectors / values[..., None, :] @ vectors.mT
+    return inverse
+
+
+def _newton(curvature: Floats, pull: Floats, scatter: Floats) -> Step:
+    inverse = _inverse(curvature)
     change = -np.matvec(inverse, pull)
     along = np.matvec(inverse, change / (np.linalg.norm(change, axis=-1, keepdims=True) + 1e-30))
     return Step(change, np.sqrt(np.abs(np.vecdot(along, np.matvec(scatter, along)))))

@@ -1,7 +1,7 @@
 """Decides which images moved, and by how much, at no more cost than the series calls for."""
 
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from scanside.runtime.run import Run
 from scanside.t1rho.motion.check import check
-from scanside.t1rho.motion.decay import FEWEST_TIMES, decay_advantage
+from scanside.t1rho.motion.decay import FEWEST_TIMES, decay_advantage, decays_confirm
 from scanside.t1rho.motion.grid import Integers, chained
 from scanside.t1rho.motion.match import SIGNIFICANT
 from scanside.t1rho.motion.patches import intensity, mask_points
@@ -40,7 +40,9 @@ def find_motion(
         found |= study.find([index for index in rough if index not in found])
         found |= study.bridge(found)
         found |= study.review({index: motion for index, motion in found.items() if motion})
-    corrected = _moved(found) if is_auto else [index for index, motion in found.items() if motion]
+        found |= study.at_rest(found)
+    measured = [index for index, motion in found.items() if motion and motion is not AT_REST]
+    corrected = _moved(found) if is_auto else measured
     lost = [index for index, motion in found.items() if motion is None]
     return replace(
         findings, motions=list((motions | found).values()), corrected=sorted(corrected), lost=sorted(lost)
@@ -80,6 +82,21 @@ class _Study:
             matched[index] = motion
         return {**matched}
 
+    def at_rest(self, found: Found) -> Found:
+        """The lost images that the decays show to be in place, as where the anatomy has no sharp edges."""
+        series = [self._findings.reference, *found]
+        tsl_ms = np.array(self._findings.tsl_ms)[series]
+        lost = [place for place, index in enumerate(series) if place and found[index] is None]
+        if not lost or len(set(tsl_ms)) < FEWEST_TIMES:
+            return {}
+        images = [self._image(index) for index in series]
+        moves = np.array([(found.get(index) or AT_REST).move for index in series])
+        confirm = partial(decays_confirm, images, tsl_ms, self._registration.patches, moves)
+        # Together first, or images that moved as one would vouch for each other.
+        if not confirm(lost):
+            return {}
+        return {series[place]: AT_REST for place in lost if len(lost) == 1 or confirm([place])}
+
     def review(self, found: dict[int, Motion]) -> Found:
         """Holds the moves that the edges gave against the voxels' decays. None for one that they refute."""
         series = [self._findings.reference, *found]
@@ -98,7 +115,7 @@ class _Study:
             whole = self.find(list(found), Registration(images[0], self._findings.grid, None, self._run))
             if advantage(best, whole) < SIGNIFICANT:
                 describe = self._registration.describe
-                best |= {i: describe(self._image(i), m.move) for i, m in whole.items() if m}
+                best |= {i: describe(self._image(i), m.move, m.is_rough) for i, m in whole.items() if m}
         slight = [motion.could_be_contrast for motion in best.values() if motion and motion.has_moved]
         if slight and all(slight) and advantage({}, best) > _REFUTED:
             best |= dict.fromkeys(_moved(best))

@@ -1,6 +1,6 @@
 """Finds an image's rigid move, coarse to fine, and tests whether the images bear it out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,6 +22,8 @@ _PROBE_CELLS = 2.0
 _SURE_LEVELS = 3
 _MOVED_VOXELS = 0.5
 _CERTAIN_VOXELS = 3.0
+_ROUGH_ERROR_VOXELS = 0.065
+"""A standard error. Tissue at a masked bone's border adds a bias, and the whole is about ten times this."""
 
 
 @dataclass(frozen=True)
@@ -32,13 +34,15 @@ class Motion:
     displacement_voxels: float
     is_bent: bool = False
     """Whether part of the image is still misaligned after the move."""
+    is_rough: bool = False
+    """Whether the edges were so few or faint that the move may be a voxel out."""
 
     @classmethod
-    def of(cls, moves: Floats, patches: Patches, is_bent: bool = False) -> list["Motion"]:
+    def of(cls, moves: Floats, patches: Patches) -> list["Motion"]:
         """One for each of `(images, 6)`."""
         squares = patches.mean_squares(moves)
         lengths = np.sqrt([squares @ patches.grid.voxel_mm**2, squares.sum(1)]).T.tolist()
-        return [cls(move, mm, voxels, is_bent) for move, (mm, voxels) in zip(moves, lengths, strict=True)]
+        return [cls(move, mm, voxels) for move, (mm, voxels) in zip(moves, lengths, strict=True)]
 
     @property
     def has_moved(self) -> bool:
@@ -90,16 +94,16 @@ class Registration:
             return None
         move, match = final.descend(move, final.match(move), _EXACT_CELLS)
         move = keep_held @ move
-        motion = self.describe(image, move)
+        motion = self.describe(image, move, match.rigid_error() > _ROUGH_ERROR_VOXELS)
         if motion.could_be_contrast and final.advantage(match, final.match(AT_REST.move)) < SIGNIFICANT:
             return None
         return motion
 
-    def describe(self, image: Samples, move: Floats) -> Motion:
+    def describe(self, image: Samples, move: Floats, is_rough: bool) -> Motion:
         """What a move, wherever it was found, means for the tissue followed here."""
         _, template, zeros = self._stages[1]
         is_bent = bool(_Level(template, zeros, image).match(move).has_stray_region()[0])
-        return Motion.of(move[None], self.patches, is_bent)[0]
+        return replace(Motion.of(move[None], self.patches)[0], is_bent=is_bent, is_rough=is_rough)
 
 
 class _Level:

@@ -49,6 +49,11 @@ class Findings:
                 f"Motion of up to {furthest:.2f} {unit} was corrected in {self._named(self.corrected)}. "
                 f"The maps are on the grid of {self._named([self.reference])}."
             )
+        if rough := [index for index in self.corrected if found[index].is_rough]:
+            warnings.append(
+                f"The correction of {self._named(rough)} rests on few or faint edges, and may be a voxel or "
+                "more out. Widen the mask if there is one, or compare with a fit that uses skip."
+            )
         if self.lost:
             warnings.append(
                 f"Motion could not be measured or corrected in {self._named(self.lost)}: no rigid move "
