@@ -1,6 +1,7 @@
 """What both jobs' screens share: the key, errors, the keyboard, the window's size, and users' text."""
 
 import json
+import os
 
 import numpy as np
 import pytest
@@ -108,6 +109,28 @@ def test_files_dropped_together_go_in_the_order_of_their_names(open_console, tmp
     expect(console.main.locator(".warnings")).to_contain_text("in the order of their names")
     result = scanside.T1rhoResult.from_npz(console.download("npz"))
     np.testing.assert_array_equal(result.t1rho_ms, scanside.fit_t1rho(paths, KNEE.tsl_ms).t1rho_ms)
+
+
+def test_a_large_scan_is_read_ahead_but_never_used_once_it_has_changed(open_console, tmp_path):
+    # Few voxels to fit, in more bytes than the page inspects, under names that a form must escape.
+    images = np.zeros((1024, 1024, 1, len(KNEE.tsl_ms)))
+    images[:48, :48] = KNEE.images[:, :, :1]
+    (tmp_path / "scan").mkdir()
+    paths = [tmp_path / "scan" / f'T1ρ "a"; b\\{index}.npy' for index in range(len(KNEE.tsl_ms))]
+    for index, path in enumerate(paths):
+        np.save(path, images[..., index])
+    console = open_console("t1rho")
+    console.set(tsl_ms=" ".join(map(str, KNEE.tsl_ms)), motion="none")
+    console.drop(tmp_path / "scan")
+    console.run()
+    result = scanside.T1rhoResult.from_npz(console.download("npz"))
+    expected = scanside.fit_t1rho(paths, KNEE.tsl_ms, motion="none")
+    np.testing.assert_array_equal(result.t1rho_ms, expected.t1rho_ms)
+
+    np.save(paths[2], 2 * images[..., 2])
+    os.utime(paths[2], (0, paths[2].stat().st_mtime + 10))
+    console.run()
+    expect(console.main.get_by_role("alert")).to_contain_text("have moved or changed since they were chosen")
 
 
 def test_the_next_scan_keeps_nothing_of_the_last(open_console, tmp_path):

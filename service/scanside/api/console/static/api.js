@@ -1,6 +1,7 @@
 // The public API. A request is `{parts: {name: [{file, name}]}, fields: {name: text}}`.
 
 import { askForKey, keyHeaders } from "./key.js";
+import { isCurrent, multipart } from "./multipart.js";
 
 const POLL_MS = 250;
 const MOST_TRIES_WHEN_FULL = 30;
@@ -23,17 +24,16 @@ export async function get(path) {
 
 /** Resolves when the reply starts to arrive. `onProgress` gets the service's account of the request. */
 export async function post(path, request, signal, onProgress = null) {
-  const body = new FormData();
-  for (const [name, value] of Object.entries(request.fields)) body.append(name, value);
-  for (const [part, files] of Object.entries(request.parts)) {
-    // Named as a folder's, so that the service knows that their order is only that of their names.
-    for (const { file, name } of files) body.append(part, file, `files/${name}`);
-  }
+  const body = await multipart(request);
   for (let tries = 1; ; tries++) {
     const id = crypto.getRandomValues(new Uint32Array(3)).join("-");
     const sending = send(path, { method: "POST", body, signal, headers: { "X-Request-ID": id, ...keyHeaders() } });
     if (onProgress) follow(id, sending, onProgress);
-    const response = await sending;
+    const [response, current] = await Promise.all([sending, isCurrent(request)]);
+    if (!current) {
+      await response.body.cancel();
+      throw new Problem("The files have moved or changed since they were chosen. Choose them again.");
+    }
     if (response.ok) return response;
     if (response.status === 503 && tries < MOST_TRIES_WHEN_FULL) {
       onProgress?.({ state: "full" });

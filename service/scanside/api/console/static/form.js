@@ -39,6 +39,7 @@ export class Form {
         rows[name] = labelled(title, this.fields[name].input);
       }
     }
+    this.mainPart = mainPart;
     this.main = this.slots[mainPart];
     this.recognised = h("p", { class: "recognised", role: "status" });
     const [, ...usual] = Object.keys(job.titles);

@@ -5,6 +5,7 @@ import { changed, get, post } from "./api.js";
 import { button, h, note, select, show } from "./dom.js";
 import { chooser, droppedFiles, sizeOf } from "./files.js";
 import { Form } from "./form.js";
+import { readAhead } from "./multipart.js";
 import { readNpz } from "./npz.js";
 import { number } from "./numbers.js";
 
@@ -70,7 +71,9 @@ export class Workspace {
     show(form.recognised);
     this.clearResult();
     const request = this.request();
-    if (form.main.files.length && sizeOf(Object.values(request.parts).flat()) <= MOST_INSPECTED_BYTES) {
+    if (sizeOf(Object.values(request.parts).flat()) > MOST_INSPECTED_BYTES) {
+      readAhead(form.mainPart, form.main.files);
+    } else if (form.main.files.length) {
       this.activity.run(async (signal) => this.recognise((await this.json(request, signal, "/inspect")).recognised));
     }
   }
