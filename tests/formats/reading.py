@@ -27,7 +27,7 @@ def t1rho_input(images, **arguments):
 def b1_input(b1, **arguments):
     parts, options = split_arguments(SHIM, {"b1": b1, **arguments})
     inputs = Inputs(parts, SHIM.parts, options.variables)
-    found = read_b1(inputs, options.channel_axis, options.series or ())
+    found = read_b1(inputs, options.channel_axis, options.series or (), options.slice_numbering)
     return _loaded(inputs, found.stack, unit=found.unit, default_shim=found.default_shim)
 
 

@@ -85,14 +85,27 @@ def test_dcm2niix_agrees_on_our_reading_and_our_writing(affine, tmp_path):
 @pytest.mark.external
 @pytest.mark.parametrize("slices", [1, 3, 4, 6])
 @pytest.mark.parametrize("orientation", AXES)
-def test_a_field_map_through_dcm2niix(orientation, slices, tmp_path):
-    affine = affine_of(orientation, reverse=orientation == "sagittal")  # Siemens counts towards the left.
+@pytest.mark.parametrize("numbering", [None, "reversed"])
+def test_a_field_map_through_dcm2niix(numbering, orientation, slices, tmp_path):
+    # By default Siemens counts towards the left.
+    affine = affine_of(orientation, reverse=(orientation == "sagittal") != bool(numbering))
     datasets, field = field_map(affine, slices)
-    found = b1_input(dcm2niix(scans.folder_of(uploads(datasets), tmp_path)))
+    converted = dcm2niix(scans.folder_of(uploads(datasets), tmp_path))
+    found = b1_input(converted, slice_numbering=numbering)
     np.testing.assert_allclose(found.values[:, ::-1], field, atol=1e-4)
     flipped = affine @ [[1, 0, 0, 0], [0, -1, 0, 9], [0, 0, 1, 0], [0, 0, 0, 1]]
     np.testing.assert_allclose(found.affine[:, [0, 1, 3]], flipped[:, [0, 1, 3]], atol=1e-3)
     assert slices == 1 or np.allclose(found.affine, flipped, atol=1e-3)
+    if numbering and slices > 1:
+        refused("^slice_numbering", scanside.design_shim, converted, nifti(np.ones(field.shape[:3]), affine))
+
+
+@every_stack
+def test_a_field_map_keeps_the_scanners_order_of_slices(affine):
+    datasets, field = field_map(affine)
+    found = b1_input(uploads(datasets))
+    np.testing.assert_allclose(found.values, field, atol=1e-4)
+    np.testing.assert_allclose(found.affine, affine, atol=1e-3)
 
 
 @pytest.mark.external

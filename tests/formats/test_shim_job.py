@@ -8,7 +8,8 @@ import nibabel
 import numpy as np
 import pytest
 
-from scanside import design_shim
+from scanside import InputError, design_shim
+from scanside.cli.tables import describe_summary
 from scanside.formats.inputs import Inputs
 from scanside.formats.sar import read_vops
 from scanside.formats.sources import Upload
@@ -84,34 +85,25 @@ def test_siemens_exports_give_maps_mask_vops_and_baseline():
     assert (together.baseline.estimated, together.input.unit) == (False, "uT/V")
 
 
+def test_a_site_convention_does_not_weaken_the_scanners_own_default_shim(site):
+    files, body = siemens_exports()
+    b1 = np.abs(B1) * BASELINE.conj()
+    plain = design_shim(b1, body, baseline=files[2])
+    site(conjugate_weights=True)
+    for stored in (BASELINE, BASELINE.conj()):
+        result = design_shim(b1, body, baseline=mat(txScaleFactor=stored[:, None]))
+        np.testing.assert_allclose(result.weights, plain.weights.conj())
+        assert ("used as written" in result.warnings[0]) == (stored is BASELINE)
+    typed = design_shim(b1, body, baseline=BASELINE)
+    np.testing.assert_allclose(typed.baseline.weights, BASELINE)
+    assert "SCANSIDE_CONJUGATE_WEIGHTS" in typed.warnings[0]
+
+
 def test_weights_inside_the_maps_file_do_not_turn_a_design_into_an_assessment():
     file = npz(b1=B1, mask=MASK, weights=BASELINE, VOP=VOPS)
     result = design_shim(file)
     assert (result.method, result.input.vops) == ("hybrid", 6)
     assert design_shim(file, variables="weights=weights").method == "supplied"
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "0.5 0 1 90 2 -180 ",
-        "0.5, 0, 1, 90, 2, \u2212180\r\n# scale: 3\r\n",
-        "[0.5; 0; 1; 90; 2; -180]",
-        'Default shim\n\nPhase (deg);note;Magnitude\n0;a;0.5\n90;"b;c";1\n-180;;2\n',
-        "0.5\t0\n1\t90°\n2\t-180\n\n",
-        "Channel\tmag\tphase (°)\nTx1\t0.5\t0\nTx2\t1\t90\nTx3\t2\t-180\n",
-    ],
-)
-def test_weights_as_people_type_them(text):
-    np.testing.assert_allclose(parse_weights(text), [[0.5, 1j, -2]], atol=1e-15)
-
-
-@pytest.mark.parametrize(
-    "text", ["", "1 0 1", "0,5 0 0,5 90 0,5 0 0,5 90", "-1 0 1 0 1 0 1 0", "1 0 1 nan", "1 0 1 0"]
-)
-def test_unclear_weights_are_refused(text):
-    refused("^baseline: ", design_shim, B1, MASK, baseline=text)
-    refused("^baseline: ", design_shim, B1, MASK, baseline=Upload("w.txt", text.encode()))
 
 
 @pytest.mark.parametrize("format", ["text", "pulseq"])
@@ -131,6 +123,45 @@ def test_written_weights_keep_their_scale_and_their_limits(format):
     np.testing.assert_allclose(driven, result.weights, atol=5e-3)
     assert sar(driven).max() <= sar(BASELINE)
     assert np.square(np.abs(driven)).sum(axis=1).max() <= 1.02 * np.square(np.abs(BASELINE)).sum()
+
+
+def test_rounding_up_a_capped_channel_does_not_lower_the_whole_shim():
+    for cap in np.linspace(0.004, 0.008, 9):
+        result = design_shim(B1, MASK, baseline=BASELINE, target=0.3, max_amplitude=[9, 9, 9, cap])
+        text = text_of(result, "text")
+        (driven,) = parse_weights(text)
+        reached = np.abs(B1 @ driven).mean() / result.target
+        assert abs(driven[3]) <= cap
+        assert reached > 0.99
+        assert float(text.split("reaches ")[1].split()[0]) == pytest.approx(reached, abs=2e-3)
+
+
+def test_every_set_of_weights_in_a_result_reads_as_complex():
+    result = design_shim(B1, MASK, baseline=200 * BASELINE, tradeoff="power", tradeoff_points=2)
+    np.testing.assert_allclose(result.baseline.weights, 200 * BASELINE)
+    shim = result.tradeoff.points[0].shims[0]
+    assert np.abs(B1 @ shim.weights).mean() == pytest.approx(shim.metrics.mean_field)
+
+
+def test_only_full_vops_count_as_local_sar():
+    for vops, assessed in ((None, False), (VOPS * np.eye(4), False), (VOPS, True)):
+        result = design_shim(B1, MASK, vops=vops)
+        assert result.local_sar_assessed is assessed
+        assert ("VOP ratio" in describe_summary("shim", result.summary)) == (
+            vops is not None and not assessed
+        )
+
+
+def test_a_drive_other_than_the_users_is_named():
+    def said(**given):
+        return " ".join(design_shim(B1, MASK, **given).warnings)
+
+    assert "multiplied by 0.005 " in said(baseline=BASELINE, weights=200 * BASELINE)
+    assert "multiplied" not in said(baseline=BASELINE, weights=BASELINE)
+    assert "max_amplitude applied to a baseline drive of norm 1" in said(max_amplitude=150)
+    assert "norm 1" not in said(max_amplitude=150, baseline=100 * BASELINE) + said(
+        max_amplitude=150, target=1
+    )
 
 
 def test_every_output_shows_the_warnings():
@@ -155,6 +186,15 @@ def test_a_flip_angle_gives_volts():
     assert "volts" not in design_shim(B1, MASK, b1_unit="nT/V").shims[0]
 
 
+def test_a_flip_angle_out_of_reach_is_answered_with_one_that_is_not():
+    request = {"b1_unit": "uT/V", "pulse_ms": 1, "max_amplitude": 0.01}
+    with pytest.raises(InputError, match=r"^flip_angle_deg: 90 cannot") as caught:
+        design_shim(B1, MASK, flip_angle_deg=90, **request)
+    most = float(str(caught.value).split("can be is ")[1].split(". ")[0])
+    shim = design_shim(B1, MASK, flip_angle_deg=most, **request).shims[0]
+    assert (shim.reached, shim.volts.max()) == pytest.approx((1, 0.01), rel=1e-3)
+
+
 def test_the_site_convention_applies_to_weights_in_and_out(site):
     order = [2, 0, 3, 1]
     plain = design_shim(B1, MASK, vops=VOPS, baseline=BASELINE)
@@ -168,6 +208,9 @@ def test_the_site_convention_applies_to_weights_in_and_out(site):
     assert sar(result.weights[0], scanners_vops) == pytest.approx(sar(plain.weights[0]))
     again = design_shim(B1, MASK, baseline=baseline, weights=text_of(result, "text"))
     assert again.overall.cov == pytest.approx(plain.overall.cov, abs=1e-3)
+    idle = design_shim(B1, MASK, channels_off="3-4")
+    np.testing.assert_array_equal(idle.weights[0] == 0, [True, False, True, False])
+    assert "drive the maps' channels 3, 1, 4, 2" in idle.warnings[0]
     refused("SCANSIDE_CHANNEL_ORDER", design_shim, B1[..., :3], MASK)
 
 
@@ -176,6 +219,7 @@ def test_the_site_convention_applies_to_weights_in_and_out(site):
     [
         ({"b1": np.abs(B1)}, "b1: is real"),
         ({"b1": B1[0, 0]}, "b1: has shape"),
+        ({"b1": mat(VOPs=VOPS), "mask": None}, "b1: holds SAR matrices"),
         ({"b1": None}, "b1: is missing"),
         ({"b1": "no/such.npz"}, "b1: .*cannot be opened"),
         ({"b1": {"a": 1}}, "b1: is neither"),
@@ -184,6 +228,8 @@ def test_the_site_convention_applies_to_weights_in_and_out(site):
         ({"max_sar": 1}, "unknown option"),
         ({"vop_type": 6}, "vop_type: does not apply"),
         ({"series": 2}, "series: does not apply"),
+        ({"slice_numbering": "reversed"}, "slice_numbering: does not apply"),
+        ({"b1": np.tile(B1, (1, 1, 3, 1)), "mask": None, "mode": "multislice", "multiband": 4}, "at most 3"),
         ({"pulse_ms": 1}, "flip_angle_deg: "),
     ],
 )

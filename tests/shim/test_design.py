@@ -6,6 +6,7 @@ import pytest
 from scanside.errors import StoppedError
 from scanside.runtime.pool import Pool
 from scanside.runtime.run import Run
+from scanside.shim import refine
 from scanside.shim.baseline import estimate_baseline
 from scanside.shim.metrics import count_nulls
 from tests.shim import cases
@@ -190,6 +191,25 @@ def test_the_reply_is_plain_json():
 def test_nulls_are_counted_as_scipy_opens_them():
     field = np.random.default_rng(0).choice([0.1, 1, 9], (15, 12, 3), p=[0.7, 0.1, 0.2])
     assert count_nulls(field < 0.6 * field.mean()) == cases.count_nulls(field, np.ones(field.shape, bool)) > 0
+
+
+def test_a_region_is_cancelled_between_starts_and_batches_change_nothing(monkeypatch):
+    b1, mask = ring_maps()
+    whole = shim(b1, mask=mask, phase_only=True)
+    monkeypatch.setattr(refine, "_BATCH_WORK", 1)
+    np.testing.assert_array_equal(driven(shim(b1, mask=mask, phase_only=True)), driven(whole))
+
+    run, kernel, batches = Run(), refine._refine_batch, []
+
+    def cancelling(*arguments):
+        run.cancelled.set()
+        batches.append(kernel(*arguments))
+        return batches[-1]
+
+    monkeypatch.setattr(refine, "_refine_batch", cancelling)
+    with pytest.raises(StoppedError):
+        shim(b1, run, mask=mask, phase_only=True)
+    assert len(batches) == 1
 
 
 def test_a_cancelled_request_stops():

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from scanside.shim.options import join_ranges
+
 Summary = dict[str, Any]
 
 
@@ -35,11 +37,16 @@ def _shim_blocks(summary: Summary) -> list[str]:
         ]
 
     shims = summary["shims"]
-    rows = [[_slices(shim), *change(shim["baseline"], shim["metrics"]), shim["reached"]] for shim in shims]
+    rows = [
+        [join_ranges(shim["slices"], "-"), *change(shim["baseline"], shim["metrics"]), shim["reached"]]
+        for shim in shims
+    ]
     if len(shims) > 1:
         rows.append(["all", *change(summary["overall_baseline"], summary["overall"]), None])
+    only_caps = summary["overall"]["sar_ratio"] is not None and not summary["local_sar_assessed"]
+    sar = "VOP ratio" if only_caps else "SAR ratio"
     blocks = [
-        table(["slices", "CoV", "null voxels", "power ratio", "SAR ratio", "target reached"], rows),
+        table(["slices", "CoV", "null voxels", "power ratio", sar, "target reached"], rows),
         # Rounded weights could break a limit, so the digits to type come from the writer that checks them.
         f"Target {summary['target']:.4g}. For weights to type in, use --format text.",
     ]
@@ -47,13 +54,6 @@ def _shim_blocks(summary: Summary) -> list[str]:
         points = [[point["limit"], point["cov"]] for point in summary["tradeoff"]["points"]]
         blocks.append(table([summary["tradeoff"]["option"], "CoV"], points))
     return blocks
-
-
-def _slices(shim: Summary) -> str:
-    slices = shim["slices"]
-    if len(slices) > 2 and slices == list(range(slices[0], slices[-1] + 1)):
-        return f"{slices[0]}-{slices[-1]}"
-    return ",".join(map(str, slices))
 
 
 def _t1rho_blocks(summary: Summary) -> list[str]:

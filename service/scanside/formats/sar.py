@@ -81,8 +81,7 @@ def _of_type(array: Stored, labels: Stored, types: Sequence[int], channels: int)
     if (*array.shape, 1)[:3] != (channels, channels, labels.size) or len(array.shape) > 3:
         raise InputError(
             f"vops: ZZ has shape {array.shape}, but there are {channels} channels and {labels.size} entries "
-            "in "
-            "ZZtype. Send this coil's SarDataUser."
+            "in ZZtype. Send this coil's SarDataUser."
         )
     kinds = labels.load().real.ravel()
     if not np.isin(types, kinds).all():
@@ -90,8 +89,7 @@ def _of_type(array: Stored, labels: Stored, types: Sequence[int], channels: int)
         choices = ", ".join(f"{kind:g} ({count})" for kind, count in zip(present[:20], counts, strict=False))
         raise InputError(
             f"vop_type: the file lacks matrices of type {', '.join(map(str, types[:8]))}. "
-            "Its types and their "
-            f"counts are {choices}. Give the one that is local SAR on this scanner."
+            f"Its types and their counts are {choices}. Give the one that is local SAR on this scanner."
         )
     chosen = np.flatnonzero(np.isin(kinds, types))
 

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from scanside.errors import InputError
 from scanside.formats.stored import Holder, Stored
 
-ADJUSTMENT = "Siemens AdjDataUser"
-SAR = "Siemens SarDataUser"
+SYSTEM = "Siemens SysDataUser"
 _LONGEST_AXIS = 4096
 
 
@@ -19,9 +18,11 @@ def translated(holder: Holder, part: str) -> Holder:
     if {"Adj.S", "Adj.values_m", "Adj.values_n"} <= arrays.keys():
         return _adjustment(holder, part)
     if {"ZZ", "ZZtype"} <= arrays.keys():
-        return replace(holder, kind=SAR, arrays={"vops": arrays["ZZ"]}, vop_types=arrays["ZZtype"])
+        return replace(
+            holder, kind="Siemens SarDataUser", arrays={"vops": arrays["ZZ"]}, vop_types=arrays["ZZtype"]
+        )
     if "txScaleFactor" in arrays and all(len(array.shape) < 3 for array in arrays.values()):
-        return replace(holder, kind="Siemens SysDataUser", arrays={"baseline": arrays["txScaleFactor"]})
+        return replace(holder, kind=SYSTEM, arrays={"baseline": arrays["txScaleFactor"]})
     return holder
 
 
@@ -46,7 +47,9 @@ def _adjustment(holder: Holder, part: str) -> Holder:
             )
         arrays["mask"] = _mask(body, region, shape)
     nominal_mm = tuple(map(_step_mm, axes))
-    return replace(holder, kind=ADJUSTMENT, arrays=arrays, nominal_mm=nominal_mm, sidecar={"Units": "uT/V"})
+    return replace(
+        holder, kind="Siemens AdjDataUser", arrays=arrays, nominal_mm=nominal_mm, sidecar={"Units": "uT/V"}
+    )
 
 
 def _mask(body: Stored, region: Stored | None, shape: tuple[int, ...]) -> Stored:

@@ -25,6 +25,8 @@ _PHASE_STEPS = 4096
 # The reference voltage gives 180° with a 1 ms rectangle; 0.095 in the exponent is the loss up to the coil.
 _REFERENCE_PULSE_S = 1e-3
 _AT_THE_COIL = 10**-0.095
+_DIRECTION_LOST = "dcm2niix loses the direction of a tfl_rfmap's slices"
+_SET_NUMBERING = "Set slice_numbering to default or reversed, as in the protocol, or send the DICOM."
 
 
 def reference_volts(comments: str) -> float | None:
@@ -79,7 +81,7 @@ def converted_volts(sidecar: Mapping[str, Any]) -> float | None:
     return reference_volts(str(sidecar.get("ImageComments")))
 
 
-def unscrambled(found: Found, reading: Reading) -> Stack:
+def unscrambled(found: Found, numbering: str | None, reading: Reading) -> Stack:
     """The stored values of dcm2niix's NIfTI, which takes consecutive channels for slices."""
     holder, array = found
     if len(array.shape) != 4 or array.shape[3] % 2 or array.shape[3] < 4:
@@ -91,12 +93,10 @@ def unscrambled(found: Found, reading: Reading) -> Stack:
     normal = _normal_lps(holder.sidecar)
     # dcm2niix cannot find the slices' direction here, and reverses them by this rule: sagittal ones, mostly.
     reverse = normal.sum() < 0
-    affine = _rebuilt_affine(holder, normal)
-    if slices > 1:
+    affine = _rebuilt_affine(holder, normal, -1 if numbering == "reversed" else 1)
+    if slices > 1 and numbering is None:
         reading.warn(
-            "dcm2niix loses the direction of a tfl_rfmap's slices, so Siemens' default numbering was "
-            "assumed. "
-            "If the protocol reverses it, send the DICOM."
+            f"{_DIRECTION_LOST}, so their positions assume Siemens' default numbering. {_SET_NUMBERING}"
         )
     reading.memory_bytes += array.size * array.dtype.itemsize * 2
 
@@ -115,6 +115,15 @@ def unscrambled(found: Found, reading: Reading) -> Stack:
     return Stack(KIND, Grid((columns, rows, slices), affine), images, array.dtype, load)
 
 
+def check_direction(placed_mask: NDArray[Any]) -> None:
+    """A stack that was laid the wrong way shares only its first slice with the true one."""
+    if placed_mask.shape[2] > 1 and not placed_mask[:, :, 1:].any():
+        raise InputError(
+            f"slice_numbering: {_DIRECTION_LOST}, and with the default one the mask meets only the first "
+            f"slice. {_SET_NUMBERING}"
+        )
+
+
 def _normal_lps(sidecar: Mapping[str, Any]) -> NDArray[np.float64]:
     try:
         across, down = np.array(sidecar["ImageOrientationPatientDICOM"], float).reshape(2, 3)
@@ -128,12 +137,12 @@ def _normal_lps(sidecar: Mapping[str, Any]) -> NDArray[np.float64]:
     )
 
 
-def _rebuilt_affine(holder: Holder, normal_lps: NDArray[np.float64]) -> Affine | None:
-    """The header starts at the first slice, but has no step to the next. Siemens counts slices towards the
-    patient's left, back or head."""
+def _rebuilt_affine(holder: Holder, normal_lps: NDArray[np.float64], way: int) -> Affine | None:
+    """The header starts at the first slice, but has no step to the next. By default Siemens counts
+    slices towards the patient's left, back or head."""
     if holder.stated_affine is None or holder.nominal_mm is None:
         return holder.affine
-    forwards = normal_lps * np.sign(normal_lps[np.abs(normal_lps).argmax()])
+    forwards = way * normal_lps * np.sign(normal_lps[np.abs(normal_lps).argmax()])
     affine = holder.stated_affine.copy()
     affine[:3, 2] = forwards * [-1, -1, 1] * holder.nominal_mm[2] + 0.0
     return affine if spans_space(affine) else None

@@ -12,15 +12,14 @@ from numpy.typing import NDArray
 from scanside.errors import InputError
 from scanside.formats.inputs import Inputs
 from scanside.formats.other_files import read_text
-from scanside.formats.sources import Encoded
 from scanside.formats.weights_text import parse_weights
 from scanside.settings import settings
 
 if TYPE_CHECKING:
     from scanside.shim.result import RoundedShims
 
-TEXT_DECIMALS = 3
-PULSEQ_DECIMALS = 6
+_TEXT_DECIMALS = 3
+_PULSEQ_DECIMALS = 6
 
 
 @dataclass(frozen=True)
@@ -69,9 +68,10 @@ def read_weights(
         except ValueError as error:
             raise InputError(f"{part}: {error}.") from None
     if typed is not None:
-        if {len(row) for row in typed} != {channels}:
+        if counts := {len(row) for row in typed} - {channels}:
             raise InputError(
-                f"{part}: does not have the maps' {channels} channels. Give one weight for each."
+                f"{part}: has {min(counts)} pairs of magnitude and degrees, but the maps have {channels} "
+                "channels. Give one pair for each."
             )
         return np.array(typed, np.complex128)
     found = inputs.find(part, lambda array: array.size == channels == max(array.shape, default=0))
@@ -80,38 +80,35 @@ def read_weights(
     shape = found.array.shape
     if shape not in ((channels,), (channels, 1)) and (len(shape) != 2 or shape[1] != channels):
         raise InputError(
-            f"{part}: has shape {shape}, but the maps have {channels} channels. Give one weight for each."
+            f"{part}: has shape {shape}, but the maps have {channels} channels. "
+            "Give one complex weight for each, or magnitudes and degrees as text."
         )
     return found.array.load().astype(np.complex128).reshape(-1, channels)
 
 
-def write_text(shims: RoundedShims, notes: Sequence[str]) -> Encoded:
+def write_text(shims: RoundedShims, notes: Sequence[str]) -> str:
     """One line of magnitude and degrees per shim, as Shimming Toolbox writes it; then comments."""
-    lines = [
-        " ".join(f"{value:.{TEXT_DECIMALS}f}" for pair in zip(*shim, strict=True) for value in pair)
+    lines = (
+        " ".join(f"{value:.{_TEXT_DECIMALS}f}" for pair in zip(*shim, strict=True) for value in pair) + "\n"
         for shim in zip(shims.magnitude, shims.phase_deg, strict=True)
-    ]
-    return _text("shim.txt", [*lines, *_comments(shims, notes)])
+    )
+    return "".join(lines) + _comments(
+        shims, ["Each line has magnitude and degrees for each channel.", *notes]
+    )
 
 
-def write_pulseq(shims: RoundedShims, notes: Sequence[str]) -> Encoded:
+def write_pulseq(shims: RoundedShims, notes: Sequence[str]) -> str:
     """The `RF_SHIMS` table of a Pulseq 1.5.1 file: id, channels, then magnitude and radians."""
-    lines = ["extension RF_SHIMS 1"]
+    lines = [_comments(shims, notes), "extension RF_SHIMS 1\n"]
     for number, shim in enumerate(zip(shims.magnitude, np.radians(shims.phase_deg), strict=True), 1):
-        pairs = (
-            f"{magnitude:.{PULSEQ_DECIMALS}f} {phase:.15g}" for magnitude, phase in zip(*shim, strict=True)
-        )
-        lines.append(f"{number} {len(shim[0])} {' '.join(pairs)}")
-    return _text("shim.seq", [*_comments(shims, notes), *lines])
+        pairs = (f"{size:.{_PULSEQ_DECIMALS}f} {phase:.15g}" for size, phase in zip(*shim, strict=True))
+        lines.append(f"{number} {len(shim[0])} {' '.join(pairs)}\n")
+    return "".join(lines)
 
 
-def _comments(shims: RoundedShims, notes: Sequence[str]) -> list[str]:
-    return [f"# {' '.join(note.split())}" for note in (f"scale: {shims.scale:.6g}", *notes)]
+def _comments(shims: RoundedShims, notes: Sequence[str]) -> str:
+    return "".join(f"# {' '.join(note.split())}\n" for note in (f"scale: {shims.scale:.6g}", *notes))
 
 
-def _text(filename: str, lines: Sequence[str]) -> Encoded:
-    return Encoded("text/plain; charset=utf-8", filename, ["".join(f"{line}\n" for line in lines).encode()])
-
-
-WRITERS = {"text": (write_text, TEXT_DECIMALS), "pulseq": (write_pulseq, PULSEQ_DECIMALS)}
+WRITERS = {"text": (write_text, _TEXT_DECIMALS), "pulseq": (write_pulseq, _PULSEQ_DECIMALS)}
 """Each format's writer, and the decimals that the shims must already be rounded to."""

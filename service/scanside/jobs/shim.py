@@ -6,23 +6,24 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, cast
 
-import numpy as np
 from numpy.typing import NDArray
 
 from scanside.errors import InputError
 from scanside.formats.b1 import TESLA_PER_UNIT, Maps, read_b1, unit_named
+from scanside.formats.contents import Contents
 from scanside.formats.inputs import Inputs
 from scanside.formats.overlays import Loader, read_overlay
 from scanside.formats.sar import read_vops
 from scanside.formats.sources import Source
-from scanside.formats.tfl_rfmap import GAMMA_RAD_PER_S_T
-from scanside.formats.weights import Convention, read_weights
+from scanside.formats.tfl_rfmap import GAMMA_RAD_PER_S_T, check_direction
+from scanside.formats.weights import Convention
 from scanside.jobs.arguments import split_arguments
 from scanside.jobs.catalog import SHIM
 from scanside.jobs.job import Prepared
 from scanside.jobs.options import ShimRequest
 from scanside.jobs.results import finished, require_study
 from scanside.jobs.shim_result import ShimResult, Solved
+from scanside.jobs.shim_weights import SentWeights, for_the_scanner
 from scanside.runtime.run import Priority, Run
 from scanside.shim.design import design, warm_up, working_bytes
 
@@ -45,7 +46,7 @@ def design_shim(b1: Any, mask: Any = None, **options: Any) -> ShimResult:
 
 def prepare(parts: Mapping[str, Sequence[Source]], options: ShimRequest) -> Prepared:
     inputs = Inputs(parts, SHIM.parts, options.variables)
-    maps = read_b1(inputs, options.channel_axis, options.series or ())
+    maps = read_b1(inputs, options.channel_axis, options.series or (), options.slice_numbering)
     stack, unit = maps.stack, _unit(maps, options)
     if options.format == "dicom":
         require_study(maps.origin)
@@ -53,9 +54,9 @@ def prepare(parts: Mapping[str, Sequence[Source]], options: ShimRequest) -> Prep
     options = _with_target(options, unit)
     images = {name: loader for name in _IMAGE_PARTS if (loader := read_overlay(inputs, name, stack.grid))}
     vop_count, matrices = _sar_matrices(inputs, options, convention)
-    vectors = _vectors(inputs, options, maps, convention)
+    weights = SentWeights(inputs, options, maps, convention)
     recognised = stack.recognised() | {"channels": stack.count, "unit": unit, "vops": vop_count}
-    recognised["parts"] = [*images, *matrices, *vectors]
+    recognised["parts"] = [*images, *matrices, *weights.parts]
     in_volts = unit is not None and options.target is not None
 
     def solve(run: Run) -> ShimResult:
@@ -63,12 +64,14 @@ def prepare(parts: Mapping[str, Sequence[Source]], options: ShimRequest) -> Prep
         with run.stage("read"):
             b1 = stack.load(run)
             arrays = {name: load(run) for name, load in (images | matrices).items()}
-        outcome = design(b1, options, run, voxel_mm=stack.grid.voxel_mm, **arrays, **vectors)
+        if maps.direction_assumed and _has_position(inputs.sent("mask")):
+            check_direction(arrays["mask"])
+        outcome = design(b1, options, run, voxel_mm=stack.grid.voxel_mm, **arrays, **weights.for_the_maps(b1))
         reply = finished(outcome.reply(), recognised, inputs.reading, began)
         reply["field_unit"] = unit.removesuffix("/V") if unit and in_volts else None
         reply["drive_unit"] = "V" if in_volts else None
         if in_volts or not convention.is_plain:
-            _for_the_scanner(reply, convention, in_volts)
+            for_the_scanner(reply, convention, in_volts)
         return ShimResult(reply, Solved(outcome, stack.grid, convention, maps.origin))
 
     output_bytes = _OUTPUT_BYTES_PER_VOXEL * math.prod(stack.grid.shape)
@@ -81,6 +84,10 @@ def _unit(maps: Maps, options: ShimRequest) -> str | None:
     if given and maps.unit and given != maps.unit:
         raise InputError(f"b1_unit: is {given}, but these files are read in {maps.unit}. Leave it out.")
     return maps.unit or given
+
+
+def _has_position(sent: Contents | None) -> bool:
+    return sent is not None and bool(sent.dicom or any(holder.affine is not None for holder in sent.holders))
 
 
 def _with_target(options: ShimRequest, unit: str | None) -> ShimRequest:
@@ -108,8 +115,7 @@ def _sar_matrices(
     if stored and not convention.is_plain and options.vop_convention is None:
         raise InputError(
             "vop_convention: this site's scanner conjugates or reorders weights, so the SAR matrices could "
-            "act "
-            "on its weights or on the maps'. Set it to scanner or maps."
+            "act on its weights or on the maps'. Set it to scanner or maps."
         )
 
     def load(name: str, run: Run) -> NDArray[Any]:
@@ -117,29 +123,3 @@ def _sar_matrices(
         return convention.matrices_in(matrices) if options.vop_convention == "scanner" else matrices
 
     return vops.shape[0] if vops else 0, {name: partial(load, name) for name in stored}
-
-
-def _vectors(
-    inputs: Inputs, options: ShimRequest, maps: Maps, convention: Convention
-) -> dict[str, NDArray[Any]]:
-    """The baseline and any weights to assess, in the maps' convention."""
-    baseline = read_weights(inputs, "baseline", options.baseline, maps.stack.count)
-    if baseline is not None and len(baseline) > 1:
-        raise InputError(f"baseline: holds {len(baseline)} shims. Give one.")
-    vectors = {
-        "baseline": maps.default_shim if baseline is None else baseline[0],
-        "weights": read_weights(inputs, "weights", options.weights, maps.stack.count),
-    }
-    return {name: convention.weights_in(vector) for name, vector in vectors.items() if vector is not None}
-
-
-def _for_the_scanner(fields: Any, convention: Convention, in_volts: bool) -> None:
-    """Rewrites every set of weights in the reply, wherever it is nested."""
-    if isinstance(fields, dict) and "phase_deg" in fields:
-        magnitude, phase_deg = convention.polar_out(fields["magnitude"], fields["phase_deg"])
-        fields.update(magnitude=magnitude.tolist(), phase_deg=phase_deg.tolist())
-        if in_volts:
-            fields["volts"] = np.multiply(magnitude, fields["scale"]).tolist()
-    elif isinstance(fields, dict | list):
-        for item in fields.values() if isinstance(fields, dict) else fields:
-            _for_the_scanner(item, convention, in_volts)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -16,7 +16,7 @@ from scanside.formats.weights import Convention
 from scanside.jobs.catalog import SHIM
 from scanside.jobs.results import BaseResult, read_npz, require_study
 from scanside.report.nulls import Fields, null_images
-from scanside.shim.result import RoundedShims, ShimDesign, from_polar
+from scanside.shim.result import ShimDesign
 from scanside.volume import Affine, Grid
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ class ShimResult(BaseResult):
     @property
     def weights(self) -> NDArray[np.complex128]:
         """`(shims, channels)`: complex and as driven, in the scanner's convention."""
-        return np.array([from_polar(shim.scale * shim.magnitude, shim.phase_deg) for shim in self.shims])
+        return np.array([shim.weights for shim in self.shims])
 
     @cached_property
     def field(self) -> NDArray[np.float32]:
@@ -144,8 +144,8 @@ class ShimResult(BaseResult):
         magnitude, phase_deg = self.solved.convention.polar_out(rounded.magnitude, rounded.phase_deg)
         drive = " Its unit is V." if self.summary["drive_unit"] else ""
         notes = [f"Drive each channel at scale times its magnitude.{drive}"]
-        for number, shim in enumerate(self.summary["shims"], 1):
+        for number, (shim, reached) in enumerate(zip(self.summary["shims"], rounded.reached, strict=True), 1):
             slices = " ".join(map(str, shim["slices"]))
-            notes.append(f"shim {number}: slices {slices}; reaches {shim['reached']:.3f} of the target")
+            notes.append(f"shim {number}: slices {slices}; reaches {reached:.3f} of the target")
         notes += [f"warning: {warning}" for warning in self.warnings]
-        return b"".join(write(RoundedShims(magnitude, phase_deg, rounded.scale), notes).chunks).decode()
+        return write(replace(rounded, magnitude=magnitude, phase_deg=phase_deg), notes)

@@ -13,6 +13,7 @@ from PIL import Image
 import scanside
 from scanside.report.colours import table
 from scanside.report.pictures import Strip
+from scanside.shim.options import join_ranges
 
 _GRADIENT_STEP = 15
 
@@ -46,7 +47,7 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters.update(number=number, data_url=_data_url, gradient=_gradient, slice_list=_slice_list)
+    templates.filters.update(number=number, data_url=_data_url, gradient=_gradient, ranges=join_ranges)
     return templates
 
 
@@ -58,8 +59,3 @@ def _data_url(image: Image.Image) -> str:
 
 def _gradient(colours: str) -> str:
     return ",".join(f"#{rgb.tobytes().hex()}" for rgb in table(colours)[::_GRADIENT_STEP])
-
-
-def _slice_list(slices: list[int]) -> str:
-    in_a_row = len(slices) > 2 and slices == list(range(slices[0], slices[-1] + 1))
-    return f"{slices[0]}–{slices[-1]}" if in_a_row else number(slices)

@@ -14,7 +14,13 @@ from scanside.shim.baseline import estimate_baseline
 from scanside.shim.body_mask import body_mask
 from scanside.shim.limits import Limits, Loads, check_needs
 from scanside.shim.maps import Maps
-from scanside.shim.messages import channel_warnings, judge_channels, shim_warnings
+from scanside.shim.messages import (
+    channel_warnings,
+    drive_warnings,
+    judge_channels,
+    shim_warnings,
+    supplied_warnings,
+)
 from scanside.shim.options import ShimOptions
 from scanside.shim.plan import Plan
 from scanside.shim.regions import Region, Response, Subject, group_slices, name_slices
@@ -55,6 +61,7 @@ def design(
             )
         else:
             reference = _only("baseline", inputs.check_weights("baseline", baseline, maps.channels))
+        warnings += drive_warnings(options, reference)
         groups, left_out = _occupied(groups, subject)
         if left_out:
             warnings.append(f"No group holds {name_slices(left_out)}, so that part of the mask has no shim.")
@@ -67,28 +74,30 @@ def design(
     if weights is None:
         with run.stage("starts"):
             starts, model, device = choose_starts(subject, regions, used, options, run, voxel_mm)
-        plan = Plan(regions, starts, options, limits, target, drive)
+        plan = Plan(regions, starts, options, limits, target, drive, run)
         with run.stage("solve"):
-            responses = plan.solve(run)
+            responses = plan.solve()
         if small := [index for region in regions if region.too_small for index in region.slices]:
             warnings.append(
                 f"There are fewer voxels than channels in {name_slices(sorted(small))}, "
                 "so the shim there is the baseline, or the nearest weights that the limits allow."
             )
     else:
-        plan, model, device = Plan(regions, (), options, limits, target, drive), None, "cpu"
+        plan, model, device = Plan(regions, (), options, limits, target, drive, run), None, "cpu"
         responses = _supplied(weights, regions, options)
 
     tradeoff = None
     if options.tradeoff != "none":
         with run.stage("tradeoff"):
-            tradeoff = trace_tradeoff(plan, responses, run)
+            tradeoff = trace_tradeoff(plan, responses)
     with run.stage("measure"):
         driver = plan.driver()
         shims, overall = driver.shims(responses)
         overall_baseline = driver.overall_baseline()
         dead, weak = judge_channels(regions, used)
         warnings += [*channel_warnings(regions, dead, weak), *shim_warnings(shims, loads)]
+        if weights is not None:
+            warnings += supplied_warnings(responses, shims)
     magnitude, phase_deg, norm = to_polar(reference)
     return ShimDesign(
         shims=shims,
@@ -101,6 +110,7 @@ def design(
         voxels_without_signal=without_signal,
         dead_channels=dead,
         weak_channels=weak,
+        local_sar_assessed=loads.assesses_local_sar,
         warnings=warnings,
         method=options.method if weights is None else "supplied",
         device=device,
@@ -127,7 +137,7 @@ def _loads(options: ShimOptions, channels: int, vops: ArrayLike | None, global_q
 
 def _only(name: str, stack: NDArray[np.complex128]) -> NDArray[np.complex128]:
     if len(stack) > 1:
-        raise InputError(f"{name}: holds {len(stack)} of them, and a request has one. Give one.")
+        raise InputError(f"{name}: holds {len(stack)}, where a request has one. Give one.")
     return np.ascontiguousarray(stack[0])
 
 
@@ -164,7 +174,10 @@ def _occupied(groups: list[list[int]], subject: Subject) -> tuple[list[list[int]
     occupied = set(np.flatnonzero(subject.planes.any(axis=(1, 2))).tolist())
     kept = [group for group in groups if occupied.intersection(group)]
     if not kept:
-        raise InputError("slice_groups: no group has a voxel of the mask. Count slices from 0, along z.")
+        raise InputError(
+            f"slice_groups: no group has a voxel of the mask, which lies in {name_slices(sorted(occupied))}. "
+            "Count slices from 0, along z."
+        )
     return kept, sorted(occupied.difference(*kept))
 
 

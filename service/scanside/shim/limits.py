@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,6 +38,7 @@ class Loads:
         """`(n, forms)` for `(n, channels)` weights."""
         return form_values(self.forms, weights)
 
+    @cached_property
     def assesses_local_sar(self) -> bool:
         """Diagonal VOPs only cap each channel's power."""
         filled = np.argwhere(self.forms[:, :, self.local_sar].any(axis=2))

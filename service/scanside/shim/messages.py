@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 from scanside.errors import InputError
 from scanside.shim.limits import ABSOLUTE_OPTIONS, RELATIVE_OPTIONS, Loads
 from scanside.shim.options import ShimOptions
-from scanside.shim.regions import Region, name_slices
+from scanside.shim.regions import Region, Response, name_slices
 from scanside.shim.result import Shim, significant
 from scanside.shim.solve import Shortfall
 
 # Of the median channel's RMS field.
 _WEAK_FIELD = 1 / 3
 _LEAST_SAR_FOR_POWER = 1e-3
+_NOTABLE_RESCALE = 0.01
 # A figure that an error offers has to work when it is sent back.
 _SPARE = 1.001
 
@@ -44,11 +45,12 @@ def unreachable(
             f"{' and '.join(f'{option}={getattr(options, option):g}' for option in failing)}. "
             f"Raise {' and '.join(needed)}, or more."
         )
-    most = significant(target / (usage.max() * _SPARE) ** 0.5, 4, ROUND_DOWN)
+    name, stated = options.stated_target(target)
+    most = significant(stated / (usage.max() * _SPARE) ** 0.5, 4, ROUND_DOWN)
     binding = " and ".join(option for option in failing if over[option] > 0.99 * usage.max())
     return InputError(
-        f"target: {target:.4g} cannot be reached in {worst.region} within {binding}. "
-        f"The most that can be is {most:g}. Lower the target to that, or raise the limit."
+        f"{name}: {stated:.4g} cannot be reached in {worst.region} within {binding}. "
+        f"The most that can be is {most:g}. Lower it to that, or raise the limit."
     )
 
 
@@ -76,7 +78,7 @@ def shim_warnings(shims: Sequence[Shim], loads: Loads) -> Iterator[str]:
             "Local SAR was not assessed: there are no VOPs, so max_sar_ratio was not applied. "
             "The power limit does not bound local SAR."
         )
-    elif not loads.assesses_local_sar():
+    elif not loads.assesses_local_sar:
         yield "Local SAR was not assessed: the VOPs are all diagonal, so they only cap each channel's power."
     sar = [(shim, shim.metrics.sar_ratio) for shim in shims if shim.metrics.sar_ratio is not None]
     if unseen := [shim for shim, ratio in sar if ratio < _LEAST_SAR_FOR_POWER * shim.metrics.power_ratio]:
@@ -85,6 +87,27 @@ def shim_warnings(shims: Sequence[Shim], loads: Loads) -> Iterator[str]:
     if lowered := [shim for shim in shims if shim.reached < 0.9995]:
         least = f"{min(shim.reached for shim in lowered):.1%} of it{' or more' if len(lowered) > 1 else ''}"
         yield f"The limits keep {_name(lowered)} under the target, at {least}."
+
+
+def supplied_warnings(given: Sequence[Response], shims: Sequence[Shim]) -> Iterator[str]:
+    """Someone who sends volts would read the power and SAR as those of their own drive."""
+    factors = [shim.scale / np.linalg.norm(row.weights) for row, shim in zip(given, shims, strict=True)]
+    if max(abs(factor - 1) for factor in factors) > _NOTABLE_RESCALE:
+        span = " to ".join(dict.fromkeys(f"{factor:.3g}" for factor in (min(factors), max(factors))))
+        yield (
+            f"The weights were multiplied by {span} to drive them to the target, and power and SAR are "
+            "given for that drive."
+        )
+
+
+def drive_warnings(options: ShimOptions, baseline: NDArray[np.complex128]) -> Iterator[str]:
+    """A limit in volts never binds on a drive of norm 1."""
+    absolute = [name for name in ABSOLUTE_OPTIONS if np.min(getattr(options, name) or np.inf) < np.inf]
+    if absolute and options.target is None and abs(np.linalg.norm(baseline) - 1) < _NOTABLE_RESCALE:
+        yield (
+            f"With no target, {' and '.join(absolute)} applied to a baseline drive of norm 1. For limits in "
+            "volts or W/kg, give target or flip_angle_deg, or the baseline in volts."
+        )
 
 
 def _name(parts: Sequence[Region] | Sequence[Shim]) -> str:

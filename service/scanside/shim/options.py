@@ -2,6 +2,8 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
+from itertools import groupby
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
@@ -9,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 from scanside.options import AnyCase, Integers, Options, quoted, split_list
 
 MOST_CHANNELS = 64
-_MOST_GROUPED_SLICES = 10_000
+_MOST_NUMBERS = 10_000
 _LEAST_VALUE = 1e-40
 
 
@@ -24,22 +26,39 @@ def _check_limit(limit: float) -> float:
 Limit = Annotated[float, AfterValidator(_check_limit)]
 
 
+def _split_ranges(value: Any, room: int = _MOST_NUMBERS) -> Any:
+    """`0-3, 6` as a list of at most `room` numbers."""
+    if not isinstance(value, str):
+        return split_list(value)
+    numbers: list[int] = []
+    for item in split_list(re.sub(" ?[-–] ?", "-", " ".join(value.split())).replace(",", " ")):
+        if not (span := re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", item)):
+            raise ValueError(f"{quoted(item)} is not a whole number or a range. Write them as 1-3, 6")
+        first, last = int(span[1]), int(span[2] or span[1])
+        if not 0 <= last - first < room - len(numbers):
+            raise ValueError(f"the range {item} runs backwards or is too long. Write it as first-last")
+        numbers += range(first, last + 1)
+    return numbers
+
+
+def join_ranges(numbers: Iterable[int], to: str) -> str:
+    """Rising numbers as `0 to 6, 8, 9`, with that word or mark in each range."""
+    names = []
+    for _, pairs in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
+        run = [str(number) for _, number in pairs]
+        names += [f"{run[0]}{to}{run[-1]}"] if len(run) > 2 else run
+    return ", ".join(names)
+
+
 def _split_groups(value: Any) -> Any:
     """`0-3; 4,6` or `[[0, 1, 2, 3], [4, 6]]` as lists of slices."""
     if not isinstance(value, str):
         return value
     groups: list[list[int]] = []
-    room = _MOST_GROUPED_SLICES
+    room = _MOST_NUMBERS
     for group in re.split(r"[\])]\s*,?\s*[\[(]|[;|\n]", value.strip().rstrip(";")):
-        groups.append([])
-        for item in split_list(re.sub(r"\s*[-–]\s*", "-", group).replace(",", " ")):
-            if not (span := re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", item)):
-                raise ValueError(f"{quoted(item)} is not a slice or a range. Write groups as 0-3; 4,6")
-            slices = range(int(span[1]), int(span[2] or span[1]) + 1)
-            room -= len(slices)
-            if not slices or room < 0:
-                raise ValueError(f"the range {item} runs backwards or is too long. Write it as first-last")
-            groups[-1].extend(slices)
+        groups.append(_split_ranges(group, room))
+        room -= len(groups[-1])
     return groups
 
 
@@ -72,12 +91,16 @@ class ShimOptions(Options):
     """Most global SAR at the target, in the matrix's unit times the drive's squared. Needs global_q."""
     phase_only: bool = False
     """Give every channel in use the same magnitude, and design the phases alone."""
-    channels_off: Integers = ()
-    """Channels to leave at weight 0, counted from 1."""
+    channels_off: Annotated[tuple[int, ...], BeforeValidator(_split_ranges)] = ()
+    """Channels to leave at weight 0, counted from 1, as in `1-4, 7`."""
     tradeoff: Annotated[Literal["none", "power", "sar"], AnyCase] = "none"
     """Adds the curve of CoV against the power limit or the local SAR limit."""
     tradeoff_points: Annotated[int, Field(ge=2, le=32)] = 8
     """How many points that curve has."""
+
+    def stated_target(self, field: float) -> tuple[str, float]:
+        """The option that set the target to this mean field, and its value."""
+        return "target", field
 
     @field_validator("channels_off")
     @classmethod

@@ -23,6 +23,7 @@ class Plan:
     target: float
     drive: float
     """Takes the baseline to the target over the whole mask."""
+    run: Run
 
     def with_limit(self, option: str, limit: float) -> "Plan":
         options = self.options.model_copy(update={option: limit})
@@ -30,18 +31,18 @@ class Plan:
         return replace(self, options=options, limits=Limits.of(options, self.limits.loads, baseline))
 
     def solver(self, index: int) -> RegionSolver:
-        return RegionSolver(self.regions[index], self.limits, self.options, self.target, self.drive)
+        return RegionSolver(self.regions[index], self.limits, self.options, self.target, self.drive, self.run)
 
     def driver(self) -> Driver:
         return Driver(self.regions, self.limits, self.target, self.drive)
 
-    def solve(self, run: Run, incumbents: Sequence[Response] = ()) -> list[Response]:
+    def solve(self, incumbents: Sequence[Response] = ()) -> list[Response]:
         """Each region's shim, no worse than its incumbent where that meets the limits."""
 
         def solve_region(index: int) -> Response | Shortfall:
             return self.solver(index).solve(self.starts[index], incumbents[index] if incumbents else None)
 
-        outcomes = run.map(solve_region, range(len(self.regions)))
+        outcomes = self.run.map(solve_region, range(len(self.regions)))
         if shortfalls := [outcome for outcome in outcomes if isinstance(outcome, Shortfall)]:
             raise unreachable(shortfalls, self.limits.loads, self.options, self.target)
         return [outcome for outcome in outcomes if isinstance(outcome, Response)]

@@ -10,7 +10,7 @@ from scanside.errors import InputError
 from scanside.shim.cost import mean_gram
 from scanside.shim.maps import Maps
 from scanside.shim.metrics import Spread, Voxels, spread
-from scanside.shim.options import ShimOptions
+from scanside.shim.options import ShimOptions, join_ranges
 
 _LEAST_BASELINE_SHARE = 0.05
 # Of the strongest channel's mean squared field: under this, float32 cannot tell a channel from none.
@@ -33,15 +33,16 @@ def group_slices(options: ShimOptions, count: int) -> list[list[int]]:
             f"multiband: is {bands}, but the maps' slice count is {count}. Lower it, or use mode slice."
         )
     spacing = -(-count // bands)
+    if bands * spacing - count >= spacing:
+        raise InputError(
+            f"multiband: is {bands}, but evenly spaced groups of the maps' {count} slices have at most "
+            f"{-(-count // spacing)}. Give a number that divides {count}, or slice_groups."
+        )
     return [list(range(first, count, spacing)) for first in range(spacing)]
 
 
 def name_slices(slices: list[int]) -> str:
-    if len(slices) == 1:
-        return f"slice {slices[0]}"
-    if len(slices) > 2 and slices == list(range(slices[0], slices[-1] + 1)):
-        return f"slices {slices[0]} to {slices[-1]}"
-    return "slices " + ", ".join(map(str, slices))
+    return f"slice{'s' * (len(slices) > 1)} {join_ranges(slices, ' to ')}"
 
 
 class Subject:

@@ -14,6 +14,8 @@ from scanside.shim.options import ShimOptions
 if TYPE_CHECKING:
     from scanside.shim.limits import Limits
 
+_LEAST_KEPT = 0.995
+
 
 @dataclass(frozen=True)
 class Metrics:
@@ -92,6 +94,8 @@ class RoundedShims:
     phase_deg: NDArray[np.float64]
     scale: float
     """Has six significant digits."""
+    reached: list[float]
+    """Each shim's fraction of the target, once `scale` is lowered for the rounded digits."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +113,8 @@ class ShimDesign:
     dead_channels: list[int]
     """Counted from 1, like `weak_channels`."""
     weak_channels: list[int]
+    local_sar_assessed: bool
+    """False with no VOPs, and with diagonal ones: those give a `sar_ratio`, but only cap channels' power."""
     warnings: list[str]
     method: str
     device: str
@@ -143,10 +149,19 @@ class ShimDesign:
     def rounded(self, decimals: int) -> RoundedShims:
         """The shims at fewer decimals, with their relative scale kept and every limit held as driven."""
         top = max(shim.scale for shim in self.shims)
-        magnitude = np.round([shim.magnitude * (shim.scale / top) for shim in self.shims], decimals)
+        exact = np.array([shim.magnitude * (shim.scale / top) for shim in self.shims])
         phase_deg = np.round([shim.phase_deg for shim in self.shims], decimals) + 0.0  # No "-0.000".
-        allowed = self.limits.most_scale(from_polar(magnitude, phase_deg)).min()
-        return RoundedShims(magnitude, phase_deg, significant(min(top, allowed), 6, ROUND_DOWN))
+        magnitude = np.round(exact, decimals)
+        allowed = self.limits.most_scale(from_polar(magnitude, phase_deg))
+        # A small magnitude on its limit, if rounded up, would take the common scale down with it.
+        if (costly := allowed < _LEAST_KEPT * top).any():
+            magnitude[costly] = np.floor(exact[costly] * 10**decimals) / 10**decimals
+            allowed = self.limits.most_scale(from_polar(magnitude, phase_deg))
+        scale = significant(min(top, allowed.min()), 6, ROUND_DOWN)
+        kept = scale / top * (magnitude * exact).sum(axis=1) / np.square(exact).sum(axis=1)
+        return RoundedShims(
+            magnitude, phase_deg, scale, (kept * [shim.reached for shim in self.shims]).tolist()
+        )
 
 
 def from_polar(magnitude: NDArray[np.float64], phase_deg: NDArray[np.float64]) -> NDArray[np.complex128]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from scanside.runtime.run import Run
 from scanside.shim.cost import mean_gram
 from scanside.shim.lanes import LANES
 from scanside.shim.model import Problem
@@ -74,7 +75,7 @@ def paper_starts(baseline: NDArray[np.complex128]) -> Starts:
     return np.vstack([baseline / np.abs(baseline).max(), magnitude * np.exp(1j * phase)])
 
 
-def search(region: Region, problem: Problem, starts: Starts) -> Starts:
+def search(region: Region, problem: Problem, starts: Starts, run: Run) -> Starts:
     """The optima that meet the limits, best first, each at a mean field of `region.unit`."""
     blocks, channels = region.blocks, starts.shape[1]
     effort = _THOROUGH if channels > 8 or len(starts) > _STARTS else _QUICK
@@ -94,20 +95,20 @@ def search(region: Region, problem: Problem, starts: Starts) -> Starts:
         costs, size = np.zeros(len(starts)), size // 2
     size *= growth
     while 2 * size <= len(blocks) and len(starts) > 1:
-        starts, costs = _refine(blocks[:size], problem, starts, costs, rivalry, _SAMPLE_TOLERANCE, radius)
+        starts, costs = refine(blocks[:size], problem, starts, costs, rivalry, _SAMPLE_TOLERANCE, radius, run)
         within = costs[0] * (1 + _BLOCK_NOISE / math.sqrt(size))
         rivals = np.count_nonzero(costs <= within) if within < math.inf else _RETRIES
         starts, size = starts[:rivals], 4 * size
         costs = np.zeros(len(starts))
-    starts, costs = _refine(blocks, problem, starts, costs, rivalry, _TOLERANCE, radius)
+    starts, costs = refine(blocks, problem, starts, costs, rivalry, _TOLERANCE, radius, run)
     return starts[np.isfinite(costs)]
 
 
-def project(region: Region, problem: Problem, starts: Starts) -> Starts:
+def project(region: Region, problem: Problem, starts: Starts, run: Run) -> Starts:
     """Each start as it is if it meets the limits, else moved until it does; without those that never do."""
     aimless = problem._replace(uniformity=0.0, scales=problem.scales[: problem.forms.shape[2]])
-    moved, costs = _refine(
-        region.blocks, aimless, _on_live_channels(starts, region), np.zeros(len(starts)), 1.0, 0.0, -1.0
+    moved, costs = refine(
+        region.blocks, aimless, _on_live_channels(starts, region), np.zeros(len(starts)), 1.0, 0.0, -1.0, run
     )
     return moved[np.isfinite(costs)]
 
@@ -142,18 +143,4 @@ def _screen(
         costs,
     )
     order = costs.argsort(kind="stable")
-    return starts[order], costs[order]
-
-
-def _refine(
-    blocks: NDArray[np.float32],
-    problem: Problem,
-    starts: Starts,
-    costs: NDArray[np.float64],
-    rivalry: float,
-    tolerance: float,
-    radius: float,
-) -> tuple[Starts, NDArray[np.float64]]:
-    count = refine(blocks, problem, starts.view(np.float64), costs, rivalry, tolerance, radius)
-    order = costs[:count].argsort(kind="stable")
     return starts[order], costs[order]

@@ -8,6 +8,7 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
+from scanside.runtime.run import Run
 from scanside.shim.limits import Limits
 from scanside.shim.model import Problem
 from scanside.shim.options import ShimOptions
@@ -30,10 +31,10 @@ class Shortfall:
 
 class RegionSolver:
     def __init__(
-        self, region: Region, limits: Limits, options: ShimOptions, target: float, drive: float
+        self, region: Region, limits: Limits, options: ShimOptions, target: float, drive: float, run: Run
     ) -> None:
         """`drive` takes the baseline to the target over the whole mask."""
-        self.region, self.limits, self.options = region, limits, options
+        self.region, self.limits, self.options, self.run = region, limits, options, run
         # Relative limits hold at the baseline's mean field in this region, and absolute ones at the target.
         self.relative = limits.relative * (drive * region.baseline.spread.mean / region.unit) ** 2
         self.absolute = limits.absolute * (target * region.share_of_target / region.unit) ** 2
@@ -62,7 +63,7 @@ class RegionSolver:
     ) -> Response | None:
         """The shim whose largest form times its factor is least, within the limits that `scales` give."""
         starts = np.vstack([*extra, own_starts(self.region.baseline.weights)])
-        found = search(self.region, self._problem(scales, factors), starts)
+        found = search(self.region, self._problem(scales, factors), starts, self.run)
         within = (shim for shim in map(self._respond, found) if self._meets(shim, scales))
         return next(within, None)
 
@@ -83,9 +84,11 @@ class RegionSolver:
             self.scales, None if self.minimised is None else self.selecting(self.minimised)
         )
         if self.options.method == "cnn" or self.region.too_small:
-            shims = sorted(map(self._respond, project(self.region, problem, starts)), key=self._cost)
+            shims = sorted(
+                map(self._respond, project(self.region, problem, starts, self.run)), key=self._cost
+            )
             return filter(self._holds, shims)
-        found = search(self.region, problem, starts)
+        found = search(self.region, problem, starts, self.run)
         return filter(self._holds, map(self._respond, found))
 
     def _nearest(self) -> Response | Shortfall:

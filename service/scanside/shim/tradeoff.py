@@ -7,7 +7,6 @@ from statistics import fmean
 
 import numpy as np
 
-from scanside.runtime.run import Run
 from scanside.shim.plan import Plan
 from scanside.shim.regions import Response
 from scanside.shim.result import Tradeoff, TradeoffPoint, significant
@@ -16,7 +15,7 @@ from scanside.shim.result import Tradeoff, TradeoffPoint, significant
 _HEADROOM, _LEAST_SPAN = 1.005, 1.5
 
 
-def trace_tradeoff(plan: Plan, designed: Sequence[Response], run: Run) -> Tradeoff:
+def trace_tradeoff(plan: Plan, designed: Sequence[Response]) -> Tradeoff:
     """From the tightest limit that every region meets to where it binds no more. The other limits stay."""
     option = f"max_{plan.options.tradeoff}_ratio"
     rows = plan.limits.loads.rows(option)
@@ -34,14 +33,14 @@ def trace_tradeoff(plan: Plan, designed: Sequence[Response], run: Run) -> Tradeo
         )
 
     indices = range(len(designed))
-    shims = run.map(leanest, indices)
+    shims = plan.run.map(leanest, indices)
     least = _HEADROOM * max(*map(ratio, indices, shims), 1e-3)
-    most = max(*map(ratio, indices, lifted.solve(run, designed)), _LEAST_SPAN * least)
+    most = max(*map(ratio, indices, lifted.solve(designed)), _LEAST_SPAN * least)
     points = []
     for exact in np.geomspace(least, most, plan.options.tradeoff_points):
         limited = plan.with_limit(option, limit := significant(exact, 3, ROUND_UP))
         # The last point's shims meet this limit too, so the curve cannot rise.
-        shims = limited.solve(run, shims)
+        shims = limited.solve(shims)
         driven, overall = limited.driver().shims(shims)
         points.append(TradeoffPoint(limit, fmean(shim.metrics.cov for shim in driven), overall, driven))
     return Tradeoff(option, points)

@@ -25,6 +25,7 @@ from scanside.formats.reading import Reading
 from scanside.formats.stacking import MOST_IMAGES
 from scanside.formats.stored import Stack
 from scanside.formats.tfl_rfmap import reference_volts
+from scanside.volume import Grid
 
 
 def read_series(
@@ -35,6 +36,7 @@ def read_series(
     check_consecutive("b1", series, "image", [0, *(frame.instance for frame in series.frames)])
     slices = arrange(series.frames, _instance, lambda frame: "")
     _check_halves(series, slices)
+    slices = _as_numbered(slices)
     first = slices.frames[0][0]
     origin = origin_of(series.frames, [images[0] for images in slices.frames])
     with first.file.parsing(KIND):
@@ -44,6 +46,16 @@ def read_series(
 
 def _instance(frame: Frame) -> tuple[int, int]:
     return frame.instance, frame.index
+
+
+def _as_numbered(slices: Slices) -> Slices:
+    """In the scanner's order, as dcm2niix leaves them, so that line n of a shim per slice is its slice n."""
+    affine = slices.grid.affine
+    if affine is None or _instance(slices.frames[0][0]) <= _instance(slices.frames[-1][0]):
+        return slices
+    backwards = np.diag([1.0, 1.0, -1.0, 1.0])
+    backwards[2, 3] = len(slices.frames) - 1
+    return Slices(Grid(slices.grid.shape, affine @ backwards + 0.0), slices.frames[::-1])
 
 
 def _choose(available: list[Series], numbers: Sequence[int]) -> Series:

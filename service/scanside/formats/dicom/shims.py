@@ -10,6 +10,7 @@ from scanside.formats.dicom.derived import identity_of, in_the_study, map_series
 from scanside.formats.dicom.notices import write_notice
 from scanside.formats.dicom.origin import Origin
 from scanside.formats.sources import Encoded
+from scanside.shim.options import join_ranges
 
 # Each limit's option, its words, and the metric that it bounds.
 _LIMITS = (
@@ -43,10 +44,11 @@ def write_shim(field: NDArray[Any], summary: Mapping[str, Any], text: str, origi
 
 def _sheet(index: int, digits: list[str], scale: str, summary: Mapping[str, Any]) -> list[str]:
     shim, warnings = summary["shims"][index], summary["warnings"]
+    slices = join_ranges((index + 1 for index in shim["slices"]), " to ")
     pairs = zip(digits[::2], digits[1::2], strict=True)
     return [
         f"scanside shim {index + 1} of {len(summary['shims'])}",
-        f"Slices, as numbered in predicted_b1: {_runs([number + 1 for number in shim['slices']])}",
+        f"Slices, as numbered in predicted_b1: {slices}",
         *([f"Read the warnings ({len(warnings)}) at the end of this series first."] if warnings else []),
         "",
         "Channel\tMagnitude\tPhase, degrees",
@@ -56,26 +58,20 @@ def _sheet(index: int, digits: list[str], scale: str, summary: Mapping[str, Any]
         ),
         "",
         "\tThis shim\tLimit",
-        *_limits(shim["metrics"], summary["options"]),
+        *_limits(shim["metrics"], summary),
         f"Reaches {shim['reached']:.1%} of the target.",
         f"CoV {shim['metrics']['cov']:.3f}, against {shim['baseline']['cov']:.3f} for the default shim.",
         "The scanner's own SAR supervision must stay on.",
     ]
 
 
-def _limits(metrics: Mapping[str, Any], options: Mapping[str, Any]) -> list[str]:
+def _limits(metrics: Mapping[str, Any], summary: Mapping[str, Any]) -> list[str]:
     lines = []
     for option, words, metric in _LIMITS:
-        if (limit := options[option]) is None:
+        if (limit := summary["options"][option]) is None:
             continue
         bounds = sorted(set(map(float, limit if isinstance(limit, list) else [limit])))
         shown = f"{bounds[0]:g}" + (f" to {bounds[-1]:g}" if bounds[1:] else "")
-        value = metrics[metric]
+        value = None if "Local SAR" in words and not summary["local_sar_assessed"] else metrics[metric]
         lines.append(f"{words}\tnot assessed" if value is None else f"{words}\t{value:.4g}\t{shown}")
     return lines
-
-
-def _runs(numbers: list[int]) -> str:
-    if len(numbers) > 2 and numbers == list(range(numbers[0], numbers[-1] + 1)):
-        return f"{numbers[0]} to {numbers[-1]}"
-    return ", ".join(map(str, numbers))

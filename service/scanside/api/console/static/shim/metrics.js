@@ -19,7 +19,7 @@ export function uniformityCard({ overall, overall_baseline: baseline, shims }) {
 }
 
 /** Every shim must hold a limit by itself, so the highest is shown and not the mean. */
-export function limitsCard({ shims, options, overall, warnings }) {
+export function limitsCard({ shims, options, overall, local_sar_assessed: assessed }) {
   function gauge(title, metric, option, format) {
     const value = Math.max(...shims.map((shim) => shim.metrics[metric]));
     const limits = [options[option]].flat();
@@ -28,12 +28,11 @@ export function limitsCard({ shims, options, overall, warnings }) {
     return [title, h("progress", { value: value / limit, "aria-label": title }), `${format(value)} of ${limit}`];
   }
   // VOPs that only cap each channel's power give a ratio too, which is not local SAR.
-  const assessed = overall.sar_ratio !== null && !warnings.some((text) => text.startsWith("Local SAR was not assessed"));
   const vopTitle = assessed ? "Local SAR ratio" : "VOP ratio";
   const absolute = [
     ["Power", "power", "max_power"],
     ["Amplitude", "peak_amplitude", "max_amplitude"],
-    ["Local SAR", "local_sar", "max_local_sar"],
+    [assessed ? "Local SAR" : "VOP value", "local_sar", "max_local_sar"],
     ["Global SAR", "global_sar", "max_global_sar"],
   ];
   return card(
