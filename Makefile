@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock --editable
+# A bare GPU machine has no .venv, and needs only NumPy, numba, numba-cuda and pytest.
+GPU_PYTHON ?= PYTHONPATH=service $(firstword $(wildcard $(BIN)/python) $(PYTHON))
 
-.PHONY: install install-dev demo serve test test-external lint bench lock
+.PHONY: install install-dev demo serve test test-external test-gpu lint bench bench-gpu lock
 
 install: .venv/service.stamp
 install-dev: .venv/dev.stamp
@@ -20,6 +22,9 @@ test: install-dev
 test-external: install-dev
 	$(BIN)/pytest -m external
 
+test-gpu:
+	$(GPU_PYTHON) -m pytest -m gpu tests/gpu/test_hardware.py
+
 lint: install-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -29,6 +34,9 @@ lint: install-dev
 # `make bench ONLY="shim http"` runs some areas.
 bench: install-dev
 	$(BIN)/python -m benchmarks $(ONLY)
+
+bench-gpu:
+	$(GPU_PYTHON) -m benchmarks.gpu
 
 lock: install-dev
 	$(BIN)/uv pip compile pyproject.toml --quiet --all-extras --universal --python-version 3.11 \
