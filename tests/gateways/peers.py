@@ -58,6 +58,9 @@ class Console:
         association = entity.associate(LOOPBACK, self.node_port, ae_title=called, **keywords)
         if association.is_established:
             association.dul.socket.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+            # On a busy machine pynetdicom's idle loop can take a quick reply from the sender who awaits it.
+            take = association.dimse.get_msg
+            association.dimse.get_msg = lambda block=False: take(block) if block else (None, None)
         return association
 
     def send(self, datasets, end="release", **keywords):
