@@ -38,6 +38,7 @@ class Inspection(BaseModel):
 
 def add_job_routes(app: FastAPI, service: Service, job: Job) -> None:
     async def solve(request: Request) -> Response:
+        """Runs the job, and replies with its result."""
         ticket, form = await _receive(request, service, job)
         work = ticket.solve(*form.finish(), lambda result: result.encode())
         return _Download(await _outcome(request, ticket, work))
@@ -49,7 +50,7 @@ def add_job_routes(app: FastAPI, service: Service, job: Job) -> None:
         return Inspection(recognised=prepared.recognised, memory_bytes=prepared.memory_bytes)
 
     def post(path: str, name: str, endpoint: Callable[..., Any], **more: Any) -> None:
-        app.add_api_route(path, endpoint, methods=["POST"], name=name, **more)
+        app.add_api_route(path, endpoint, methods=["POST"], name=name, tags=[job.name], **more)
 
     post(f"/v1/{job.name}", job.name, solve, openapi_extra=job_operation(job, any_format=True))
     post(f"/v1/{job.name}/inspect", f"inspect_{job.name}", inspect, openapi_extra=job_operation(job))

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from fastapi import FastAPI
+from fastapi import APIRouter, FastAPI
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from pydantic import BaseModel
 from starlette.responses import PlainTextResponse, Response
@@ -34,6 +34,7 @@ class Progress(BaseModel):
 
 
 def add_status_routes(app: FastAPI, service: Service, key_required: bool) -> None:
+    router = APIRouter(tags=["service"])
     unhealthy: dict[int | str, dict[str, Any]] = {503: {"model": Health}}
     guarded = problem_responses(401, 403)
 
@@ -41,24 +42,24 @@ def add_status_routes(app: FastAPI, service: Service, key_required: bool) -> Non
         response.status_code = 200 if healthy else 503
         return Health(status=service.status, key_required=key_required)
 
-    @app.get("/health/live", responses=unhealthy)
+    @router.get("/health/live", responses=unhealthy)
     async def live(response: Response) -> Health:
         """200 unless only a restart can help."""
         return health(response, healthy=service.status != "failed")
 
-    @app.get("/health/ready", responses=unhealthy)
+    @router.get("/health/ready", responses=unhealthy)
     async def ready(response: Response) -> Health:
         """200 from when the models are loaded and the kernels are warm, until it starts to shut down."""
         return health(response, healthy=service.status == "ready")
 
-    @app.get("/v1/models", openapi_extra=problem_responses(401, 403, 503))
+    @router.get("/v1/models", openapi_extra=problem_responses(401, 403, 503))
     async def models() -> Models:
         """The trained models in use, each with its card and its device."""
         if not service.models:
             raise BusyError("The service is still loading its models. Try again shortly.")
         return Models(version=__version__, models=service.models)
 
-    @app.get("/v1/requests/{request_id}", openapi_extra=guarded)
+    @router.get("/v1/requests/{request_id}", openapi_extra=guarded)
     async def progress(request_id: str) -> Progress:
         """How far the job sent with this `X-Request-ID` has come; `unknown` before it and after it."""
         for ticket in reversed(service.tickets):
@@ -68,7 +69,9 @@ def add_status_routes(app: FastAPI, service: Service, key_required: bool) -> Non
                 return Progress(state=state, stage=stage or None, done=done, total=total, recognised=known)
         return Progress()
 
-    @app.get("/metrics", response_class=PlainTextResponse, openapi_extra=guarded)
+    @router.get("/metrics", response_class=PlainTextResponse, openapi_extra=guarded)
     def metrics() -> Response:
         """Prometheus metrics."""
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    app.include_router(router)
