@@ -58,6 +58,20 @@ def test_a_job_by_keyboard_alone_in_a_small_window(open_console, job):
     expect(console.main.get_by_label("Slice", exact=True)).to_have_value("7")
 
 
+@pytest.mark.parametrize("job", ACTIONS)
+def test_a_narrow_window_fits_and_a_click_leaves_the_picture_in_place(open_console, job):
+    console = open_console(job)
+    console.try_sample()
+    spills = """all => all.filter(part => part.scrollWidth > part.clientWidth).map(part => part.outerHTML)"""
+    for step, width in enumerate((1024, 940, 700, 400)):
+        console.page.set_viewport_size({"width": width, "height": 700})
+        assert console.page.locator("html, .numbers, .fields, .centre, .row > *").evaluate_all(spills) == []
+        console.canvas.evaluate("canvas => canvas.scrollIntoView({block: 'end'})")
+        before = console.canvas.bounding_box()
+        console.page.mouse.click(*console.point(step / 20, 0))
+        assert console.canvas.bounding_box() == before
+
+
 def test_it_asks_for_the_key_until_it_is_right(open_console, guarded):
     console = open_console("shim", on=guarded, refusals=[401])
     dialog = console.page.get_by_role("dialog")

@@ -28,7 +28,8 @@ export class T1rhoView {
       slice: () => this.redraw(),
       cursor: () => {
         this.describeVoxel();
-        this.voxel.scrollIntoView({ block: "nearest" });
+        // In a narrow window, scrolling the whole page would take the map from under the pointer.
+        this.voxel.scrollIntoView({ block: "nearest", container: "nearest" });
       },
       region: (corners) => this.regions.add(corners, kept.place.slice),
     });
@@ -48,7 +49,7 @@ export class T1rhoView {
     this.stage = [
       row(labelled("Map", this.map), h("span", { class: "range" }, "Window", this.ends), labelled("Opacity", this.opacity)),
       this.viewer.pictures,
-      row(this.bar, labelled("Show undetermined", this.undetermined), labelled("Status overlay", this.overlay)),
+      row(this.bar, row(labelled("Show undetermined", this.undetermined), labelled("Status overlay", this.overlay))),
       row(this.viewer.controls, this.regions.target),
       this.viewer.hint,
     ];
