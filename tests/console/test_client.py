@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import nibabel
 import numpy as np
 import pydicom
 import pytest
@@ -125,6 +126,16 @@ def test_a_remote_fit_is_the_local_one(client, options):
 def test_options_survive_the_trip_as_text(job, given):
     options = JOBS[job].options.parse(given)
     assert JOBS[job].options.parse(as_form(JOBS[job], {}, options).fields) == options
+
+
+def test_folders_that_hold_files_of_one_name_stay_apart(client, tmp_path):
+    images, truth = scans.decays()
+    folders = [tmp_path / f"series{index}" for index in range(len(scans.TSL_MS))]
+    for index, folder in enumerate(folders):
+        folder.mkdir()
+        nibabel.save(nibabel.Nifti1Image(images[..., index], scans.affine_of()), folder / "image.nii")
+        (folder / "image.json").write_text(f'{{"SpinLockTime": {scans.TSL_MS[index] / 1e3}}}')
+    np.testing.assert_allclose(client.fit_t1rho(folders[::-1]).t1rho_ms, truth, rtol=2e-3)
 
 
 def test_a_dicom_folder_comes_back_as_dicom(client, tmp_path):

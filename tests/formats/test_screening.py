@@ -58,12 +58,18 @@ def test_a_threshold_or_a_masked_array_leaves_out_the_voxels_that_it_cuts():
     assert_right_where_fitted(fit(np.ma.masked_less_equal(IMAGES, 400), TSL_MS), whole)
 
 
+def test_a_series_with_no_finite_signal_is_fitted_as_such():
+    images = np.zeros(IMAGES.shape)
+    images[:20, ..., 0] = np.inf
+    assert fit(images, TSL_MS).status_counts.failed == X.size // 2
+
+
 def test_clipped_voxels_are_not_fitted():
     images = np.minimum(np.rint(4 * IMAGES), 4095).astype(np.uint16)
     assert_right_where_fitted(fit(images, TSL_MS), images[..., 0] < 4095)
 
 
-@pytest.mark.parametrize("sigma", [0, 20, 50])
+@pytest.mark.parametrize("sigma", [0, 20, 50, 100])
 def test_signal_that_has_decayed_to_zero_is_fitted(sigma):
     images = AMPLITUDE[..., None] * np.exp(-TSL_MS / (2 + X[..., None])) + noise(sigma).real
     result = fit(np.maximum(images, 0).astype(np.uint16), TSL_MS)

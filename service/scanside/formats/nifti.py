@@ -45,7 +45,7 @@ def read(file: File, reading: Reading) -> Holder:
 def _header(start: bytes) -> Any:
     kind = Nifti2Header if Nifti2Header.may_contain_header(start) else Nifti1Header
     # nibabel's own checks would log the file's values; the sizes that its qform needs are mended here.
-    header = kind(start[: kind.sizeof_hdr], check=False)
+    header = kind(start[: kind.sizeof_hdr], check=False)  # type: ignore[no-untyped-call]
     if not 1 <= header["dim"][0] <= 7:
         raise ValueError("The count of axes is out of range.")
     handedness, *sizes = header["pixdim"][:4]

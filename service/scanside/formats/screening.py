@@ -7,14 +7,15 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from scanside.errors import InputError
 from scanside.formats.reading import Reading
-from scanside.formats.times import listed, same_times
+from scanside.formats.times import listed
+from scanside.t1rho.inputs import kept_images
 
 _SAMPLES_PER_AXIS = 16, 16, 128
 _FEWEST_SAMPLES = 16
@@ -22,9 +23,11 @@ _STANDARD_ERRORS = 6
 _CLEAR_RISE = 0.05
 _TISSUE_PERCENTILE = 98
 _CLEAR_SIGNAL = 0.1
-"""Of the tissue's level. Noise and rounding do not take such a signal to exactly 0."""
+"""Of the tissue's level."""
 _CEILINGS = (2**12 - 1, 2**15 - 1, 2**16 - 1)
-_FEWEST_GAPS = 3
+_FEWEST_CLIPPED = 3
+_FEWEST_ZEROS = 6
+_ZEROS_PER_LOW = 3
 _BLOCKS_PER_AXIS = 8, 8, 4
 _BLOCK_VOXELS = 36
 _HARMLESS_TURN_RAD = math.radians(5)
@@ -36,26 +39,34 @@ _MANY_TURNED = 0.25
 class Screening:
     images: NDArray[Any]
     times_ms: Sequence[float]
-    skip: Sequence[float] | str | None
+    skip: Sequence[float] | Literal["first"] | None
     reading: Reading
 
     @cached_property
     def _order(self) -> list[int]:
         """The images that will be fitted, by rising time."""
-        skipped = [min(self.times_ms)] if isinstance(self.skip, str) else self.skip or ()
-        by_time = sorted(enumerate(self.times_ms), key=lambda pair: pair[1])
-        return [index for index, time in by_time if not any(same_times([time], [gone]) for gone in skipped)]
+        kept = np.arange(len(self.times_ms))[kept_images(np.array(self.times_ms, float), self.skip)]
+        return sorted(kept.tolist(), key=self.times_ms.__getitem__)
 
     @cached_property
     def _times(self) -> NDArray[np.float64]:
         return np.array(self.times_ms, float)[self._order]
 
     @cached_property
+    def _planes(self) -> NDArray[np.float64]:
+        """`(voxels, slices, images)`: magnitudes."""
+        stack = self._stack
+        sample = stack[np.ix_(*map(_spread, stack.shape[:3], _SAMPLES_PER_AXIS))][..., self._order]
+        return np.asarray(np.abs(sample * 1.0), np.float64).reshape(-1, *sample.shape[2:])
+
+    @cached_property
     def _sample(self) -> NDArray[np.float64]:
-        """`(voxels, images)`: finite magnitudes."""
-        places = np.ix_(*map(_spread, self.images.shape[:-1], _SAMPLES_PER_AXIS))
-        sample = np.abs(self.images[places].reshape(-1, len(self.times_ms))[:, self._order] * 1.0)
-        return np.asarray(sample[np.isfinite(sample).all(axis=1)], np.float64)
+        """`(voxels, images)`: those of them that are finite."""
+        return np.asarray(self._planes[np.isfinite(self._planes).all(axis=-1)])
+
+    @property
+    def _stack(self) -> NDArray[Any]:
+        return self.images if self.images.ndim == 4 else self.images[:, :, None]
 
     @np.errstate(all="ignore")
     def screened(self, paired_by_order: bool) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
@@ -111,13 +122,13 @@ class Screening:
     def _gaps(self) -> NDArray[np.bool_] | None:
         """A lost slice, a threshold or a registration's padding leaves 0; too much gain, the ceiling."""
         sample, ceiling = self._sample, self._sample.max()
-        at_ceiling = (sample == ceiling).sum(axis=0) * (ceiling in _CEILINGS)
+        at_ceiling = ((sample == ceiling).sum(axis=0) >= _FEWEST_CLIPPED) & (ceiling in _CEILINGS)
         gaps = None
-        for value, counts, cause in (
+        for value, is_faulty, cause in (
             (0, self._false_zeros(), "are 0 where the other images show signal"),
             (ceiling, at_ceiling, f"are clipped at {ceiling:g}"),
         ):
-            faulty = np.flatnonzero(counts >= _FEWEST_GAPS)
+            faulty = np.flatnonzero(is_faulty)
             if faulty.size == 0:
                 continue
             found = np.logical_or.reduce([self.images[..., self._order[place]] == value for place in faulty])
@@ -132,27 +143,27 @@ class Screening:
             gaps = found if gaps is None else gaps | found
         return gaps
 
-    def _false_zeros(self) -> NDArray[np.intp]:
-        """Per image, how many samples are 0 though a later image, or the decay so far, calls for signal."""
-        peaks = self._sample.max(axis=1)
-        signals, elapsed = self._sample[(peaks > 0) & ~self._sample.all(axis=1)], self._times - self._times[0]
-        if len(signals) == 0:
-            return np.zeros(len(elapsed), np.intp)
-        expected = np.maximum.accumulate(signals[:, ::-1], axis=1)[:, ::-1]
-        # Only from a time at least a third as long: a shorter one says too little of the decay.
-        powers = np.where(elapsed[2:] <= 3 * elapsed[1:-1], elapsed[2:] / elapsed[1:-1], np.nan)
-        first = signals[:, :1]
-        expected[:, 2:] = np.fmax(expected[:, 2:], first * (signals[:, 1:-1] / first) ** powers)
-        level = np.percentile(peaks[peaks > 0], _TISSUE_PERCENTILE)
-        missing = (
-            (signals == 0) & (expected > _CLEAR_SIGNAL * level) & (signals.max(axis=1) > level / 2)[:, None]
-        )
-        counts: NDArray[np.intp] = missing.sum(axis=0)
-        return counts
+    def _false_zeros(self) -> NDArray[np.bool_]:
+        """Which images are 0 though a later one, or the decay so far, calls for signal."""
+        planes, elapsed = self._planes, self._times - self._times[0]
+        first = planes[..., :1]
+        if np.array_equal(self._sample.any(axis=1), self._sample.all(axis=1)):
+            return np.zeros(len(elapsed), bool)
+        expected = np.zeros_like(planes)
+        expected[..., :-1] = np.maximum.accumulate(planes[..., :0:-1], axis=-1)[..., ::-1]
+        onward = first * np.minimum(planes[..., 1:-1] / first, 1) ** (elapsed[2:] / elapsed[1:-1])
+        expected[..., 2:] = np.fmax(expected[..., 2:], onward * (elapsed[1:-1] > 0))
+        peaks = planes.max(axis=-1, keepdims=True)
+        level = np.percentile(peaks[(peaks > 0) & np.isfinite(peaks)], _TISSUE_PERCENTILE)
+        due = (expected > _CLEAR_SIGNAL * level) & (peaks > level / 2)
+        zeros, low = ((due & cut).sum(axis=0) for cut in (planes == 0, planes < _CLEAR_SIGNAL * level))
+        # Noise that takes some voxels to 0 leaves more just above it. A fault may be in one slice or in all.
+        excess = zeros - _ZEROS_PER_LOW * (low - zeros)
+        return np.asarray(np.maximum(excess.max(axis=0), excess.sum(axis=0)) >= _FEWEST_ZEROS)
 
     def _phase_turns(self) -> bool:
         """Whether, in many bright blocks, some image's phase is clearly not the first one's."""
-        stack = self.images if self.images.ndim == 4 else self.images[:, :, None]
+        stack = self._stack
         height = min(stack.shape[1], max(math.isqrt(_BLOCK_VOXELS), _BLOCK_VOXELS // stack.shape[0]))
         sizes = min(stack.shape[0], _BLOCK_VOXELS // height), height, 1
         if math.prod(sizes) < _FEWEST_SAMPLES:
