@@ -201,6 +201,13 @@ def test_a_bent_knee_is_warned_of_and_a_mask_follows_one_bone():
     assert not warns(tibia, "Misalignment") and not warns(femur, "Misalignment")
 
 
+def test_a_knee_that_moved_whole_is_not_said_to_be_bent():
+    knee = SimulatedKnee((128, 128, 24))
+    images = np.abs(knee.series(random_moves(np.random.default_rng(0), 6)))
+    (warning,) = align(images, knee.tsl_ms, "auto", Run(), voxel_mm=knee.voxel_mm).warnings
+    assert "was corrected" in warning
+
+
 def test_a_masked_bone_that_is_placed_over_a_voxel_out_is_warned_of():
     knee = SimulatedKnee((192, 192, 24), [0, 10, 80])
     moves = random_moves(np.random.default_rng(0), 3)

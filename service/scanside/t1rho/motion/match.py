@@ -33,6 +33,7 @@ _TURNED_OVER = -0.8
 LEAST_AGREEMENT = 0.15
 """Below it, edges cannot be said to coincide."""
 _LEAST_REGION_SHARE = 0.25
+_FAR_BETTER = 1.4
 _CHANCE_AGREEMENT = 0.33
 """Without regard to sign, since noisy edges whose contrast has turned over cancel the others."""
 _SMOOTHER_THAN_NOISE = 2.5
@@ -97,12 +98,22 @@ class Match:
 
     def has_stray_region(self) -> NDArray[np.bool_]:
         """Whether some region pulls away from the rest, or has anatomy whose edges miss the reference's."""
+        return np.asarray(self._stray_regions().any(1))
+
+    def is_bent(self) -> NDArray[np.bool_]:
+        """The same, but for regions that match far better than the rest: there, fading layers pull."""
+        agreement = self._means(self.agreement, self.patches.regions)
+        return np.asarray(
+            (self._stray_regions() & (agreement < _FAR_BETTER * self.mean_agreement[:, None])).any(1)
+        )
+
+    def _stray_regions(self) -> NDArray[np.bool_]:
         regions = self.patches.regions
         missed = self._means(self.agreement, regions) < _LEAST_REGION_SHARE * self.mean_agreement[:, None]
         missed &= self._means(np.abs(self.agreement), regions) < _CHANCE_AGREEMENT
         missed &= self.mean_agreement[:, None] > LEAST_AGREEMENT
         missed &= (self.anatomy & self.template.anatomy) @ regions.T >= _FEWEST_WITH_ANATOMY
-        return np.asarray((missed | self._regional_steps().is_clear).any(1))
+        return np.asarray(missed | self._regional_steps().is_clear)
 
     def _means(self, values: Floats, groups: NDArray[np.floating]) -> Floats:
         """`(images, groups)`. Patches of noise count for little, or air would dilute a small object."""

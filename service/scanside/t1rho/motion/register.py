@@ -102,7 +102,7 @@ class Registration:
     def describe(self, image: Samples, move: Floats, is_rough: bool) -> Motion:
         """What a move, wherever it was found, means for the tissue followed here."""
         _, template, zeros = self._stages[1]
-        is_bent = bool(_Level(template, zeros, image).match(move).has_stray_region()[0])
+        is_bent = bool(_Level(template, zeros, image).match(move).is_bent()[0])
         return replace(Motion.of(move[None], self.patches)[0], is_bent=is_bent, is_rough=is_rough)
 
 
