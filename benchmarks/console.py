@@ -93,7 +93,8 @@ def _page(server):
         console.drop(scans.folder_of(files, Path(folder)))
         console.set(tsl_ms=tsl_ms)
         rounds = []
-        for _ in range(4):
+        # The page has read the files by the press, as the plain request has encoded its body.
+        for _ in range(8):
             plain = loopback.timed(lambda: call.answer(loopback.connect(server)))
             rounds.append((console.main.evaluate(_FIRST_PICTURE), plain))
             console.settle()
