@@ -10,7 +10,7 @@ from scanside.t1rho.kernels.tracing import leaves, rebuilt
 
 
 class HostChannel:
-    """Runs the very instructions that are traced for a CUDA thread. What is not uploaded is garbage."""
+    """Runs the instructions that are traced for a CUDA thread. What is not uploaded is garbage."""
 
     memory_kind = "cpu"
 

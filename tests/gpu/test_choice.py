@@ -2,6 +2,7 @@
 
 import ctypes
 import io
+import shutil
 from collections import Counter
 from types import SimpleNamespace
 
@@ -17,6 +18,7 @@ from scanside.errors import DeviceError, SetupError, StoppedError
 from scanside.formats.sources import Upload
 from scanside.jobs.catalog import JOBS
 from scanside.runtime import device
+from scanside.runtime.cards import SHIPPED_MODELS, read_card
 from scanside.runtime.networks import load_network
 from scanside.runtime.run import Run
 from scanside.serving.service import Service
@@ -106,6 +108,26 @@ def test_under_cuda_even_a_small_fit_runs_there_and_matches(gpu, site, options):
     found = fitted(**options)
     assert (found.device, found.cpu_fallback, found.warnings) == ("cuda:1", None, expected.warnings)
     assert agreement(found.maps, expected.maps) > 0.99
+
+
+@pytest.mark.parametrize("model", ["biexp", "auto"])
+@pytest.mark.parametrize("tsl_ms", [(1, 10, 30, 60), (20, 22, 24, 26, 28)], ids=str)
+def test_values_that_the_times_leave_open_are_no_fault(gpu, site, tsl_ms, model):
+    site(device="cuda")
+    rng = np.random.default_rng(0)
+    exact = np.exp(-np.array(tsl_ms) / rng.uniform(10, 100, (10, 10, 1)))
+    for images in (exact, np.ones_like(exact), rng.rayleigh(size=exact.shape)):
+        assert fit_t1rho(images, tsl_ms, model=model, uncertainty=True, motion="none").device == "cuda:0"
+
+
+def test_a_site_model_for_one_list_of_times_does_not_stop_the_warm_up(gpu, site, tmp_path):
+    folder = shutil.copytree(SHIPPED_MODELS / "t1rho-mono", tmp_path / "t1rho-mono")
+    card = read_card(folder)
+    card.serves["tsl_ms"] = TSL_MS.tolist()
+    (folder / "card.json").write_text(card.model_dump_json())
+    site(device="cuda", models=tmp_path)
+    fit.warm_up()
+    assert fitted().device == "cuda:0"
 
 
 def test_under_auto_a_small_job_does_not_even_look_for_a_gpu(gpu, monkeypatch):

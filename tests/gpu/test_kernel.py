@@ -21,6 +21,7 @@ from benchmarks.gpu import torch_fit
 from scanside.errors import DeviceError
 from scanside.t1rho.gpu.chunks import Gpu
 from scanside.t1rho.gpu.cuda import compiled
+from scanside.t1rho.kernels.fitting import normalise
 from scanside.t1rho.status import Status
 from scanside.t1rho.tiles import Stack
 from tests.gpu.cases import EACH_MODEL, EACH_OPTION, SIGMA, TSL_MS, Case, agreement, in_turn, on_cpu
@@ -66,6 +67,23 @@ def test_kernels_assemble_with_no_float64_and_no_state_in_memory(case, capabilit
         assert "fma.rn.f32" in ptx
         assert not re.findall(r"\.f64|\.local|\.approx|\.ftz|\bcall\b", ptx)
         assert assembled(ptx, architecture) > 0
+
+
+def test_the_compiler_keeps_the_product_with_zero_that_finds_nan():
+    column = numba.float32[:, ::1]
+    signature = numba.void(numba.int64, numba.types.Tuple([column, numba.types.Tuple([column])]))
+    ptx, _ = cuda.compile_ptx(compiled(normalise).py_func, signature, cc=(9, 0))
+    assert re.search(r"fma\.rn\.f32\s+%f\d+, %f\d+, 0f00000000, %f\d+;", ptx)
+
+
+def test_the_known_signals_expose_a_kernel_that_misses_nan(monkeypatch):
+    class Blind(NumpyChannel):
+        def upload(self, span):
+            self.memory[span] = np.nan_to_num(self.host[span], posinf=np.inf)
+
+    install(monkeypatch, Blind)
+    with pytest.raises(DeviceError, match="known signals"):
+        Gpu(0).check(Case("mono").fitter(), SIGMA)
 
 
 def test_under_the_simulator_each_model_matches_the_cpu():

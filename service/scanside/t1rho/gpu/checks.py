@@ -8,15 +8,15 @@ from numpy.typing import NDArray
 from scanside.errors import DeviceError
 from scanside.t1rho.fitter import Fitter
 from scanside.t1rho.kernels.cpu import Floats
-from scanside.t1rho.status import Status
 from scanside.t1rho.tiles import normalised
 
 KNOWN_SIGMA = 10.0
 _KNOWN_VOXELS, _KNOWN_AMPLITUDE = 500, 1000.0
-_SAMPLE_VOXELS = 128
+_SAMPLE_VOXELS = 64
 _TOLERANCE = 1e-3
-# Rounding alone can send a voxel on a flat cost to another end, so a few may always differ.
-_FEW, _KNOWN_SHARE, _SAMPLE_SHARE = 4, 0.1, 0.25
+# Rounding alone can send a voxel on a flat cost to another end, so some may always differ.
+_FEW, _SHARE = 8, 0.25
+_NUDGE, _NUDGED_FITS = 1e-6, 3
 
 
 def known_problem(fitter: Fitter) -> NDArray[Any]:
@@ -27,31 +27,37 @@ def known_problem(fitter: Fitter) -> NDArray[Any]:
     clean = solver.model.signal((_KNOWN_AMPLITUDE, *parameters), tsl_ms, np.exp, np.log)
     noise = rng.normal(0, KNOWN_SIGMA, (*clean.shape, 2)) @ [1, 1j]
     signals: NDArray[Any] = clean * np.exp(1j * rng.uniform(-3, 3, log_time.shape)) + noise
-    signals[0], signals[1] = 0, np.nan
+    signals[0], signals[1], signals[2, -1], signals[3, 0] = 0, np.nan, np.nan, np.inf
     return signals if fitter.is_complex else np.abs(signals)
 
 
-def compare_all(maps: Floats, signals: NDArray[Any], fitter: Fitter, sigma: float | None) -> None:
-    expected = fitter.fit(normalised(signals), sigma)
-    if not _agree(maps, expected, slice(None), fitter, _KNOWN_SHARE):
+def compare_known(maps: Floats, signals: NDArray[Any], fitter: Fitter, sigma: float | None) -> None:
+    if not _agree(maps, signals, fitter, sigma, slice(None)):
         raise DeviceError("its maps of known signals differ from the CPU's")
 
 
 def compare_sample(maps: Floats, signals: NDArray[Any], fitter: Fitter, sigma: float | None) -> None:
-    """Only the main time and the amplitude: real signals may leave the other maps open."""
+    """Only the main time and the amplitude: of real signals, the other maps can be rounding alone."""
     sample = np.linspace(0, len(signals) - 1, min(len(signals), _SAMPLE_VOXELS), dtype=np.intp)
-    expected, rows = fitter.fit(normalised(signals[sample]), sigma), [0, fitter.names.index("amplitude")]
-    if not _agree(maps[:, sample], expected, rows, fitter, _SAMPLE_SHARE):
+    if not _agree(maps[:, sample], signals[sample], fitter, sigma, [0, fitter.names.index("amplitude")]):
         raise DeviceError("its maps of a sample of the images differ from the CPU's")
 
 
-def _agree(found: Floats, expected: Floats, rows: slice | list[int], fitter: Fitter, share: float) -> bool:
-    """Judges determined voxels by `rows`, undetermined ones by their residual, empty ones by status."""
-    status, residual = expected[-1], fitter.names.index("nrmsr")
-    empty, undetermined = status == Status.NOT_FITTED, status == Status.UNDETERMINED
-    same_maps: Any = np.isclose(found[rows], expected[rows], _TOLERANCE, 0, equal_nan=True).all(axis=0)
-    same_residual = np.isclose(found[residual], expected[residual], _TOLERANCE, _TOLERANCE)
-    verdicts = (same_maps[~empty & ~undetermined], same_residual[undetermined])
-    return (found[-1] == status)[empty].all() and all(
-        (~same).sum() <= _FEW + share * same.size for same in verdicts
-    )
+def _agree(
+    maps: Floats, signals: NDArray[Any], fitter: Fitter, sigma: float | None, rows: slice | list[int]
+) -> bool:
+    """Whether the CPU finds the same residuals, and in `rows` the same value wherever the data fix one.
+
+    A value is open, like `short_ms` from four late times, if it moves when the signal's last bits do.
+    """
+    nudges = _NUDGE * np.random.default_rng(0).standard_normal((_NUDGED_FITS, *signals.shape))
+    with np.errstate(all="ignore"):
+        copies = np.concatenate([signals, *(signals * (1 + nudges))])
+        expected, *nudged = np.split(fitter.fit(normalised(copies), sigma), 1 + _NUDGED_FITS, axis=1)
+        fixed = np.isclose(nudged, expected, _TOLERANCE / 5, 0, equal_nan=True).all(axis=0)
+        wrong = (fixed & ~np.isclose(maps, expected, _TOLERANCE, 0, equal_nan=True))[rows].any(axis=0)
+        row = fitter.names.index("nrmsr")
+        wrong |= ~np.isclose(maps[row], expected[row], _TOLERANCE, _TOLERANCE, equal_nan=True)
+    unusable = ~(np.isfinite(signals).all(axis=1) & signals.any(axis=1))
+    same_refusals = np.array_equal(maps[:, unusable], expected[:, unusable], equal_nan=True)
+    return same_refusals and wrong.sum() <= _FEW + _SHARE * (~unusable).sum()

@@ -32,8 +32,9 @@ class Gpu:
     def check(self, fitter: Fitter, sigma: float | None, sessions: Sequence[Any] = ()) -> None:
         """Fits known signals with the kernel that this request needs. Raises unless the CPU agrees."""
         signals, sigma = checks.known_problem(fitter), sigma and checks.KNOWN_SIGMA
-        with self._chunk(signals, fitter, sigma, sessions) as maps:
-            checks.compare_all(maps, signals, fitter, sigma)
+        with self._borrowed() as channel:
+            maps = self._fit_chunk(channel, signals, fitter, sigma, sessions)
+            checks.compare_known(maps, signals, fitter, sigma)
 
     def fit(
         self,
@@ -48,8 +49,9 @@ class Gpu:
 
         def fit_chunk(span: slice) -> None:
             if (voxels := maps.to_fit(span)) is not None:
-                signals = stack.signals(voxels)
-                with self._chunk(signals, fitter, sigma, sessions) as found:
+                with self._borrowed() as channel:
+                    signals = stack.signals(voxels)
+                    found = self._fit_chunk(channel, signals, fitter, sigma, sessions)
                     maps.store(voxels, found)
                     checks.compare_sample(found, signals, fitter, sigma)
 
@@ -57,26 +59,22 @@ class Gpu:
         return maps.by_name
 
     @contextmanager
-    def _chunk(
-        self, signals: NDArray[Any], fitter: Fitter, sigma: float | None, sessions: Sequence[Any]
-    ) -> Iterator[Floats]:
-        """The rows of `Fitter.fit`, in memory that the next chunk will reuse."""
+    def _borrowed(self) -> Iterator[Channel]:
         channel = self._idle.get()
         try:
-            with channel.in_use():
-                maps = self._queue(channel, signals, fitter, sigma, sessions)
-            yield maps.within(channel.host)[:, : len(signals)]
+            yield channel
         finally:
             self._idle.put(channel)
 
-    def _queue(
+    def _fit_chunk(
         self,
         channel: Channel,
         signals: NDArray[Any],
         fitter: Fitter,
         sigma: float | None,
         sessions: Sequence[Any],
-    ) -> Place:
+    ) -> Floats:
+        """The rows of `Fitter.fit`, in memory that the channel's next chunk will reuse."""
         layout, voxels, options = Layout(channel.host), padded(len(signals)), fitter.options
         parts = tuple(layout.empty(len(fitter.tsl_ms), voxels) for _ in range(1 + fitter.is_complex))
         split_into([part.within(channel.host) for part in parts], signals)
@@ -84,19 +82,23 @@ class Gpu:
         caps = map(options.iteration_cap, options.signal_models)
         settings = layout.holding(table(*fitter.noise(sigma), options.prior_weight, *caps))
         layers = [{name: layout.holding(w) for name, w in each.layers.items()} for each in fitter.networks]
-        channel.upload(slice(0, layout.used))
-
+        inputs = slice(0, layout.used)
         scales = layout.empty(len(SCALE_ROWS), voxels)
-        channel.launch(normalise, scales, parts)
-        starts = []
-        for session, weights, model in zip(sessions, layers, options.signal_models, strict=False):
-            starts.append(layout.empty(len(model.parameters), voxels))
-            self._run_network(channel, session, weights | {"signals": parts[0]}, starts[-1])
+        starts = tuple(
+            layout.empty(len(model.parameters), voxels) for model in options.signal_models if layers
+        )
         maps = layout.empty(len(fitter.names) + len(fitter.codes), voxels)
-        arguments = (maps, scales, parts, tuple(starts), times, ends, settings)
-        channel.launch(fit_voxel, *arguments, variant=fitter.variant(sigma))
-        channel.download(maps.span)
-        return maps
+
+        with channel.in_use():
+            channel.upload(inputs)
+            channel.launch(normalise, scales, parts)
+            for session, weights, start in zip(sessions, layers, starts, strict=True):
+                self._run_network(channel, session, weights | {"signals": parts[0]}, start)
+            arguments = (maps, scales, parts, starts, times, ends, settings)
+            channel.launch(fit_voxel, *arguments, variant=fitter.variant(sigma))
+            channel.download(maps.span)
+        found: Floats = maps.within(channel.host)[:, : len(signals)]
+        return found
 
     def _run_network(self, channel: Channel, session: Any, inputs: dict[str, Place], output: Place) -> None:
         """In place. ONNX Runtime has a stream of its own, and has finished when it returns."""

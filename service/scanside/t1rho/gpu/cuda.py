@@ -37,7 +37,9 @@ def compiled(program: Program, **constants: Any) -> Any:
     @lower_builtin(call, types.Integer, types.BaseTuple)  # type: ignore[untyped-decorator]
     def _(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         voxel = context.cast(builder, values[0], signature.args[0], types.int64)
-        program(*traced(context, tracing.Trace(builder, 1), voxel, signature.args[1], values[1]), **constants)
+        # NVIDIA's compiler fuses unasked, and takes `contract` as leave to drop `0 * x`, which finds NaN.
+        trace = tracing.Trace(builder, 1, flags=())
+        program(*traced(context, trace, voxel, signature.args[1], values[1]), **constants)
         return context.get_dummy_value()
 
     def sweep(voxels: int, arguments: tuple[Any, ...]) -> None:

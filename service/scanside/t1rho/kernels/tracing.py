@@ -17,6 +17,8 @@ class Trace:
     builder: Any
     lanes: int
     """Voxels per instruction."""
+    flags: tuple[str, ...] = ("contract",)
+    """Fusing a multiply with an add is the only liberty taken: NaN checks and the order of sums stay."""
 
     def wide(self, element: Any) -> Any:
         return ir.VectorType(element, self.lanes) if self.lanes > 1 else element
@@ -66,8 +68,7 @@ class Trace:
 def _arithmetic(instruction: str, *, swapped: bool = False) -> Callable[["Value", Any], "Value"]:
     def operate(self: "Value", other: Any) -> "Value":
         operands = (self.code, self.trace.operand(other))[:: -1 if swapped else 1]
-        # Fusing a multiply with an add is the only liberty taken: NaN checks and the order of sums stay.
-        return Value(self.trace, getattr(self.trace.builder, instruction)(*operands, flags=["contract"]))
+        return Value(self.trace, getattr(self.trace.builder, instruction)(*operands, flags=self.trace.flags))
 
     return operate
 
@@ -99,7 +100,7 @@ class Value:
         trace, builder = self.trace, self.trace.builder
         if trace.lanes > 1:
             return trace.call("fabs", self)
-        # Nor has it `fabs`.
+        # NVIDIA's compiler has no `fabs` either.
         unsigned = builder.and_(builder.bitcast(self.code, INT), INT(_ALL_BUT_SIGN))
         return Value(trace, builder.bitcast(unsigned, FLOAT))
 
