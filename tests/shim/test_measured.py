@@ -1,8 +1,10 @@
+import itertools
 import math
 
 import numpy as np
 import pytest
 
+from scanside import design_shim
 from tests.shim.cases import audit, mean_cov, shim
 from tests.shim.validation import GOALS, ROWS, against_scipy, load, shims_with_nulls, solve
 
@@ -47,3 +49,15 @@ def test_weak_channels_are_named_only_where_there_are_some():
     assert shim(load("dead-channels")[0]).weak_channels == [1, 2, 3]
     for row in ROWS:
         assert solve(row).weak_channels == [], row
+
+
+def test_no_slice_ends_in_a_poor_minimum_when_the_grid_is_flipped():
+    b1, mask, _ = load("head-7t")
+    baseline = design_shim(b1, mask).baseline.weights
+    covs = []
+    for x, y, axes in itertools.product((1, -1), (1, -1), ((0, 1), (1, 0))):
+        turned = (np.moveaxis(array[::x, ::y], (0, 1), axes) for array in (b1, mask))
+        covs.append(
+            [shim.metrics.cov for shim in design_shim(*turned, mode="slice", baseline=baseline).shims]
+        )
+    assert (np.max(covs, axis=0) / np.min(covs, axis=0)).max() < 1.03

@@ -29,7 +29,7 @@ _RETRIES = 3
 
 _SAMPLE_TOLERANCE, _TOLERANCE = 3e-3, 2e-5
 # The relative error with which one block of voxels ranks two optima; it falls with the root of their number.
-_BLOCK_NOISE = 0.8
+_BLOCK_NOISE = 1.6
 
 
 class _Effort(NamedTuple):
@@ -43,7 +43,7 @@ class _Effort(NamedTuple):
     """From the screen's sample to that of the first refinement."""
 
 
-_QUICK = _Effort(14, 1.15, 0.05, 3)
+_QUICK = _Effort(14, 1.5, 0.05, 3)
 # With more channels the cost is flatter, so the screen needs longer and its ranking says less.
 _THOROUGH = _Effort(48, 2.0, 0.02, 3)
 _FOR_PHASES = _Effort(48, 2.0, 0.0005, 6)
