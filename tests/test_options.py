@@ -50,6 +50,7 @@ def test_choices_in_any_case_and_a_lifted_limit():
         ([("max_pwr_ratio", 1)], "Did you mean max_power_ratio"),
         ([("mode", "slice"), ("mode", "slice")], "mode: given more than once"),
         ([("max_power_ratio", "nan")], "max_power_ratio: is NaN"),
+        ([("max_power_ratio", "1,5")], "max_power_ratio: is not a number.*decimal point"),
         ([("tsl_ms", "1,nan")], "tsl_ms: is NaN"),
         ([("mode", "slab")], "mode: Input should be 'volume' or 'slice'"),
     ],

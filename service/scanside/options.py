@@ -19,6 +19,11 @@ from pydantic import (
 from scanside.errors import InputError
 
 _LONGEST_ECHO = 40
+_PLAINER = {
+    "float_parsing": "is not a number. Write it with a decimal point and no unit, as in 1.5",
+    "int_parsing": "is not a whole number. Write digits alone, as in 2",
+    "bool_parsing": "is neither true nor false. Give one of the two",
+}
 
 
 def quoted(text: object) -> str:
@@ -114,5 +119,5 @@ class Options(BaseModel):
 def describe(error: ValidationError) -> str:
     """The first fault as `field: cause.`, without the input that pydantic would echo."""
     fault = error.errors(include_input=False, include_url=False)[0]
-    cause = fault["msg"].removeprefix("Value error, ").rstrip(".")
+    cause = _PLAINER.get(fault["type"], fault["msg"]).removeprefix("Value error, ").rstrip(".")
     return f"{fault['loc'][0]}: {cause}." if fault["loc"] else f"{cause}."
