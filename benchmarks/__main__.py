@@ -34,7 +34,8 @@ def row(result: Comparison) -> str:
         faster = result.unit == "s" and cost < 1
         ratio, met, target = f"{times(1 / cost)} faster" if faster else times(cost), True, ""
     ours, theirs = amount(result.ours, result.unit), amount(result.theirs, result.unit)
-    return f"| {result.what} | {ours} | {result.peer} | {theirs} | {ratio} | {target}{'' if met else ', missed'} |"
+    verdict = target if met else f"{target}, missed"
+    return f"| {result.what} | {ours} | {result.peer} | {theirs} | {ratio} | {verdict} |"
 
 
 def report(area: str) -> None:
