@@ -68,7 +68,8 @@ def head(
 ) -> HeadSample:
     """B1+ maps of a ring of elements around a head at 7 T: damped waves, a likeness and no field solution."""
     x, y, z = (axis[..., None] * half for axis, half in zip(_axes(shape), (0.11, 0.11, 0.05), strict=True))
-    mask = sum((axis / radius) ** 2 for axis, radius in zip((x, y, z), _HEAD_RADII_M, strict=True)) < 1
+    across, along, up = _HEAD_RADII_M
+    mask = (x / across) ** 2 + (y / along) ** 2 + (z / up) ** 2 < 1
     rng = np.random.default_rng(seed)
     element = _COIL_RADIUS_M * np.exp(2j * np.pi * (np.arange(channels) + 0.5) / channels)
     offset = x + 1j * y - element

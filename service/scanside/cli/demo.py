@@ -77,5 +77,5 @@ def _await_readiness(log: Iterator[str]) -> str:
         entry = json.loads(line) if line.startswith("{") else {}
         url = entry.get("url", url)
         if entry.get("message") == "Ready":
-            return url
+            return str(url)
     raise SetupError(f"The service did not start. {line.removeprefix('error: ').strip()}")
