@@ -14,7 +14,7 @@ import numpy as np
 from benchmarks.harness import Comparison, seconds
 from scanside.t1rho.models.base import log_times
 from scanside.t1rho.tiles import FlatMaps, Stack, normalised
-from tests.gpu.cases import EACH_MODEL, SIGMA, TSL_MS, agreement, missing_gpu
+from tests.gpu.cases import EACH_MODEL, SIGMA, TSL_MS, agreement, missing_gpu, well_determined
 
 VOXELS, DISTINCT_VOXELS, PEER_BATCH = 2**25, 2**20, 2**22
 H100_TARGET_PER_S = {"mono": 200e6, "stretched": 100e6, "biexp": 100e6}
@@ -76,11 +76,12 @@ def compare(gpu, case, pool) -> Iterator[Comparison]:
     def for_each(work, spans):
         return list(pool.map(work, spans))
 
-    signals = np.tile(case.signals(DISTINCT_VOXELS), (VOXELS // DISTINCT_VOXELS, 1))
+    distinct, copies = case.signals(DISTINCT_VOXELS), VOXELS // DISTINCT_VOXELS
+    signals = np.tile(distinct, (copies, 1))
     fitter, stack = case.fitter(), Stack(signals, None)
     gpu.check(fitter, SIGMA)
     fits = partial(gpu.fit, stack, fitter, SIGMA, for_each), partial(cpu_fit, stack, fitter, for_each)
-    share = agreement(*(fit() for fit in fits))
+    share = agreement(*(fit() for fit in fits), np.tile(well_determined(distinct, case), copies))
     ours, on_cpu = seconds(*fits, repeats=3)
     what = f"{case}, {VOXELS / ours / 1e6:.3g} million voxels a second, {share:.3%} within 0.1% of the CPU"
     target_s = VOXELS / H100_TARGET_PER_S[case.model]

@@ -1,6 +1,6 @@
 """Fits to compare between devices, without pydantic or ONNX Runtime, which a bare GPU machine lacks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 
 import numpy as np
@@ -101,8 +101,14 @@ def on_cpu(signals, fitter):
     return dict(zip((*fitter.names, *fitter.codes), fitter.fit(normalised(signals), SIGMA), strict=True))
 
 
-def agreement(found, expected):
-    """The share of the well-determined voxels in which every map is within 0.1%."""
+def well_determined(signals, case):
+    """Where each parameter's standard error, not only the main time's, is at most half its value."""
+    maps = on_cpu(signals, replace(case, uncertainty=True).fitter())
+    return ~np.any([maps[f"{name}_se"] > 0.5 * maps[name] for name in _TISSUE if name in maps], axis=0)
+
+
+def agreement(found, expected, voxels=True):
+    """The share of `voxels`, less those of status undetermined, in which every map is within 0.1%."""
     assert list(found) == list(expected)
     close = [np.isclose(found[name], expected[name], 1e-3, 0, equal_nan=True) for name in expected]
-    return np.all(close, axis=0)[expected["status"] != Status.UNDETERMINED].mean()
+    return np.all(close, axis=0)[voxels & (expected["status"] != Status.UNDETERMINED)].mean()

@@ -7,7 +7,17 @@ import pytest
 
 import scanside
 from scanside.t1rho.tiles import Stack
-from tests.gpu.cases import EACH_MODEL, EACH_OPTION, SIGMA, TSL_MS, Case, agreement, missing_gpu, on_cpu
+from tests.gpu.cases import (
+    EACH_MODEL,
+    EACH_OPTION,
+    SIGMA,
+    TSL_MS,
+    Case,
+    agreement,
+    missing_gpu,
+    on_cpu,
+    well_determined,
+)
 
 pytestmark = pytest.mark.gpu
 
@@ -38,7 +48,8 @@ def fit(gpu, signals, fitter):
 def test_the_maps_match_the_cpus(gpu, case):
     fitter, signals = case.fitter(), case.signals(200_000)
     gpu.check(fitter, SIGMA)
-    assert agreement(fit(gpu, signals, fitter), on_cpu(signals, fitter)) >= 0.999
+    found, expected = fit(gpu, signals, fitter), on_cpu(signals, fitter)
+    assert agreement(found, expected, well_determined(signals, case)) >= 0.999
 
 
 def test_overlapping_chunks_give_each_voxel_the_bits_that_it_has_alone(gpu):
@@ -52,11 +63,13 @@ def test_overlapping_chunks_give_each_voxel_the_bits_that_it_has_alone(gpu):
 @pytest.mark.parametrize("method", ["hybrid", "dl"])
 @pytest.mark.parametrize("case", EACH_MODEL, ids=str)
 def test_the_whole_fit_runs_there_with_its_network(on_each_device, case, method):
-    images = case.signals(2**20).reshape(256, 256, 16, -1)
+    signals = case.signals(2**20)
+    images = signals.reshape(256, 256, 16, -1)
     options = {"model": case.model, "method": method, "motion": "none"}
     found, expected = on_each_device(lambda: scanside.fit_t1rho(images, TSL_MS, **options))
     assert (found.device, expected.device) == ("cuda:0", "cpu")
-    assert agreement(found.maps, expected.maps) >= 0.999
+    voxels = well_determined(signals, case).reshape(images.shape[:-1])
+    assert agreement(found.maps, expected.maps, voxels) >= 0.999
 
 
 def test_the_shim_network_runs_there(on_each_device):
