@@ -1,15 +1,22 @@
 """The shim network and the field solver. `python -m benchmarks.shim_training` prints measured accuracy."""
 
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
 
 from benchmarks.harness import Comparison, seconds
 from scanside import design_shim
+from scanside.runtime.cards import SHIPPED_MODELS, read_card
 from scanside.shim.baseline import estimate_baseline
-from scanside.shim.network import proposer
+from scanside.shim.network import ANY_COIL, proposer
+from scanside_train.export import export_model
+from scanside_train.shim.assessment import serving
 from scanside_train.shim.simulator.cohorts import one_coil_cohort, varied_cohort
+from scanside_train.shim.staged import StagedNetwork
+from scanside_train.shim.staged_training import graphs
 from tests.measured import DATA, b1_set
 
 CPU = torch.device("cpu")
@@ -48,20 +55,29 @@ def run():
     yield Comparison("simulating a head in four coils (34 channels)", four, "in one (8 channels)", one)
 
 
-def print_accuracy():
-    print("| Set | Mode | Baseline | `cnn` | `hybrid` | Gap closed |", "|---" * 6 + "|", sep="\n")
+def export_untrained(models):
+    """The shipped graph with the weights that its training starts from."""
+    torch.manual_seed(0)
+    card = read_card(SHIPPED_MODELS / ANY_COIL)
+    export_model(models / ANY_COIL, card, graphs(StagedNetwork(), list(varied_cohort(1, 0, CPU, 200))))
+
+
+def print_accuracy(untrained_models):
+    print("| Set | Mode | Baseline | Untrained | `cnn` | `hybrid` | Gap closed |", "|---" * 7 + "|", sep="\n")
     for name, mode in MEASURED:
-        b1, mask, _ = b1_set(name)
-        cnn, hybrid = (design_shim(b1, mask, mode=mode, method=method).shims for method in ("cnn", "hybrid"))
-        columns = [
-            [shim.baseline for shim in cnn],
-            *([shim.metrics for shim in shims] for shims in (cnn, hybrid)),
-        ]
+        design = partial(design_shim, *b1_set(name)[:2], mode=mode)
+        with serving(untrained_models):
+            results = [design(method="cnn")]
+        results += [design(method="cnn"), design()]
+        columns = [[shim.baseline for shim in results[0].shims]]
+        columns += [[shim.metrics for shim in result.shims] for result in results]
         covs = [np.mean([metrics.cov for metrics in column]) for column in columns]
         nulls = [sum(metrics.null_voxels > 0 for metrics in column) for column in columns]
         cells = " | ".join(f"{cov:.3f} ({count})" for cov, count in zip(covs, nulls, strict=True))
-        print(f"| {name} | {mode} | {cells} | {(covs[0] - covs[1]) / (covs[0] - covs[2]):.0%} |")
+        print(f"| {name} | {mode} | {cells} | {(covs[0] - covs[2]) / (covs[0] - covs[3]):.0%} |")
 
 
 if __name__ == "__main__":
-    print_accuracy()
+    with TemporaryDirectory() as folder:
+        export_untrained(Path(folder))
+        print_accuracy(Path(folder))

@@ -113,11 +113,9 @@ def test_a_fine_tuned_model_serves_its_coil_alone(folder, heads, tmp_path, site,
 
 
 def test_the_papers_networks_are_served_as_they_were_trained(folder, heads, tmp_path, site):
-    assert (
-        run("shim", "--network", "paper", "--data", folder, "--voxel-mm", 4, "--epochs", 1, "-o", tmp_path)
-        == 0
-    )
-    site(models=tmp_path)
+    recipe = ["--network", "paper", "--data", folder, "--voxel-mm", 4, "--epochs", 1]
+    assert run("shim", *recipe, "-o", tmp_path / "models") == 0
+    site(models=tmp_path / "models")
     training = split_subjects(read_subjects(folder, 4), 0).training
     preprocessing = paper.Preprocessing.of(training)
     subjects = [preprocessing.apply(subject) for subject in training]
