@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock --editable
 # A bare GPU machine has no .venv, and needs only NumPy, numba, numba-cuda and pytest.
-GPU_PYTHON ?= PYTHONPATH=service $(firstword $(wildcard $(BIN)/python) $(PYTHON))
+GPU_PYTHON ?= $(firstword $(wildcard $(BIN)/python) $(PYTHON))
 
 .PHONY: install install-dev demo serve test test-external test-gpu lint bench bench-gpu lock
 
@@ -23,7 +23,7 @@ test-external: install-dev
 	$(BIN)/pytest -m external
 
 test-gpu:
-	$(GPU_PYTHON) -m pytest -m gpu tests/gpu/test_hardware.py
+	PYTHONPATH=service $(GPU_PYTHON) -m pytest -m gpu tests/gpu/test_hardware.py
 
 lint: install-dev
 	$(BIN)/ruff check .
@@ -36,7 +36,7 @@ bench: install-dev
 	$(BIN)/python -m benchmarks $(ONLY)
 
 bench-gpu:
-	$(GPU_PYTHON) -m benchmarks.gpu
+	PYTHONPATH=service $(GPU_PYTHON) -m benchmarks.gpu
 
 lock: install-dev
 	$(BIN)/uv pip compile pyproject.toml --quiet --all-extras --universal --python-version 3.11 \

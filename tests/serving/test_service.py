@@ -55,7 +55,7 @@ def test_an_urgent_job_passes_running_and_queued_work():
     with started() as service, ExitStack() as stack:
         tickets = [stack.enter_context(service.admit(SLOW, door="test")) for _ in range(4)]
         slow = [submit(ticket, FOREVER) for ticket in tickets]
-        until(lambda: tickets[0].progress[1] > 0)
+        until(lambda: any(ticket.progress[1] > 0 for ticket in tickets))
         assert run(service, URGENT, Orders(seconds=0.03)) == [b"abc"]
         assert not any(work.done() for work in slow)
         until(lambda: sample(service, "queue", kind="slow", state="queued") == 2)
