@@ -3,6 +3,7 @@ import threading
 import time
 
 import pytest
+from threadpoolctl import ThreadpoolController
 
 from scanside.errors import StoppedError
 from scanside.runtime.pool import Pool
@@ -55,6 +56,21 @@ def test_progress_names_the_stage_and_counts_tiles():
         run.map(abs, [1, 2])
     assert calls == [("refine", 1, 2), ("refine", 2, 2)]
     assert list(run.timing_ms) == ["refine"]
+
+
+def test_blas_has_one_thread_until_the_last_request_ends():
+    blas = ThreadpoolController().select(user_api="blas")
+
+    def fewest_threads():
+        return min(library["num_threads"] for library in blas.info())
+
+    first, second = Run().stage("first"), Run().stage("second")
+    with blas.limit(limits=2):
+        first.__enter__()
+        with second:
+            first.__exit__(None, None, None)
+            assert fewest_threads() == 1
+        assert fewest_threads() == 2
 
 
 def _exit_with_a_sum():

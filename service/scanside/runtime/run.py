@@ -10,6 +10,7 @@ from enum import IntEnum
 from typing import Any, TypeVar
 
 from scanside.errors import StoppedError
+from scanside.runtime.blas import one_blas_thread
 from scanside.runtime.pool import Pool, shared_pool
 
 Tile = TypeVar("Tile")
@@ -47,7 +48,8 @@ class Run:
         outer, self.current_stage = self.current_stage, name
         start = time.perf_counter()
         try:
-            yield
+            with one_blas_thread():
+                yield
         finally:
             self.current_stage = outer
             self.timing_ms[name] = self.timing_ms.get(name, 0.0) + 1e3 * (time.perf_counter() - start)
