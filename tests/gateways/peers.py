@@ -39,6 +39,7 @@ class Console:
     def __init__(self):
         self.port, self.node_port = free_port(), free_port()
         self.received, self.status, self._entity = [], 0, None
+        self.refused_uid = None
 
     def listen(self, syntax=ExplicitVRLittleEndian, tls=None):
         self._entity = AE("MR1")
@@ -70,6 +71,8 @@ class Console:
         return statuses
 
     def _keep(self, event):
+        if event.request.AffectedSOPInstanceUID == self.refused_uid:
+            return 0xA700
         if not self.status:
             self.received.append(dcmread(io.BytesIO(event.encoded_dataset())))
         return self.status

@@ -169,6 +169,22 @@ def test_work_outlasts_an_outage_a_refusal_and_a_restart(node, console, spool, c
     assert_stored(named(console.received, "t1rho_ms"), expected())
 
 
+@pytest.mark.parametrize("from_the_end", [1, 5])
+def test_a_refusal_late_in_the_result_keeps_the_images(node, console, spool, from_the_end):
+    console.listen()
+    series = counted()
+    with node(retry_s=NEVER_QUIET):
+        console.send(series)
+        spool.wait_until_empty()
+        whole = [image.SOPInstanceUID for image in console.received]
+        console.received.clear()
+        console.refused_uid = whole[-from_the_end]
+        console.send(series)
+        spool.wait_for_note()
+    assert len(spool.files("*/*.dcm")) == 12
+    assert {image.SOPInstanceUID for image in console.received} == set(whole[:-from_the_end])
+
+
 def test_a_full_spool_refuses_until_room_is_made(node, console, spool):
     with node(spool_bytes=4000, quiet_s=NEVER_QUIET):
         statuses = console.send(counted())

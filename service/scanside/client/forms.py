@@ -60,9 +60,9 @@ def _files(part: str, sources: Sequence[Source]) -> Iterator[tuple[str, bytes]]:
     for source in sources:
         if isinstance(source, Upload):
             yield source.name or "file", bytes(source.content)
-        elif not isinstance(source, Path):
+        elif isinstance(source, np.ndarray):
             yield "array.npy", b"".join(npy_chunks(source))
-        else:
+        elif isinstance(source, Path):
             try:
                 number = numbers.setdefault(source if source.is_dir() else source.parent, len(numbers))
                 for name, content in _from_disk(part, source, paths):

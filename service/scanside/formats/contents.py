@@ -15,7 +15,7 @@ from scanside.formats import archive, numpy_files
 from scanside.formats.files import File, disk_file, memory_file
 from scanside.formats.other_files import kind_of, read_sidecar
 from scanside.formats.reading import Reading
-from scanside.formats.sources import Source, Upload
+from scanside.formats.sources import Parsed, Source, Upload
 from scanside.formats.stored import NUMERIC, Holder, held
 from scanside.volume import spans_space
 
@@ -37,6 +37,7 @@ class Contents:
     part: str
     holders: list[Holder] = field(default_factory=list)
     dicom: list[File] = field(default_factory=list)
+    parsed: list[Parsed] = field(default_factory=list)
     others: list[File] = field(default_factory=list)
     """Text, and strays."""
     ordered_by_name: bool = False
@@ -61,6 +62,9 @@ def gather(part: str, sources: Sequence[Source], reading: Reading) -> Contents:
             _add(contents, memory_file(part, label, source.name, source.content), reading)
         elif isinstance(source, Path):
             _add_path(contents, source, reading)
+        elif isinstance(source, Parsed):
+            reading.count_files(part, len(source.frames) - 1)
+            contents.parsed.append(source)
         else:
             label = f"array {number}" if len(sources) > 1 else "the array"
             contents.holders.append(Holder("array", label, {"": held(source)}))

@@ -57,6 +57,8 @@ class Inputs:
 
     def dicom_frames(self, tag: TimeTag | None = None) -> list[Frame]:
         """The MR images of the main part. Where there are some, its other images are strays."""
+        if self.main.parsed:
+            return [frame for source in self.main.parsed for frame in source.frames]
         if not self.main.dicom:
             return []
         from scanside.formats.dicom.frames import read_frames

@@ -3,10 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 from pydantic_core import to_json
+
+if TYPE_CHECKING:
+    from scanside.formats.dicom.frames import Frame
 
 
 @dataclass(frozen=True)
@@ -17,8 +20,15 @@ class Upload:
     content: bytes | memoryview
 
 
-Source = NDArray[Any] | Path | Upload
-"""An array, a file or folder on disk, or a file that came over the network."""
+@dataclass(frozen=True)
+class Parsed:
+    """DICOM images for a main part, whose headers were read as they arrived, with the request's time tag."""
+
+    frames: "Sequence[Frame]"
+
+
+Source = NDArray[Any] | Path | Upload | Parsed
+"""An array, a file or folder on disk, a file that came over the network, or the DICOM node's images."""
 
 
 @dataclass(frozen=True)

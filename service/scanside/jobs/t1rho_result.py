@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -68,6 +68,12 @@ class T1rhoResult(BaseResult):
 
         return figure(self.summary, self.maps, self.images, self.affine)
 
+    def dicom_series(self) -> Iterator[list[Encoded]]:
+        """The files of the `dicom` format, encoded a map at a time."""
+        from scanside.formats.dicom.derived import write_maps
+
+        return write_maps(self.maps, self.summary, require_study(self._origin))
+
     def _arrays(self) -> dict[str, Any]:
         main = main_first(self.maps)[0]
         first = {"affine": self.affine, "status": self.status, main: self.maps[main]}
@@ -94,9 +100,7 @@ class T1rhoResult(BaseResult):
 
     def _own_files(self, format: str) -> list[Encoded]:
         if format == "dicom":
-            from scanside.formats.dicom.derived import write_maps
-
-            return write_maps(self.maps, self.summary, require_study(self._origin))
+            return [file for series in self.dicom_series() for file in series]
         if not self.summary["regions"]:
             raise InputError(
                 "format: csv lists regions, and this fit has none. Fit with labels, or with format=csv."

@@ -5,7 +5,7 @@ The UIDs follow from the source images, the options and the values, so a result 
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -56,16 +56,14 @@ _MR_IMAGE = {
 }
 
 
-def write_maps(maps: Mapping[str, NDArray[Any]], summary: Mapping[str, Any], origin: Origin) -> list[Encoded]:
-    """One series per map, the main map first."""
+def write_maps(
+    maps: Mapping[str, NDArray[Any]], summary: Mapping[str, Any], origin: Origin
+) -> Iterator[list[Encoded]]:
+    """One series per map, the main map first. Each is encoded when it is asked for."""
     identity = identity_of(origin, summary, summary["tsl_ms"])
     shared = in_the_study(origin, summary["warnings"]) | _about_the_fit(summary)
-    files = []
     for number, name in enumerate(main_first(maps), series_number(origin, 1)):
-        files += map_series(
-            name, maps[name], unit_of(name), shared | {"SeriesNumber": number}, origin, identity
-        )
-    return files
+        yield map_series(name, maps[name], unit_of(name), shared | {"SeriesNumber": number}, origin, identity)
 
 
 def identity_of(origin: Origin, summary: Mapping[str, Any], *more: Any) -> str:

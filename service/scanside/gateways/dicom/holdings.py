@@ -54,6 +54,10 @@ class Scan:
         return self.held[0].rule
 
     @property
+    def frames(self) -> list[Frame]:
+        return [frame for series in self.series for frame in series.frames]
+
+    @property
     def has_grown(self) -> bool:
         return sum(len(held.images) for held in self.held) > len(self.paths)
 

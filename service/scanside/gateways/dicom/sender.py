@@ -8,7 +8,7 @@ import io
 import socket
 import ssl
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from pydicom import dcmread
@@ -47,7 +47,7 @@ class DeliveryError(ScansideError):
     """The destination did not take every image. It may later."""
 
 
-def deliver(files: Sequence[Encoded], to: Destination, ae_title: str, check: Callable[[], None]) -> None:
+def deliver(files: Iterable[Encoded], to: Destination, ae_title: str, check: Callable[[], None]) -> None:
     """Returns once every file is acknowledged. `check` is called between files, and may raise."""
     where = f"{to.ae_title} at {to.host}:{to.port}"
     try:
@@ -55,8 +55,8 @@ def deliver(files: Sequence[Encoded], to: Destination, ae_title: str, check: Cal
             association = _Association(connection, ae_title, to.ae_title)
             for number, file in enumerate(files):
                 check()
-                if (status := association.store(file, number % 2**16)) not in _STORED:
-                    raise ConnectionError(f"it refused an image with status {status:04X}")
+                association.store(file, number % 2**16)
+            association.confirm()
             with suppress(OSError):
                 connection.sendall(A_RELEASE_RQ().encode())
                 association.read()
@@ -78,6 +78,7 @@ def _connect(to: Destination) -> socket.socket:
 class _Association:
     def __init__(self, connection: socket.socket, calling: str, called: str) -> None:
         self._connection = connection
+        self._unconfirmed = False
         connection.sendall(A_ASSOCIATE_RQ(_request(calling, called)).encode())
         if (reply := self.read())[0] != _ACCEPT:
             raise ConnectionError("it rejected the association. Check both AE titles there")
@@ -90,7 +91,8 @@ class _Association:
         most = accepted.to_primitive().maximum_length_received or MOST_PDU_BYTES
         self._fragment_bytes = (min(most, MOST_PDU_BYTES) - _FRAGMENT.size) // 2 * 2
 
-    def store(self, file: Encoded, message_id: int) -> int:
+    def store(self, file: Encoded, message_id: int) -> None:
+        """Builds the message while the peer stores the file before, and sends it once that is confirmed."""
         content = b"".join(file.chunks)
         start = _META_START + int.from_bytes(content[_META_START - 4 : _META_START], "little")
         uid = _values(content[_META_START:start], implicit=False)[_INSTANCE_UID]
@@ -98,8 +100,16 @@ class _Association:
         if _SYNTAXES[self._context].is_implicit_VR:
             dataset = memoryview(encode(dcmread(io.BytesIO(content)), True, True) or b"")
         command = memoryview(_store_command(uid, message_id))
-        self._connection.sendall(b"".join(self._fragments(command, _COMMAND) + self._fragments(dataset, 0)))
-        return self._status()
+        message = b"".join(self._fragments(command, _COMMAND) + self._fragments(dataset, 0))
+        self.confirm()
+        self._connection.sendall(message)
+        self._unconfirmed = True
+
+    def confirm(self) -> None:
+        """Returns once all that was sent is acknowledged."""
+        if self._unconfirmed and (status := self._status()) not in _STORED:
+            raise ConnectionError(f"it refused an image with status {status:04X}")
+        self._unconfirmed = False
 
     def read(self) -> bytes:
         head = receive(self._connection, 6)

@@ -1,20 +1,24 @@
 """One attempt at a scan: solve it and deliver the result, or else deliver the reason why not."""
 
+import itertools
 import logging
-from collections.abc import Sequence
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from typing import Literal, NamedTuple, cast
 
 from scanside.errors import BusyError, DeviceError, IncompleteError, ScansideError
 from scanside.formats.dicom.notices import write_notice
 from scanside.formats.dicom.origin import origin_of
 from scanside.formats.dicom.series import listing
-from scanside.formats.sources import Encoded
+from scanside.formats.sources import Encoded, Parsed, Source
 from scanside.gateways.dicom.completeness import is_proven
 from scanside.gateways.dicom.holdings import Scan
 from scanside.gateways.dicom.sender import DeliveryError, deliver
 from scanside.gateways.site import DicomSite
 from scanside.jobs.job import Result
 from scanside.jobs.results import BaseResult
+from scanside.jobs.t1rho_result import T1rhoResult
 from scanside.serving.service import Service
 
 log = logging.getLogger(__name__)
@@ -75,26 +79,35 @@ class Worker:
                     f"{main}: the transfer broke off, and nothing shows that every image came. Send the "
                     "series again."
                 )
-            parts = {main: scan.paths} | {name: [path] for name, path in rule.files.items()}
-            files = ticket.solve(parts, rule.request, lambda result: _files(scan, result)).result()
+            parts: dict[str, list[Source]] = {main: [Parsed(scan.frames)]}
+            parts |= {name: [path] for name, path in rule.files.items()}
+            series = ticket.solve(parts, rule.request, lambda result: _series(scan, result)).result()
             if scan.has_grown:
                 return Outcome("early")
-            with ticket.run.stage("deliver"):
+            with ticket.run.stage("deliver"), closing(_encoded_ahead(series)) as files:
                 self._send(scan, files)
         return Outcome("done")
 
-    def _send(self, scan: Scan, files: Sequence[Encoded]) -> None:
+    def _send(self, scan: Scan, files: Iterable[Encoded]) -> None:
         deliver(files, scan.rule.send_to, self._site.ae_title, self._service.refuse_after_drain)
 
 
-def _files(scan: Scan, result: Result) -> list[Encoded]:
+def _series(scan: Scan, result: Result) -> Iterator[list[Encoded]]:
     """Consoles hide an image's comments, so a fit's warnings get an image. A shim's are with its weights."""
-    files = cast(BaseResult, result).files("dicom")
-    if result.warnings and scan.rule.job == "t1rho":
-        files += _notice(scan, "warnings", [line for warning in result.warnings for line in (warning, "")])
-    return files
+    if not isinstance(result, T1rhoResult):
+        return iter([cast(BaseResult, result).files("dicom")])
+    lines = [line for warning in result.warnings for line in (warning, "")]
+    return itertools.chain(result.dicom_series(), [_notice(scan, "warnings", lines)] if lines else [])
+
+
+def _encoded_ahead(series: Iterator[list[Encoded]]) -> Generator[Encoded, None, None]:
+    """Each series is encoded while the one before it is sent, which is mostly waiting."""
+    with ThreadPoolExecutor(1, "scanside-dicom-encode") as encoder:
+        coming = encoder.submit(next, series, None)
+        while (files := coming.result()) is not None:
+            coming = encoder.submit(next, series, None)
+            yield from files
 
 
 def _notice(scan: Scan, kind: str, lines: list[str]) -> list[Encoded]:
-    origin = origin_of([frame for series in scan.series for frame in series.frames])
-    return write_notice(kind, [[f"scanside {kind}", *lines]], origin)
+    return write_notice(kind, [[f"scanside {kind}", *lines]], origin_of(scan.frames))
