@@ -58,8 +58,8 @@ def test_a_folder_is_read_by_subject(folder, heads):
     ("arrays", "cause"),
     [
         (lambda head: {"b1": head.b1[..., :4], "mask": head.mask}, "Give the maps of one coil"),
-        (lambda head: {"b1": head.b1, "mask": head.mask}, "a.npz and e.npz hold the same maps"),
-        (lambda head: {"b1": np.abs(head.b1)}, "e.npz is not one subject's maps"),
+        (lambda head: {"b1": head.b1, "mask": head.mask}, "a and e hold the same maps"),
+        (lambda head: {"b1": np.abs(head.b1)}, "data: e is not one subject's maps"),
     ],
 )
 def test_a_stray_subject_is_refused_by_name(folder, heads, arrays, cause):

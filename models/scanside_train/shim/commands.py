@@ -6,10 +6,8 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from scanside.errors import InputError
+from scanside_train.outputs import Output, Switch, refuse_existing
 from scanside_train.shim.recipe import QUICK, Cohort, Recipe, Study
-
-Switch = Annotated[bool, Parameter(negative=())]
-Output = Annotated[Path, Parameter(alias="-o")]
 
 
 def train(
@@ -34,10 +32,10 @@ def train(
     recipe = recipe or Recipe()
     output.mkdir(parents=True, exist_ok=True)
     if recipe.for_any_coil:
-        _keep(output / ANY_COIL, force)
+        refuse_existing(output / ANY_COIL, force)
     subjects, what = gather(recipe, varied=recipe.for_any_coil)
     folder = output / (ANY_COIL if recipe.for_any_coil else model_name(subjects[0].channels))
-    _keep(folder, force)
+    refuse_existing(folder, force)
     error = Release(recipe, folder.name, subjects, what).train(output).error
     print("Held-out slices       mean CoV   with nulls")
     for name in (key.removeprefix("cov_") for key in error if key.startswith("cov_")):
@@ -77,7 +75,7 @@ def universal(
     """
     if output.suffix not in (".txt", ".seq"):
         raise InputError(f"output: {output.name} is not a file of weights. End its name in .txt or .seq.")
-    _keep(output, force)
+    refuse_existing(output, force)
 
     from scanside_train.shim.cohort import gather
     from scanside_train.shim.universal import cross_validate, universal_shim
@@ -112,15 +110,9 @@ def reproduce(
         Write into a folder that is not empty. Training resumes from its checkpoints.
     """
     study = Study.parse((QUICK if quick else {}) | (study.model_dump(exclude_unset=True) if study else {}))
-    if output.is_dir() and any(output.iterdir()):
-        _keep(output, force)
+    refuse_existing(output, force)
 
     from scanside_train.shim.reproduction.report import reproduce_paper
 
     output.mkdir(parents=True, exist_ok=True)
     print(f"Wrote {reproduce_paper(study, output)}")
-
-
-def _keep(path: Path, force: bool) -> None:
-    if path.exists() and not force:
-        raise InputError(f"output: {path} is already there. Name another, or pass --force.")

@@ -8,7 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from scanside.cli.subjects import Parts, find_subjects
 from scanside.errors import InputError
+from scanside.jobs.catalog import SHIM
 from scanside.jobs.shim import design_shim
 from scanside_train.shim.recipe import FEWEST_SUBJECTS
 
@@ -49,10 +51,10 @@ def split_subjects(subjects: Sequence[Subject], seed: int) -> Split:
 
 
 def read_subjects(folder: Path, voxel_mm: float | None = None) -> list[Subject]:
-    """One per file or subfolder, read as `scanside shim` reads it. `voxel_mm` is for files without one."""
+    """As `scanside shim --cohort` finds and reads them. `voxel_mm` is for files without one."""
     if not folder.is_dir():
         raise InputError(f"data: {folder} is not a folder. Give one with a file or subfolder per subject.")
-    subjects = [_read(entry) for entry in _visible(folder)]
+    subjects = [_read(*subject) for subject in find_subjects(SHIM, folder, ()).items()]
     if len(subjects) < FEWEST_SUBJECTS:
         raise InputError(
             f"data: the count of subjects in {folder} is {len(subjects)}, and some must be held out. "
@@ -73,20 +75,13 @@ def read_subjects(folder: Path, voxel_mm: float | None = None) -> list[Subject]:
     return [replace(subject, voxel_mm=subject.voxel_mm or assumed) for subject in subjects]
 
 
-def _read(entry: Path) -> Subject:
-    files = _visible(entry) if entry.is_dir() else []
-    masks = [path for path in files if "mask" in path.name.lower()]
-    maps = [path for path in files if path not in masks] if masks else entry
+def _read(name: str, parts: Parts) -> Subject:
     try:
-        solved = design_shim(maps, masks or None, method="cnn").solved
+        solved = design_shim(**{"b1": None, **parts}, method="cnn").solved
     except InputError as error:
-        raise InputError(f"data: {entry.name} is not one subject's maps. {error}") from None
+        raise InputError(f"data: {name} is not one subject's maps. {error}") from None
     b1, mask = solved.design.b1, solved.design.mask
     cleaned = np.where(mask[..., None] & np.isfinite(b1), b1, 0).astype(np.complex64)
     size = solved.grid.voxel_mm
     voxel_mm = (size[0], size[1], size[-1]) if size else None
-    return Subject(entry.name, cleaned, mask, solved.design.baseline.weights, voxel_mm)
-
-
-def _visible(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    return Subject(name, cleaned, mask, solved.design.baseline.weights, voxel_mm)

@@ -6,17 +6,15 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from scanside.errors import InputError
-from scanside.runtime.cards import CARD_FILE
+from scanside_train.outputs import Output, Switch, refuse_existing
 from scanside_train.t1rho.recipe import Recipe
 from scanside_train.t1rho.reproduction.size import QUICK, Size
-
-Switch = Annotated[bool, Parameter(negative=())]
 
 
 def train(
     recipe: Annotated[Recipe | None, Parameter(name="*")] = None,
     *,
-    output: Annotated[Path, Parameter(alias="-o")] = Path("trained-models"),
+    output: Output = Path("trained-models"),
     force: Switch = False,
 ) -> None:
     """Train a T1rho network on simulated voxels. Repeat the command to resume an interrupted run.
@@ -30,8 +28,7 @@ def train(
     """
     recipe = recipe or Recipe()
     folder = output / recipe.name
-    if (folder / CARD_FILE).exists() and not force:
-        raise InputError(f"output: {folder} already holds a model. Name another folder, or pass --force.")
+    refuse_existing(folder, force)
     output.mkdir(parents=True, exist_ok=True)
 
     from scanside_train.t1rho.release import checkpoint_path, train_and_release
@@ -51,7 +48,7 @@ def reproduce(
     tsl_ms: str | None = None,
     mask: Path | None = None,
     roi: Path | None = None,
-    output: Annotated[Path, Parameter(alias="-o")] = Path("hdnls-reproduction"),
+    output: Output = Path("hdnls-reproduction"),
     force: Switch = False,
 ) -> None:
     """Repeat the experiments of the HDNLS paper, and write its tables and figures.
@@ -76,10 +73,7 @@ def reproduce(
     size = Size.parse((QUICK if quick else {}) | (size.model_dump(exclude_unset=True) if size else {}))
     if not stack and (tsl_ms or mask or roi):
         raise InputError("stack: --tsl-ms, --mask and --roi describe one. Name it with --stack.")
-    if output.exists() and any(output.iterdir()) and not force:
-        raise InputError(
-            f"output: {output} is not empty. Name another folder, or pass --force to go on in it."
-        )
+    refuse_existing(output, force)
 
     from scanside_train.t1rho.reproduction.experiments import reproduce_paper
     from scanside_train.t1rho.reproduction.measured import read_region

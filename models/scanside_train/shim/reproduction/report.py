@@ -3,11 +3,12 @@
 import json
 import shlex
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from scanside_train import markdown
 from scanside_train.shim.recipe import Study
 from scanside_train.shim.reproduction import figures
 from scanside_train.shim.reproduction.experiments import CNN, MLS, Comparison, Experiments, Outcome, column
@@ -66,7 +67,7 @@ def reproduce_paper(study: Study, output: Path) -> Path:
         picture("largest-nulls", figures.null_maps(slices)),
         "## Training size",
         "The paper's CNN began to work at 86 slices, and matched its full result at 514.",
-        _table(
+        markdown.table(
             ["Slices", "Validation RMSE (°)", *_HEADINGS],
             ([str(size), f"{loss:.3f}", *_cells(outcomes)] for size, (loss, outcomes) in sizes.items()),
         ),
@@ -95,13 +96,9 @@ def _comparison_table(comparison: Comparison, *, with_published: bool) -> str:
         if method != MLS:
             tests = [paired_test(column(outcomes, key), column(comparison[MLS], key)) for key in METRICS]
             rows.append([f"{method} against MLS", *tests, ""])
-    return _table(["", *_HEADINGS], rows)
+    return markdown.table(["", *_HEADINGS], rows)
 
 
 def _cells(outcomes: Sequence[Outcome]) -> list[str]:
     spreads = [f"{column(outcomes, key).mean():.3f} ± {column(outcomes, key).std():.3f}" for key in METRICS]
     return [*spreads, f"{(column(outcomes, 'null_voxels') > 0).mean():.1%}"]
-
-
-def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in (headings, ["---"] * len(headings), *rows))

@@ -9,6 +9,8 @@ from typing import Any, TypeAlias
 
 from matplotlib.figure import Figure
 
+from scanside_train import markdown
+
 Row: TypeAlias = Mapping[str, Any]
 _PANEL_INCHES = (3.8, 3.0)
 
@@ -30,8 +32,7 @@ class Report:
             writer.writeheader()
             writer.writerows(rows)
         if shown:
-            lines = [columns, ["---"] * len(columns), *([_cell(row.get(c)) for c in columns] for row in rows)]
-            self.note("\n".join(f"| {' | '.join(line)} |" for line in lines))
+            self.note(markdown.table(columns, ([_cell(row.get(c)) for c in columns] for row in rows)))
         self.note(f"[{name}.csv]({name}.csv)")
 
     @contextmanager
