@@ -9,8 +9,8 @@ from scanside.settings import settings
 
 _MOST_HEADER_BYTES = 2**16
 _FIRST_REQUEST_GRACE_S = 1.0
-# Above a gigabit link, and a few percent of a core.
-_DISCARD_BYTES_PER_S = 150e6
+# At three times this pace, refusals took over a tenth of two cores from the accepted requests.
+_DISCARD_BYTES_PER_S = 50e6
 
 
 class BoundedConnection(HttpToolsProtocol):
