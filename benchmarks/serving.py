@@ -101,7 +101,12 @@ def overload(duration_s=8.0, capacity=4, budget_bytes=256 * MIB):
         yield Comparison(what, 1 / goodput(4 * capacity), "at its peak", 1 / peak, cost_at_most=1.11)
         grown_bytes = max(resident_bytes) - at_rest_bytes
         yield Comparison(
-            "Memory taken meanwhile", grown_bytes, "budget", budget_bytes, cost_at_most=1, unit="B"
+            "Memory taken at four times capacity",
+            grown_bytes,
+            "budget",
+            budget_bytes,
+            cost_at_most=1,
+            unit="B",
         )
 
 

@@ -34,8 +34,14 @@ def wheel(folder):
     return next(folder.glob("*.whl"))
 
 
+def git_url(_):
+    if not (ROOT / ".git").exists():
+        pytest.skip("this is not a git checkout")
+    return f"git+{ROOT.as_uri()}"
+
+
 @pytest.mark.external
-@pytest.mark.parametrize("source", [wheel, lambda _: f"git+{ROOT.as_uri()}"], ids=["wheel", "git"])
+@pytest.mark.parametrize("source", [wheel, git_url])
 def test_a_fresh_install_runs_the_demo_without_torch(tmp_path, source):
     programs = tmp_path / "environment" / "bin"
     subprocess.run([sys.executable, "-m", "venv", programs.parent], check=True)
