@@ -19,6 +19,13 @@ def start(server, client, request_id, seconds=600):
     return connection
 
 
+def start_first(server, client, request_id, seconds):
+    """Returns once it has the workers, so that no later request can get ahead of it."""
+    connection = start(server, client, request_id, seconds)
+    until(lambda: (seen := progress(client, request_id))["done"] or seen["state"] == "unknown")
+    return connection
+
+
 def wait_until_idle(client):
     until(lambda: metric(client, "scanside_memory_claimed_bytes") == 0, timeout_s=60)
 
@@ -98,7 +105,7 @@ def test_sigterm_turns_readiness_off_finishes_what_fits_and_turns_away_the_rest(
     ):
         headers, body = form()
         with (
-            start(server, client, "short", seconds=1) as short,
+            start_first(server, client, "short", seconds=1) as short,
             start(server, client, "endless") as endless,
             open_request(server, "/v1/urgent", headers, body[:20], length=len(body)) as uploading,
         ):
