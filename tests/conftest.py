@@ -7,6 +7,9 @@ import scanside  # noqa: F401  (turns ONNX Runtime's telemetry off before any te
 
 # Other imports wait for their fixture, so that tests/gpu runs with only NumPy, numba and numba-cuda.
 
+# On a busy machine, torch's threads would spin for each other and make small trainings take minutes.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
 
 @pytest.fixture(scope="session")
 def measured() -> Path:
