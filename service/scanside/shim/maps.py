@@ -30,7 +30,7 @@ class Blocks(NamedTuple):
     def field(self, weights: NDArray[np.complex128]) -> NDArray[np.float64]:
         """In float64, and in the order in which the voxels were given."""
         field = np.empty(self.voxel_count)
-        _field(self.values, self.stride, weights * self.unit, field)
+        _field(self.values, pow(self.stride, -1, len(self.values)), weights * self.unit, field)
         return field
 
 
@@ -153,11 +153,12 @@ def _gather(
 
 
 @kernel
-def _field(blocks: Any, stride: int, weights: Any, field: Any) -> None:
+def _field(blocks: Any, inverse_stride: int, weights: Any, field: Any) -> None:
     keep_loops_plain()
     count = len(blocks)
-    for first in range(count):
-        block = first * stride % count
+    # In the blocks' order: they are far larger than the field, so it is the one to visit at random.
+    for block in range(count):
+        first = block * inverse_stride % count
         for lane in range(min(LANES, (len(field) - first + count - 1) // count)):
             real = imag = 0.0
             for channel in range(len(weights)):
