@@ -1,11 +1,14 @@
 """Shim design through `design_shim`, beside SigPy and beside its own simpler cases."""
 
 import math
+import multiprocessing
 import tracemalloc
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 import numpy as np
 from sigpy.mri.rf import calc_shims
+from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import Comparison, seconds
 from scanside import design_shim, samples
@@ -16,6 +19,12 @@ SIGPY = "SigPy `calc_shims` by slice, one start"
 
 
 def sigpy_seconds(b1, mask):
+    """In a process of its own: after our larger cases, it took up to twice as long in this one."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        return fresh.submit(time_sigpy, b1, mask).result()
+
+
+def time_sigpy(b1, mask):
     """From the baseline, on maps that are masked and scaled to a mean field of 1 beforehand."""
     b1, mask = b1.reshape(*b1.shape[:2], -1, b1.shape[-1]), mask.reshape(*mask.shape[:2], -1)
     baseline = design_shim(b1, mask).baseline
@@ -30,7 +39,10 @@ def sigpy_seconds(b1, mask):
         for inside, maps in planes:
             calc_shims(inside, maps, start[:, None].copy(), dt=4e-6)
 
-    return seconds(solve, repeats=2)[0]
+    # BLAS's threads slow it on some inputs, so it gets the better setting.
+    with threadpool_limits(1):
+        (one_thread,) = seconds(solve, repeats=2)
+    return min(one_thread, *seconds(solve, repeats=2))
 
 
 def peak_bytes(call):
