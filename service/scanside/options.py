@@ -116,8 +116,13 @@ class Options(BaseModel):
             raise InputError(describe(error)) from None
 
 
+def cause_of(fault: Mapping[str, Any]) -> str:
+    """One of pydantic's faults as its validator worded it, with no full stop."""
+    return str(fault["msg"]).removeprefix("Value error, ").rstrip(".")
+
+
 def describe(error: ValidationError) -> str:
     """The first fault as `field: cause.`, without the input that pydantic would echo."""
     fault = error.errors(include_input=False, include_url=False)[0]
-    cause = _PLAINER.get(fault["type"], fault["msg"]).removeprefix("Value error, ").rstrip(".")
+    cause = _PLAINER.get(fault["type"]) or cause_of(fault)
     return f"{fault['loc'][0]}: {cause}." if fault["loc"] else f"{cause}."

@@ -20,7 +20,7 @@ from pydantic import (
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from scanside.errors import SetupError
-from scanside.options import AnyCase, Integers
+from scanside.options import AnyCase, Integers, cause_of
 
 Size = Annotated[ByteSize, Field(gt=0)]
 """Bytes, or text such as `512MiB` or `8GB`."""
@@ -109,7 +109,7 @@ def settings() -> Settings:
     except ValidationError as error:
         fault = error.errors()[0]
         name = f"SCANSIDE_{fault['loc'][0]}: ".upper() if fault["loc"] else ""
-        raise SetupError(f"{name}{fault['msg'].removeprefix('Value error, ')}.") from None
+        raise SetupError(f"{name}{cause_of(fault)}.") from None
 
 
 def _refuse_misspelt_variables() -> None:

@@ -42,7 +42,8 @@ def _run(job: Job, given: JobArguments) -> int:
     wanted = chosen if "format" in options.model_fields_set else None
     if output is not None:
         # Checked before the work, which may be long; `save` checks again.
-        options = options.model_copy(update={"format": job.format_for(output, wanted)})
+        chosen = job.format_for(output, wanted)
+        options = options.model_copy(update={"format": chosen})
         if output.is_file() and not given.switches.force:
             raise InputError(f"output: {output} exists. Choose another name, or add --force to overwrite it.")
     elif chosen not in _PRINTABLE_FORMATS and (wanted or not given.switches.json):
@@ -52,7 +53,7 @@ def _run(job: Job, given: JobArguments) -> int:
     for warning in result.warnings:
         print(f"warning: {warning}", file=sys.stderr)
     if output is not None:
-        result.save(output, format=job.format_for(output, wanted), force=given.switches.force)
+        result.save(output, format=chosen, force=given.switches.force)
     if given.switches.json:
         print(json.dumps(result.summary, indent=2))
     elif output is None and wanted is not None:

@@ -22,7 +22,7 @@ from pydantic import (
 
 from scanside.errors import SetupError
 from scanside.jobs.catalog import JOBS, T1RHO
-from scanside.options import AnyCase, Options, quoted, unknown_name
+from scanside.options import AnyCase, Options, cause_of, quoted, unknown_name
 from scanside.serving.keys import is_loopback
 from scanside.settings import Seconds, Size, settings
 
@@ -178,7 +178,7 @@ def read_site(path: Path) -> Site:
     except ValidationError as error:
         fault = error.errors()[0]
         place = ".".join(str(key + 1 if isinstance(key, int) else key) for key in fault["loc"])
-        cause = fault["msg"].removeprefix("Value error, ").rstrip(".")
+        cause = cause_of(fault)
         raise SetupError(
             f"{path}: {place + ': ' if place else ''}{cause}{'' if cause[-1] == '?' else '.'}"
         ) from None
