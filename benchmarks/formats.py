@@ -19,7 +19,7 @@ from scipy.ndimage import affine_transform
 
 import scanside
 from benchmarks.harness import Comparison, seconds
-from scanside.formats.sources import Upload
+from scanside.formats.files.incoming import Upload
 from scanside.volume import resample
 from tests import measured
 from tests.formats import scans

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import scanside
-from scanside.formats.b1 import read_b1
-from scanside.formats.images import read_images
-from scanside.formats.inputs import Inputs
-from scanside.formats.overlays import read_overlay
-from scanside.formats.times import TimeTag
+from scanside.formats.parts.overlays import read_overlay
+from scanside.formats.parts.request_files import RequestFiles
+from scanside.formats.shim.b1 import read_b1
+from scanside.formats.t1rho.images import read_images
+from scanside.formats.t1rho.times import TimeTag
 from scanside.jobs.arguments import split_arguments
 from scanside.jobs.catalog import SHIM, T1RHO
 from scanside.runtime.run import Run
@@ -18,7 +18,7 @@ from scanside.runtime.run import Run
 
 def t1rho_input(images, **arguments):
     parts, options = split_arguments(T1RHO, {"images": images, **arguments})
-    inputs = Inputs(parts, T1RHO.parts, options.variables)
+    inputs = RequestFiles(parts, T1RHO.parts, options.variables)
     tag = options.tsl_tag and TimeTag(options.tsl_tag, options.tsl_unit, required=True)
     found = read_images(inputs, options.tsl_ms, tag, options.time_axis, options.series or ())
     return _loaded(inputs, found.stack, tsl_ms=found.times.ms)
@@ -26,7 +26,7 @@ def t1rho_input(images, **arguments):
 
 def b1_input(b1, **arguments):
     parts, options = split_arguments(SHIM, {"b1": b1, **arguments})
-    inputs = Inputs(parts, SHIM.parts, options.variables)
+    inputs = RequestFiles(parts, SHIM.parts, options.variables)
     found = read_b1(inputs, options.channel_axis, options.series or (), options.slice_numbering)
     return _loaded(inputs, found.stack, unit=found.unit, default_shim=found.default_shim)
 

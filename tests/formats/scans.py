@@ -22,7 +22,7 @@ from pydicom.uid import (
 from scipy.io import savemat
 from scipy.spatial.transform import Rotation
 
-from scanside.formats.sources import Upload
+from scanside.formats.files.incoming import Upload
 
 TSL_MS = (1, 10, 30, 60)
 STUDY, FRAME_OF_REFERENCE = "1.2.3.4", "1.2.3.5"

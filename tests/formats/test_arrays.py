@@ -11,10 +11,10 @@ from hypothesis.extra import numpy as arrays
 from scipy.io import loadmat
 from scipy.spatial.transform import Rotation
 
-from scanside.formats import matlab
-from scanside.formats.files import memory_file
-from scanside.formats.reading import Reading
-from scanside.formats.sources import Upload
+from scanside.formats.arrays import matlab
+from scanside.formats.files.file import memory_file
+from scanside.formats.files.incoming import Upload
+from scanside.formats.limits import Reading
 from tests.formats import scans
 from tests.formats.reading import b1_input, fit, refused, t1rho_input
 from tests.formats.scans import TSL_MS, coil, gzipped, mat, mat73, nifti, npy, npz, sidecar

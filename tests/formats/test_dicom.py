@@ -9,7 +9,7 @@ from pydicom import dcmread, dcmwrite, uid
 from pydicom.dataset import Dataset
 
 from scanside.errors import IncompleteError
-from scanside.formats.sources import Upload
+from scanside.formats.files.incoming import Upload
 from tests.formats import scans
 from tests.formats.reading import b1_input, fit, refused, t1rho_input
 from tests.formats.scans import TSL_MS, affine_of, enhanced, field_map, one_series, series_per_time, uploads

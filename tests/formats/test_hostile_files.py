@@ -11,7 +11,7 @@ from numpy.lib import format as npy_format
 from pydicom import uid
 
 from scanside import InputError, LimitError, design_shim
-from scanside.formats.sources import Upload
+from scanside.formats.files.incoming import Upload
 from scanside.jobs.catalog import T1RHO
 from scanside.runtime.run import Run
 from tests.formats import scans

@@ -10,10 +10,10 @@ import pytest
 
 from scanside import InputError, design_shim
 from scanside.cli.tables import describe_summary
-from scanside.formats.inputs import Inputs
-from scanside.formats.sar import read_vops
-from scanside.formats.sources import Upload
-from scanside.formats.weights_text import parse_weights
+from scanside.formats.files.incoming import Upload
+from scanside.formats.parts.request_files import RequestFiles
+from scanside.formats.shim.sar import read_vops
+from scanside.formats.shim.weights_text import parse_weights
 from scanside.jobs.catalog import SHIM
 from tests.formats.reading import b1_input, refused
 from tests.formats.scans import coil, mat, npz, sar_matrices, zipped
@@ -31,7 +31,7 @@ def sar(weights, vops=VOPS):
 
 
 def vops_read(source, axis=None, types=None):
-    return read_vops(Inputs({"b1": [B1], "vops": [source]}, SHIM.parts, None), 4, axis, types).load()
+    return read_vops(RequestFiles({"b1": [B1], "vops": [source]}, SHIM.parts, None), 4, axis, types).load()
 
 
 def test_vops_are_turned_but_never_transposed():

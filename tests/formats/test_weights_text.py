@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from scanside import design_shim
-from scanside.formats.sources import Upload
-from scanside.formats.weights_text import parse_weights
+from scanside.formats.files.incoming import Upload
+from scanside.formats.shim.weights_text import parse_weights
 from tests.formats.reading import refused
 from tests.formats.scans import coil
 

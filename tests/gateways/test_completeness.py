@@ -8,8 +8,8 @@ import pytest
 from scanside.errors import InputError
 from scanside.formats.dicom.frames import read_frames
 from scanside.formats.dicom.series import group_series
-from scanside.formats.files import memory_file
-from scanside.formats.reading import Reading
+from scanside.formats.files.file import memory_file
+from scanside.formats.limits import Reading
 from scanside.gateways.dicom.completeness import is_proven, scans_among
 from scanside.gateways.site import Rule
 from scanside.jobs.catalog import JOBS

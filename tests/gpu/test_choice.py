@@ -15,7 +15,7 @@ pytest.importorskip("pydantic")
 from scanside import design_shim, fit_t1rho
 from scanside.cli.doctor import doctor
 from scanside.errors import DeviceError, SetupError, StoppedError
-from scanside.formats.sources import Upload
+from scanside.formats.files.incoming import Upload
 from scanside.jobs.catalog import JOBS
 from scanside.runtime import device
 from scanside.runtime.cards import SHIPPED_MODELS, read_card

@@ -10,7 +10,7 @@ from typing import Literal
 
 from scanside.api.server import run_server
 from scanside.errors import DeviceError, InputError
-from scanside.formats.sources import Encoded
+from scanside.formats.files.outgoing import Encoded
 from scanside.jobs.job import Job, Prepared
 from scanside.options import Options
 from scanside.serving.logs import log_as_json

@@ -10,7 +10,7 @@ import pynvml
 import pytest
 
 from scanside.errors import BusyError, DeviceError, SetupError, StoppedError
-from scanside.formats.sources import Upload
+from scanside.formats.files.incoming import Upload
 from scanside.runtime.cards import SHIPPED_MODELS
 from scanside.serving.lanes import Lanes
 from scanside.serving.service import Service

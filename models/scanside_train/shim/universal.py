@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from scanside.formats.weights import Convention
+from scanside.formats.shim.convention import Convention
 from scanside.jobs.shim import ShimResult, design_shim
 from scanside.shim.result import from_polar
 from scanside_train.shim.subjects import Subject

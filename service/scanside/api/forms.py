@@ -11,7 +11,7 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
 
 from scanside.errors import InputError, LimitError
-from scanside.formats.sources import Upload
+from scanside.formats.files.incoming import Upload
 from scanside.jobs.job import Job
 from scanside.options import Options, unknown_name
 from scanside.settings import settings

@@ -15,7 +15,7 @@ from scanside.api.forms import Form
 from scanside.api.openapi import job_operation
 from scanside.api.problems import ClientLeftError, StalledError
 from scanside.errors import InputError
-from scanside.formats.sources import Encoded
+from scanside.formats.files.outgoing import Encoded
 from scanside.jobs.job import Job
 from scanside.options import quoted
 from scanside.serving.service import Service

@@ -12,9 +12,9 @@ from scanside.cli.job_arguments import JobArguments
 from scanside.cli.progress import progress_bar
 from scanside.cli.subjects import Parts, find_subjects
 from scanside.errors import InputError
-from scanside.formats.saving import save_files
-from scanside.formats.sources import json_file
-from scanside.formats.table import region_rows, write_csv
+from scanside.formats.files.outgoing import json_file
+from scanside.formats.files.saving import save_files
+from scanside.formats.t1rho.table import region_rows, write_csv
 from scanside.jobs.job import Job, Result
 from scanside.jobs.options import T1rhoRequest
 from scanside.options import Options

@@ -29,7 +29,7 @@ def demo(parser: ArgumentParser, arguments: list[str]) -> None:
     folder = parser.parse_args(arguments).output
     from scanside.api.console.samples import SAMPLES
     from scanside.client import Client
-    from scanside.formats.sources import Upload
+    from scanside.formats.files.incoming import Upload
     from scanside.jobs.catalog import SHIM, T1RHO
 
     folder.mkdir(parents=True, exist_ok=True)

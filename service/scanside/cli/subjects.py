@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from scanside.formats.contents import natural_order
+from scanside.formats.files.folders import natural_order
 from scanside.jobs.job import Job, suffix_of
 
 Parts = dict[str, list[Path]]

@@ -8,7 +8,7 @@ from typing import Any, Self, cast
 from scanside.client.connection import Connection, Progress
 from scanside.client.forms import as_form
 from scanside.client.results import RemoteT1rhoResult
-from scanside.formats.sources import Source
+from scanside.formats.files.incoming import Source
 from scanside.jobs.arguments import split_arguments
 from scanside.jobs.catalog import SHIM, T1RHO
 from scanside.jobs.job import Job

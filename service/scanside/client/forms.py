@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from scanside.errors import InputError
-from scanside.formats.archive import zipped
-from scanside.formats.contents import walk
-from scanside.formats.numpy_files import npy_chunks
-from scanside.formats.reading import Reading
-from scanside.formats.sources import Encoded, Source, Upload
+from scanside.formats.arrays.npy import npy_chunks
+from scanside.formats.files.folders import walk
+from scanside.formats.files.incoming import Source, Upload
+from scanside.formats.files.outgoing import Encoded
+from scanside.formats.files.zips import zipped
+from scanside.formats.limits import Reading
 from scanside.jobs.job import Job, suffix_of
 from scanside.options import Options
 

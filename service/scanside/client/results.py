@@ -4,7 +4,7 @@ import io
 import zipfile
 
 from scanside.errors import InputError
-from scanside.formats.sources import Encoded
+from scanside.formats.files.outgoing import Encoded
 from scanside.jobs.t1rho_result import T1rhoResult
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scanside.errors import InputError
-from scanside.formats.sources import Source, Upload
+from scanside.formats.files.incoming import Source, Upload
 from scanside.jobs.job import Job
 from scanside.options import Options
 

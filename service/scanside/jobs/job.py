@@ -14,7 +14,8 @@ from scanside.options import quoted, unknown_name
 if TYPE_CHECKING:
     from os import PathLike
 
-    from scanside.formats.sources import Encoded, Source
+    from scanside.formats.files.incoming import Source
+    from scanside.formats.files.outgoing import Encoded
     from scanside.options import Options
     from scanside.runtime.run import Run
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from scanside.formats.weights_text import parse_weights
+from scanside.formats.shim.weights_text import parse_weights
 from scanside.options import AnyCase, Integers, Numbers, Options, quoted
 from scanside.shim.options import ShimOptions
 from scanside.t1rho.options import T1rhoOptions

@@ -13,11 +13,11 @@ import numpy as np
 from pydantic_core import to_json
 
 from scanside.errors import InputError
-from scanside.formats import matlab, numpy_files
-from scanside.formats.archive import zipped
-from scanside.formats.reading import Reading
-from scanside.formats.saving import save_files, save_folder
-from scanside.formats.sources import Encoded, json_file
+from scanside.formats.arrays import matlab, npy
+from scanside.formats.files.outgoing import Encoded, json_file
+from scanside.formats.files.saving import save_files, save_folder
+from scanside.formats.files.zips import zipped
+from scanside.formats.limits import Reading
 from scanside.jobs.job import Job, suffix_of
 
 if TYPE_CHECKING:
@@ -96,7 +96,7 @@ class BaseResult(ABC):
             case "npz":
                 texts = {"summary": self._summary_text(), **self._texts()}
                 arrays = {name: np.array(text) for name, text in texts.items()} | self._arrays()
-                return [numpy_files.write_npz(arrays, f"{name}.npz")]
+                return [npy.write_npz(arrays, f"{name}.npz")]
             case "mat":
                 return [matlab.write({**self._arrays(), "summary": self._summary_text()}, f"{name}.mat")]
             case "nifti":

@@ -9,14 +9,14 @@ from typing import Any, cast
 from numpy.typing import NDArray
 
 from scanside.errors import InputError
-from scanside.formats.b1 import TESLA_PER_UNIT, Maps, read_b1, unit_named
-from scanside.formats.contents import Contents
-from scanside.formats.inputs import Inputs
-from scanside.formats.overlays import Loader, read_overlay
-from scanside.formats.sar import read_vops
-from scanside.formats.sources import Source
-from scanside.formats.tfl_rfmap import GAMMA_RAD_PER_S_T, check_direction
-from scanside.formats.weights import Convention
+from scanside.formats.files.incoming import Source
+from scanside.formats.parts.gathering import PartFiles
+from scanside.formats.parts.overlays import Loader, read_overlay
+from scanside.formats.parts.request_files import RequestFiles
+from scanside.formats.shim.b1 import TESLA_PER_UNIT, Maps, read_b1, unit_named
+from scanside.formats.shim.convention import Convention
+from scanside.formats.shim.sar import read_vops
+from scanside.formats.shim.tfl_rfmap import GAMMA_RAD_PER_S_T, check_direction
 from scanside.jobs.arguments import split_arguments
 from scanside.jobs.catalog import SHIM
 from scanside.jobs.job import Prepared
@@ -45,7 +45,7 @@ def design_shim(b1: Any, mask: Any = None, **options: Any) -> ShimResult:
 
 
 def prepare(parts: Mapping[str, Sequence[Source]], options: ShimRequest) -> Prepared:
-    inputs = Inputs(parts, SHIM.parts, options.variables)
+    inputs = RequestFiles(parts, SHIM.parts, options.variables)
     maps = read_b1(inputs, options.channel_axis, options.series or (), options.slice_numbering)
     stack, unit = maps.stack, _unit(maps, options)
     if options.format == "dicom":
@@ -86,7 +86,7 @@ def _unit(maps: Maps, options: ShimRequest) -> str | None:
     return maps.unit or given
 
 
-def _has_position(sent: Contents | None) -> bool:
+def _has_position(sent: PartFiles | None) -> bool:
     return sent is not None and bool(sent.dicom or any(holder.affine is not None for holder in sent.holders))
 
 
@@ -102,7 +102,7 @@ def _with_target(options: ShimRequest, unit: str | None) -> ShimRequest:
 
 
 def _sar_matrices(
-    inputs: Inputs, options: ShimRequest, convention: Convention
+    inputs: RequestFiles, options: ShimRequest, convention: Convention
 ) -> tuple[int, dict[str, Loader]]:
     channels = len(convention.order)
     vops = read_vops(inputs, channels, options.vop_axis, options.vop_type)

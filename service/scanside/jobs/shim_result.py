@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scanside.errors import InputError
-from scanside.formats import weights as weight_files
-from scanside.formats.sources import Encoded
-from scanside.formats.weights import Convention
+from scanside.formats.files.outgoing import Encoded
+from scanside.formats.shim import weights as weight_files
+from scanside.formats.shim.convention import Convention
 from scanside.jobs.catalog import SHIM
 from scanside.jobs.results import BaseResult, read_npz, require_study
 from scanside.report.nulls import Fields, null_images
@@ -114,7 +114,7 @@ class ShimResult(BaseResult):
         return {format: self._weights_text(format) for format in weight_files.WRITERS}
 
     def _nifti(self, stem: str | None, suffix: str) -> list[Encoded]:
-        from scanside.formats import nifti
+        from scanside.formats.arrays import nifti
 
         unit = self.summary["field_unit"] or "the maps' unit"
         name, description = f"{stem or 'field'}{suffix}", f"Predicted B1+ in {unit}"

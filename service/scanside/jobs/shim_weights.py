@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from scanside.formats.b1 import Maps
-from scanside.formats.inputs import Inputs
-from scanside.formats.siemens_ptx import SYSTEM
-from scanside.formats.weights import Convention, read_weights
+from scanside.formats.arrays.siemens_ptx import SYSTEM
+from scanside.formats.parts.request_files import RequestFiles
+from scanside.formats.shim.b1 import Maps
+from scanside.formats.shim.convention import Convention
+from scanside.formats.shim.weights import read_weights
 from scanside.jobs.options import ShimRequest
 
 # A default shim is an efficient one. Conjugated or reordered by mistake, it gives far less field.
@@ -18,7 +19,9 @@ _CLEARLY_STRONGER = 1.25
 class SentWeights:
     """The baseline, and any weights to assess."""
 
-    def __init__(self, inputs: Inputs, options: ShimRequest, maps: Maps, convention: Convention) -> None:
+    def __init__(
+        self, inputs: RequestFiles, options: ShimRequest, maps: Maps, convention: Convention
+    ) -> None:
         self._convention, self._warn = convention, inputs.reading.warn
         baseline = read_weights(inputs, "baseline", options.baseline, maps.stack.count)
         weights = read_weights(inputs, "weights", options.weights, maps.stack.count)

@@ -8,12 +8,12 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from scanside.formats.images import read_images
-from scanside.formats.inputs import Inputs
-from scanside.formats.overlays import read_overlay, whole_numbers
-from scanside.formats.screening import Screening
-from scanside.formats.sources import Source
-from scanside.formats.times import TimeTag
+from scanside.formats.files.incoming import Source
+from scanside.formats.parts.overlays import read_overlay, whole_numbers
+from scanside.formats.parts.request_files import RequestFiles
+from scanside.formats.t1rho.images import read_images
+from scanside.formats.t1rho.screening import Screening
+from scanside.formats.t1rho.times import TimeTag
 from scanside.jobs.arguments import split_arguments
 from scanside.jobs.catalog import T1RHO
 from scanside.jobs.job import Prepared
@@ -45,7 +45,7 @@ def fit_t1rho(images: Any, tsl_ms: Any = None, mask: Any = None, **options: Any)
 def prepare(parts: Mapping[str, Sequence[Source]], options: T1rhoRequest) -> Prepared:
     if options.format == "csv":
         options = options.with_regions()
-    inputs = Inputs(parts, T1RHO.parts, options.variables)
+    inputs = RequestFiles(parts, T1RHO.parts, options.variables)
     source = read_images(inputs, options.tsl_ms, time_tag(options), options.time_axis, options.series or ())
     stack, tsl_ms = source.stack, source.times.ms
     overlays = {

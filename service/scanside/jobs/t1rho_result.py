@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, Self
 from numpy.typing import NDArray
 
 from scanside.errors import InputError
-from scanside.formats.map_names import ALL_MAPS, main_first
-from scanside.formats.sources import Encoded
-from scanside.formats.table import region_rows, write_csv
+from scanside.formats.files.outgoing import Encoded
+from scanside.formats.t1rho.map_names import ALL_MAPS, main_first
+from scanside.formats.t1rho.table import region_rows, write_csv
 from scanside.jobs.catalog import T1RHO
 from scanside.jobs.results import BaseResult, read_npz, require_study
 from scanside.volume import Affine, Grid
@@ -81,7 +81,7 @@ class T1rhoResult(BaseResult):
         return {name: array for name, array in first.items() if array is not None} | self.maps
 
     def _nifti(self, stem: str | None, suffix: str) -> list[Encoded]:
-        from scanside.formats import bids
+        from scanside.formats.t1rho import bids
 
         grid = Grid(self.status.shape, self.affine, self.summary["input"]["voxel_mm"])
         return bids.write_maps(self.maps, grid, self.summary, stem, suffix)
@@ -89,7 +89,7 @@ class T1rhoResult(BaseResult):
     def _earlier(self, format: str, folder: Path, stem: str | None, suffix: str) -> Iterable[Path]:
         if format == "dicom":
             return [path for name in ALL_MAPS for path in (folder / name).glob("[0-9]" * 4 + ".dcm")]
-        from scanside.formats import bids
+        from scanside.formats.t1rho import bids
 
         return bids.earlier_maps(folder, stem, suffix)
 

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scanside import samples
-from scanside.formats.archive import zipped
-from scanside.formats.sources import Encoded
+from scanside.formats.files.outgoing import Encoded
+from scanside.formats.files.zips import zipped
 from scanside.volume import Affine, Grid
 
 _AXIAL = np.diag([2.3, 2.3, 8.0, 1.0])
@@ -30,7 +30,7 @@ def _knee() -> bytes:
 
 
 def _images(affine: Affine, **parts: NDArray[Any]) -> list[Encoded]:
-    from scanside.formats import nifti
+    from scanside.formats.arrays import nifti
 
     return [
         nifti.write(array, Grid(array.shape[:3], affine), f"{part}.nii", "Simulated")

@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from pydicom.uid import MRImageStorage
 
 from scanside import __version__
-from scanside.formats.archive import checksum
 from scanside.formats.dicom.elements import Elements, encoded, file_start, uid_from
 from scanside.formats.dicom.origin import Origin
-from scanside.formats.map_names import main_first, unit_of
-from scanside.formats.quantise import scale_in_words, scale_of, stored
-from scanside.formats.sources import Encoded
+from scanside.formats.files.deflate import checksum
+from scanside.formats.files.outgoing import Encoded
+from scanside.formats.t1rho.map_names import main_first, unit_of
+from scanside.formats.t1rho.quantise import scale_in_words, scale_of, stored
 from scanside.runtime.run import Run
 
 # Present even where the source lacks them.

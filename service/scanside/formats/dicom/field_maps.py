@@ -21,10 +21,10 @@ from scanside.formats.dicom.series import (
 )
 from scanside.formats.dicom.slices import Slices, arrange
 from scanside.formats.dicom.stack import stack_of
-from scanside.formats.reading import Reading
-from scanside.formats.stacking import MOST_IMAGES
-from scanside.formats.stored import Stack
-from scanside.formats.tfl_rfmap import reference_volts
+from scanside.formats.limits import Reading
+from scanside.formats.parts.stack import Stack
+from scanside.formats.parts.stacking import MOST_IMAGES
+from scanside.formats.shim.tfl_rfmap import reference_volts
 from scanside.volume import Grid
 
 

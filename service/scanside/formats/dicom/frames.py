@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from pydicom.datadict import tag_for_keyword
 
 from scanside.errors import InputError
-from scanside.formats.components import IMAGINARY, MAGNITUDE, PHASE, REAL, component_in
 from scanside.formats.dicom.header import KIND, Header, read_header
 from scanside.formats.dicom.pixels import Pixels, pixel_layout
 from scanside.formats.dicom.protocol import protocol_value
-from scanside.formats.files import File
-from scanside.formats.reading import Reading
-from scanside.formats.times import TimeTag, in_ms, time_in_text
+from scanside.formats.files.file import File
+from scanside.formats.limits import Reading
+from scanside.formats.parts.components import IMAGINARY, MAGNITUDE, PHASE, REAL, component_in
+from scanside.formats.t1rho.times import TimeTag, in_ms, time_in_text
 from scanside.options import quoted
 
 _PHILIPS_SCALE_SLOPE = 0x2005100E

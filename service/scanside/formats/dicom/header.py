@@ -25,7 +25,7 @@ from pydicom.uid import (
 )
 from pydicom.values import convert_SQ
 
-from scanside.formats.files import File
+from scanside.formats.files.file import File
 
 KIND = "DICOM"
 

@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 from scanside.formats.dicom.derived import comment, in_ascii, in_the_study, series_files, series_number
 from scanside.formats.dicom.elements import uid_from
 from scanside.formats.dicom.origin import Origin
-from scanside.formats.sources import Encoded
+from scanside.formats.files.outgoing import Encoded
 
 _PLACES = {"weights": 2, "warnings": 98, "error": 99}
 _SIDE, _MARGIN, _LINE_HEIGHT, _FONT_SIZE = 768, 48, 24, 19

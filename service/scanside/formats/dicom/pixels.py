@@ -11,9 +11,9 @@ from pydicom.uid import AllTransferSyntaxes, ExplicitVRBigEndian, UncompressedTr
 
 from scanside.errors import InputError
 from scanside.formats.dicom.header import KIND, ImageFile
-from scanside.formats.files import File
-from scanside.formats.isolated import run_isolated
-from scanside.formats.reading import check_size
+from scanside.formats.files.file import File
+from scanside.formats.isolated.process import run_isolated
+from scanside.formats.limits import check_size
 
 
 @dataclass(frozen=True, eq=False, slots=True)

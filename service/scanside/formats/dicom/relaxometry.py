@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from scanside.errors import IncompleteError, InputError
-from scanside.formats.components import PHASE, combined, half_turn_of_rescale
 from scanside.formats.dicom.frames import Frame
 from scanside.formats.dicom.origin import Origin, header_of
 from scanside.formats.dicom.scans import choose_scan
@@ -18,9 +17,10 @@ from scanside.formats.dicom.series import (
 )
 from scanside.formats.dicom.slices import Slices, arrange
 from scanside.formats.dicom.stack import stack_of
-from scanside.formats.reading import Reading
-from scanside.formats.stored import Stack
-from scanside.formats.times import ECHO_TIME, Times, TimeTag, listed, same_times
+from scanside.formats.limits import Reading
+from scanside.formats.parts.components import PHASE, combined, half_turn_of_rescale
+from scanside.formats.parts.stack import Stack
+from scanside.formats.t1rho.times import ECHO_TIME, Times, TimeTag, listed, same_times
 from scanside.options import quoted
 
 Clock = Callable[[Frame], float]

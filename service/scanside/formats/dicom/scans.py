@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from scanside.errors import IncompleteError, InputError
 from scanside.formats.dicom.series import Series, listing, named_series, the_only
-from scanside.formats.reading import Reading
+from scanside.formats.limits import Reading
 
 _MOST_SERIES = 500
 

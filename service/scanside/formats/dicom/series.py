@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from scanside.errors import IncompleteError, InputError
-from scanside.formats.components import MAGNITUDE, PHASE, REAL
 from scanside.formats.dicom.frames import Frame
 from scanside.formats.dicom.slices import plane_difference
+from scanside.formats.parts.components import MAGNITUDE, PHASE, REAL
 
 _MOST_LISTED = 20
 

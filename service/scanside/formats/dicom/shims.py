@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scanside.formats.dicom.derived import identity_of, in_the_study, map_series, series_number
 from scanside.formats.dicom.notices import write_notice
 from scanside.formats.dicom.origin import Origin
-from scanside.formats.sources import Encoded
+from scanside.formats.files.outgoing import Encoded
 from scanside.shim.options import join_ranges
 
 # Each limit's option, its words, and the metric that it bounds.

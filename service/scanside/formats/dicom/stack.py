@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scanside.errors import InputError
-from scanside.formats.components import PHASE
 from scanside.formats.dicom.frames import Frame
 from scanside.formats.dicom.header import KIND
 from scanside.formats.dicom.pixels import Pixels, stored_values
 from scanside.formats.dicom.slices import Slices, arrange
-from scanside.formats.reading import Reading
-from scanside.formats.stored import Stack
+from scanside.formats.limits import Reading
+from scanside.formats.parts.components import PHASE
+from scanside.formats.parts.stack import Stack
 from scanside.runtime.run import Run
 
 _FILES_PER_TILE = 8

@@ -9,8 +9,8 @@ from pydicom.charset import convert_encodings, decode_bytes
 from scanside.formats.dicom.frames import Frame, read_frames
 from scanside.formats.dicom.header import KIND, Header, read_header
 from scanside.formats.dicom.series import group_series
-from scanside.formats.files import File, disk_file
-from scanside.formats.reading import Reading
+from scanside.formats.files.file import File, disk_file
+from scanside.formats.limits import Reading
 from scanside.gateways.dicom.spool import name_for
 from scanside.gateways.site import DicomSite, Rule
 from scanside.jobs.options import T1rhoRequest

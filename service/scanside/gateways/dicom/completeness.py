@@ -11,7 +11,7 @@ from scanside.formats.dicom.header import KIND
 from scanside.formats.dicom.origin import header_of
 from scanside.formats.dicom.protocol import protocol_value
 from scanside.formats.dicom.series import Series, check_consecutive, listing
-from scanside.formats.times import listed, same_times
+from scanside.formats.t1rho.times import listed, same_times
 from scanside.gateways.site import Rule
 
 _REMEDY = "Send the whole series."

@@ -12,7 +12,7 @@ from pathlib import Path
 from pydicom.filereader import read_file_meta_info
 
 from scanside.errors import InputError
-from scanside.formats.files import disk_file
+from scanside.formats.files.file import disk_file
 from scanside.gateways.dicom.arrivals import Arrival, arrival_of
 from scanside.gateways.dicom.completeness import is_proven
 from scanside.gateways.dicom.holdings import Held, Scan, scans_of

@@ -16,7 +16,7 @@ from pynetdicom.transport import ThreadedAssociationServer
 
 from scanside.errors import InputError, SetupError
 from scanside.formats.dicom.header import MR_IMAGES
-from scanside.formats.files import memory_file
+from scanside.formats.files.file import memory_file
 from scanside.gateways.dicom.arrivals import arrival_of
 from scanside.gateways.dicom.desk import Desk
 from scanside.gateways.dicom.sender import MOST_PDU_BYTES

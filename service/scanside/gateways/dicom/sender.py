@@ -25,7 +25,7 @@ from pynetdicom.presentation import build_context
 
 from scanside.errors import ScansideError
 from scanside.formats.dicom.elements import uid_from
-from scanside.formats.sources import Encoded
+from scanside.formats.files.outgoing import Encoded
 from scanside.gateways.listening import receive
 from scanside.gateways.site import Destination
 from scanside.settings import settings

@@ -11,7 +11,8 @@ from scanside.errors import BusyError, DeviceError, IncompleteError, ScansideErr
 from scanside.formats.dicom.notices import write_notice
 from scanside.formats.dicom.origin import origin_of
 from scanside.formats.dicom.series import listing
-from scanside.formats.sources import Encoded, Parsed, Source
+from scanside.formats.files.incoming import Parsed, Source
+from scanside.formats.files.outgoing import Encoded
 from scanside.gateways.dicom.completeness import is_proven
 from scanside.gateways.dicom.holdings import Scan
 from scanside.gateways.dicom.sender import DeliveryError, deliver

@@ -7,8 +7,8 @@ import ismrmrd
 import numpy as np
 from numpy.typing import NDArray
 
-from scanside.formats.map_names import main_first, unit_of
-from scanside.formats.quantise import scale_in_words, scale_of, stored
+from scanside.formats.t1rho.map_names import main_first, unit_of
+from scanside.formats.t1rho.quantise import scale_in_words, scale_of, stored
 from scanside.gateways.mrd.messages import Image
 from scanside.gateways.mrd.stacks import meta_of
 

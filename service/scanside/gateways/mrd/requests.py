@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 from ismrmrd.serialization import ISMRMRDMessageID as Kind
 
 from scanside.errors import InputError
-from scanside.formats.reading import Reading
+from scanside.formats.limits import Reading
 from scanside.gateways.mrd.messages import Image, Text
 from scanside.jobs.catalog import T1RHO
 from scanside.options import Options

@@ -11,8 +11,8 @@ import ismrmrd
 import numpy as np
 
 from scanside.errors import ScansideError, StoppedError
-from scanside.formats.numpy_files import write_npz
-from scanside.formats.sources import Upload
+from scanside.formats.arrays.npy import write_npz
+from scanside.formats.files.incoming import Upload
 from scanside.gateways.listening import Guarded, listening
 from scanside.gateways.mrd.maps import map_images
 from scanside.gateways.mrd.messages import Image, Reader

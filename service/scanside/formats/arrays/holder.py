@@ -1,0 +1,41 @@
+"""The arrays of one file, with what its header says of them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from scanside.formats.arrays.lazy import NUMERIC, LazyArray
+from scanside.options import quoted
+from scanside.volume import Affine, Grid
+
+
+@dataclass(frozen=True, eq=False)
+class Holder:
+    """The arrays of one file. A format that holds a single array leaves its name empty."""
+
+    kind: str
+    label: str
+    arrays: Mapping[str, LazyArray]
+    affine: Affine | None = None
+    nominal_mm: tuple[float, ...] | None = None
+    stated_affine: Affine | None = None
+    """As in the header, even where it is degenerate and so `affine` is None."""
+    intercept: float = 0.0
+    """Of the rescale that loading applies."""
+    sidecar: Mapping[str, Any] = field(default_factory=dict)
+    stem: str = ""
+    vop_types: LazyArray | None = None
+    """The kind of each matrix, in a file that mixes local SAR with others."""
+
+    def grid(self, shape: tuple[int, ...]) -> Grid:
+        return Grid(shape, self.affine, self.nominal_mm)
+
+    def listing(self) -> str:
+        entries = [f"{quoted(name)} {_describe(array)}" for name, array in list(self.arrays.items())[:20]]
+        return ", ".join(entries) or "no numeric array"
+
+
+def _describe(array: LazyArray) -> str:
+    if array.dtype.kind not in NUMERIC:
+        return "(pickled, and never loaded)" if array.dtype.hasobject else "(not numbers)"
+    return f"({'×'.join(map(str, array.shape)) or 1} {'complex' if array.dtype.kind == 'c' else 'real'})"

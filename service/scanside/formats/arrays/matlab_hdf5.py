@@ -1,0 +1,50 @@
+"""MATLAB -v7.3 files, which are HDF5. The HDF5 library runs in a child process."""
+
+import json
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scanside.formats.arrays.holder import Holder
+from scanside.formats.arrays.lazy import LazyArray, held, native
+from scanside.formats.arrays.matlab import KIND
+from scanside.formats.files.file import File
+from scanside.formats.isolated.process import run_isolated
+from scanside.formats.limits import Reading
+from scanside.settings import settings
+
+# Each load starts a process, so arrays come back with the listing while they take little more than the file.
+_EAGER_BYTES_PER_FILE_BYTE = 4
+
+
+def read(file: File, reading: Reading) -> Holder:
+    reading.count_unpacked(file.part, file.size)
+    room = min(_EAGER_BYTES_PER_FILE_BYTE * file.size, settings().max_decoded_bytes)
+    reading.memory_bytes += 3 * file.size + room
+    arrays = {}
+    with file.parsing(KIND):
+        answer = run_isolated("hdf5:listing", room, [file.read()], room)
+        position = 8 + int(np.frombuffer(answer[:8], np.int64)[0])
+        for name, shape, dtype, eager in json.loads(bytes(answer[8:position])):
+            if eager:
+                values = _values(answer[position:], tuple(shape), np.dtype(dtype))
+                position += values.nbytes
+                arrays[name] = held(values)
+            else:
+                load = partial(_load, file, name, tuple(shape), np.dtype(dtype))
+                arrays[name] = LazyArray(tuple(shape), np.dtype(dtype), load, copies=3)
+    return Holder("MATLAB", file.label, arrays)
+
+
+def _load(file: File, name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    with file.parsing(KIND):
+        size = math.prod(shape) * dtype.itemsize
+        return native(_values(run_isolated("hdf5:variable", name, [file.read()], size), shape, dtype))
+
+
+def _values(content: memoryview, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    # HDF5 lists MATLAB's axes in reverse, so its row-major values are MATLAB's column-major ones.
+    return np.frombuffer(content, dtype, math.prod(shape)).reshape(shape, order="F")

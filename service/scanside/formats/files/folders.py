@@ -1,0 +1,35 @@
+"""The files in a folder, and the order in which people number them."""
+
+import os
+import re
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from scanside.formats.files.file import File, disk_file
+from scanside.formats.limits import Reading
+
+
+def walk(part: str, root: Path, reading: Reading) -> Iterator[File]:
+    """A folder's files at every depth, without the litter."""
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    for folder, folders, names in os.walk(root, onerror=fail):
+        folders[:] = [name for name in folders if not is_litter(name)]
+        reading.count_files(part, len(names))
+        for path in (Path(folder, name) for name in names if not is_litter(name)):
+            status = path.stat()
+            if stat.S_ISREG(status.st_mode):
+                yield disk_file(part, path, status.st_size)
+
+
+def is_litter(name: str) -> bool:
+    """What operating systems leave in folders."""
+    *folders, last = name.split("/")
+    return "__MACOSX" in (*folders, last) or last.startswith(".")
+
+
+def natural_order(name: str) -> list[str]:
+    return [piece.zfill(20) if piece.isdigit() else piece for piece in re.split(r"(\d+)", name)]

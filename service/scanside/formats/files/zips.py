@@ -1,0 +1,107 @@
+"""Zip archives, read and written as views. Nothing is ever extracted to disk."""
+
+import io
+import struct
+import zipfile
+from collections.abc import Iterable
+from typing import Any
+
+from isal import isal_zlib
+
+from scanside.formats.files.deflate import RAW_DEFLATE, checksum, inflate
+from scanside.formats.files.file import MOST_DEFLATE_RATIO, File, MemoryStream
+from scanside.formats.files.outgoing import Encoded
+from scanside.formats.limits import Reading, check_size
+
+KIND = "a zip archive"
+
+_LOCAL_HEADER = struct.Struct("<4s22xHH")
+_LONGEST_ENTRY = 400
+_ALIGNMENT = 64
+_PADDING_FIELD = 0xD935
+
+
+def members(archive: File, reading: Reading) -> list[File]:
+    """The archive's files. Only its directory is read."""
+    if not archive.in_memory:
+        check_size(archive.part, "archives would unpack", archive.size)
+        reading.memory_bytes += archive.size
+    with archive.parsing(KIND):
+        view = archive.read()
+        stream: Any = MemoryStream(view)
+        # ZipFile parses every entry before it tells how many there are; the end record tells first.
+        end = zipfile._EndRecData(stream)  # type: ignore[attr-defined]
+        stated = max(end[zipfile._ECD_ENTRIES_TOTAL], end[zipfile._ECD_SIZE] // _LONGEST_ENTRY)  # type: ignore[attr-defined]
+        reading.count_files(archive.part, stated)
+        entries = [entry for entry in zipfile.ZipFile(stream).infolist() if not entry.is_dir()]
+        reading.count_files(archive.part, len(entries) - stated)
+        return [_member(archive, view, entry, number) for number, entry in enumerate(entries, 1)]
+
+
+def _member(archive: File, view: memoryview, entry: zipfile.ZipInfo, number: int) -> File:
+    stored = entry.compress_type == zipfile.ZIP_STORED
+    if entry.flag_bits & 1 or not (stored or entry.compress_type == zipfile.ZIP_DEFLATED):
+        raise archive.error("is encrypted, or compressed by a rare method. Make a plain zip of the files.")
+    check_size(archive.part, "archives would unpack", entry.file_size)
+    signature, name_length, extra_length = _LOCAL_HEADER.unpack_from(view, entry.header_offset)
+    start = entry.header_offset + _LOCAL_HEADER.size + name_length + extra_length
+    packed = view[start : start + entry.compress_size]
+    if signature != b"PK\3\4" or entry.file_size > len(packed) * (1 if stored else MOST_DEFLATE_RATIO):
+        raise archive.damaged(KIND)
+
+    def head(count: int) -> bytes:
+        count = min(count, entry.file_size)
+        return bytes(packed[:count]) if stored else inflate(packed, count, RAW_DEFLATE)
+
+    def read() -> memoryview:
+        content = packed if stored else memoryview(head(entry.file_size))
+        if len(content) != entry.file_size or isal_zlib.crc32(content) != entry.CRC:
+            raise archive.damaged(KIND)
+        return content
+
+    path = entry.filename.replace("\\", "/")
+    label = f"entry {number}" if archive.uploaded else repr(path.rpartition("/")[2][:100])
+    label, name = f"{label} in {archive.label}", f"{archive.name}/{path}"
+    return File(archive.part, label, name, entry.file_size, head, read, stored, archive.uploaded)
+
+
+def zipped(files: Iterable[Encoded], filename: str, media_type: str = "application/zip") -> Encoded:
+    """The files in one archive, uncompressed and uncopied, each on a boundary that suits any array."""
+    sink = _Sink()
+    with zipfile.ZipFile(sink, "w") as archive:
+        for file in files:
+            entry = zipfile.ZipInfo(file.filename)
+            entry.external_attr = 0o100644 << 16
+            entry.file_size = entry.compress_size = file.size
+            entry.CRC = checksum(file.chunks)
+            entry.header_offset = sink.tell()
+            padding = -(sink.tell() + len(entry.FileHeader()) + 6) % _ALIGNMENT
+            entry.extra = struct.pack("<HHH", _PADDING_FIELD, 2 + padding, _ALIGNMENT) + bytes(padding)
+            for chunk in (entry.FileHeader(), *file.chunks):
+                sink.write(chunk)
+            entry.extra = b""
+            archive.filelist.append(entry)
+        archive.start_dir = sink.tell()
+    return Encoded(media_type, filename, sink.chunks)
+
+
+class _Sink(io.RawIOBase):
+    """Keeps what is written to it as chunks: large ones as they are, small ones joined."""
+
+    _SMALL = 2**16
+
+    def __init__(self) -> None:
+        self.chunks: list[Any] = []
+        self._size = 0
+
+    def write(self, chunk: Any) -> int:
+        size = memoryview(chunk).nbytes
+        if self.chunks and size + len(self.chunks[-1]) < self._SMALL:
+            self.chunks[-1] = b"".join((self.chunks[-1], chunk))
+        else:
+            self.chunks.append(chunk)
+        self._size += size
+        return size
+
+    def tell(self) -> int:
+        return self._size

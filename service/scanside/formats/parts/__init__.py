@@ -1,0 +1,1 @@
+"""Finds a request's parts among its files, and puts them on one grid."""

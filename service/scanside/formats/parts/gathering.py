@@ -1,0 +1,172 @@
+"""Opens what was sent for one part, folders and archives included, and sorts its files by format."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+
+from scanside.errors import InputError, LimitError
+from scanside.formats.arrays import npy
+from scanside.formats.arrays.holder import Holder
+from scanside.formats.arrays.lazy import NUMERIC, held
+from scanside.formats.files import zips
+from scanside.formats.files.deflate import GZIP, inflate
+from scanside.formats.files.file import File, disk_file, memory_file
+from scanside.formats.files.folders import is_litter, natural_order, walk
+from scanside.formats.files.incoming import Parsed, Source, Upload
+from scanside.formats.files.kinds import kind_of
+from scanside.formats.files.text import read_sidecar
+from scanside.formats.limits import Reading
+from scanside.volume import spans_space
+
+# Each format's module, imported only for a file of that format, and its test of the first bytes.
+_ARRAY_FORMATS: tuple[tuple[str, Callable[[bytes], bool]], ...] = (
+    ("npy", lambda start: start.startswith(b"\x93NUMPY")),
+    ("nifti", lambda start: start[344:348] == b"n+1\0" or start[4:8] == b"n+2\0"),
+    ("matlab_hdf5", lambda start: start[124:128] in (b"\0\2IM", b"\2\0MI") or start.startswith(b"\x89HDF")),
+    ("matlab", lambda start: start.startswith(b"MATLAB") or start[124:128] == b"\0\1IM"),
+)
+_DATA_SUFFIXES = (".npy", ".npz", ".nii", ".nii.gz", ".mat", ".dcm", ".ima", ".zip")
+_SNIFFED_BYTES = 352
+_DEEPEST_ARCHIVE = 2
+_MOST_ARRAY_FILES = 512
+
+
+@dataclass
+class PartFiles:
+    part: str
+    holders: list[Holder] = field(default_factory=list)
+    dicom: list[File] = field(default_factory=list)
+    parsed: list[Parsed] = field(default_factory=list)
+    others: list[File] = field(default_factory=list)
+    """Text, and strays."""
+    ordered_by_name: bool = False
+    """Whether some holders came from a folder or archive, where the sender gave them no order."""
+
+    def nothing_usable(self) -> InputError:
+        remedy = "Send DICOM, NIfTI, .npy, .npz or .mat."
+        if not self.others:
+            return InputError(f"{self.part}: holds no file that can serve for it. {remedy}")
+        rest = ", and no other file can be read either" if self.others[1:] else ""
+        return self.others[0].error(f"is {kind_of(self.others[0])}{rest}. {remedy}")
+
+
+def gather(part: str, sources: Sequence[Source], reading: Reading) -> PartFiles:
+    contents = PartFiles(part)
+    reading.count_files(part, len(sources))
+    for number, source in enumerate(sources, 1):
+        if isinstance(source, Upload):
+            label = f"file {number}" if len(sources) > 1 else "the file"
+            # A browser sends a folder as `folder/name`; our client numbers files given in order, as `0/name`.
+            contents.ordered_by_name |= bool(re.match(r"(?!\d+/)[^/]*/", source.name))
+            _add(contents, memory_file(part, label, source.name, source.content), reading)
+        elif isinstance(source, Path):
+            _add_path(contents, source, reading)
+        elif isinstance(source, Parsed):
+            reading.count_files(part, len(source.frames) - 1)
+            contents.parsed.append(source)
+        else:
+            label = f"array {number}" if len(sources) > 1 else "the array"
+            contents.holders.append(Holder("array", label, {"": held(source)}))
+    _pair_sidecars(contents, sources)
+    return contents
+
+
+def _add_path(contents: PartFiles, path: Path, reading: Reading) -> None:
+    try:
+        if path.is_dir():
+            _add_all(contents, list(walk(contents.part, path, reading)), reading)
+        else:
+            _add(contents, disk_file(contents.part, path, path.stat().st_size), reading)
+    except OSError as error:
+        raise InputError(
+            f"{contents.part}: {str(error.filename or path)!r} cannot be opened: {error.strerror}. "
+            "Check the path."
+        ) from None
+
+
+def _add_all(contents: PartFiles, files: list[File], reading: Reading, depth: int = 0) -> None:
+    before = len(contents.holders)
+    for file in sorted(files, key=lambda file: natural_order(file.name)):
+        if not is_litter(file.name):
+            _add(contents, file, reading, depth)
+    contents.ordered_by_name |= len(contents.holders) > before + 1
+
+
+def _add(contents: PartFiles, file: File, reading: Reading, depth: int = 0) -> None:
+    with file.parsing("a file"):
+        start = file.head(_SNIFFED_BYTES)
+    if start[128:132] == b"DICM":
+        contents.dicom.append(file)
+    elif start.startswith((b"PK\3\4", b"PK\5\6")):
+        _add_archive(contents, file, reading, depth)
+    elif module := _array_format(file, start):
+        if len(contents.holders) >= _MOST_ARRAY_FILES:
+            raise LimitError(
+                f"{file.part}: has over {_MOST_ARRAY_FILES} files of arrays. Send one scan's files."
+            )
+        holder = import_module(f"scanside.formats.arrays.{module}").read(file, reading)
+        contents.holders.append(_completed(holder, file))
+    elif file.name.lower().endswith(_DATA_SUFFIXES) and not start.startswith(b"\0\5\x16\7"):  # macOS's ._name
+        raise file.error(f"is not what its suffix says: it is {kind_of(file)}. Export or copy it again.")
+    else:
+        contents.others.append(file)
+
+
+def _array_format(file: File, start: bytes) -> str | None:
+    if start.startswith(b"\x1f\x8b"):
+        with file.parsing("gzip"):
+            unpacked = inflate(file.head(8192), _SNIFFED_BYTES, GZIP)
+        return "nifti" if dict(_ARRAY_FORMATS)["nifti"](unpacked) else None
+    return next((module for module, is_own in _ARRAY_FORMATS if is_own(start)), None)
+
+
+def _add_archive(contents: PartFiles, file: File, reading: Reading, depth: int) -> None:
+    if depth > _DEEPEST_ARCHIVE:
+        raise file.error("is an archive inside too many others. Unpack the outer ones.")
+    entries = zips.members(file, reading)
+    if (
+        entries
+        and all(entry.name.endswith(".npy") for entry in entries)
+        and not file.name.lower().endswith(".zip")
+    ):
+        contents.holders.append(_completed(npy.read_npz(file, entries), file))
+    elif any(entry.name.endswith("/[Content_Types].xml") for entry in entries):
+        contents.others.append(file)
+    else:
+        reading.count_unpacked(file.part, sum(entry.size for entry in entries))
+        _add_all(contents, entries, reading, depth + 1)
+
+
+def _completed(holder: Holder, file: File) -> Holder:
+    """With its name, and with the geometry that an .npz or .mat holds as `affine`."""
+    stored = holder.arrays.get("affine")
+    if stored is None or stored.shape != (4, 4) or stored.dtype.kind not in NUMERIC.removesuffix("c"):
+        return replace(holder, stem=file.stem)
+    affine = stored.load().astype(np.float64)
+    if not spans_space(affine) or affine[3].tolist() != [0, 0, 0, 1]:
+        raise file.error("has an affine that places no grid. Save it as NIfTI's 4×4 matrix, or leave it out.")
+    arrays = {name: array for name, array in holder.arrays.items() if array is not stored}
+    return replace(holder, stem=file.stem, arrays=arrays, affine=affine, stated_affine=affine)
+
+
+def _pair_sidecars(contents: PartFiles, sources: Sequence[Source]) -> None:
+    sidecars = {file.stem: file for file in contents.others if file.name.lower().endswith(".json")}
+    images = [index for index, holder in enumerate(contents.holders) if holder.kind == "NIfTI"]
+    if not images:
+        return
+    for path in (source for source in sources if isinstance(source, Path)):
+        stem = disk_file(contents.part, path, 0).stem
+        if stem not in sidecars and (beside := Path(f"{stem}.json")).is_file():
+            sidecars[stem] = disk_file(contents.part, beside, beside.stat().st_size)
+    stems = [contents.holders[index].stem for index in images]
+    if len(stems) == len(sidecars) == len(sources) - 1 == 1:  # Sent as a pair, whatever their names.
+        sidecars = {stems[0]: sidecars.popitem()[1]}
+    if len(set(stems)) < len(stems) and set(stems) & set(sidecars):
+        raise InputError(f"{contents.part}: two files with a sidecar have the same name. Give each its own.")
+    for index, stem in zip(images, stems, strict=True):
+        if stem in sidecars:
+            contents.holders[index] = replace(contents.holders[index], sidecar=read_sidecar(sidecars[stem]))

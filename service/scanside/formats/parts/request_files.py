@@ -1,0 +1,164 @@
+"""Finds each part of a request: sent on its own, or held by the main part's files under its name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
+
+from scanside.errors import InputError
+from scanside.formats.arrays import siemens_ptx
+from scanside.formats.arrays.holder import Holder
+from scanside.formats.arrays.lazy import NUMERIC, LazyArray
+from scanside.formats.files.incoming import Source
+from scanside.formats.files.text import SOFTWARE, SOFTWARE_KEY
+from scanside.formats.limits import Reading
+from scanside.formats.parts.gathering import PartFiles, gather
+from scanside.options import quoted
+
+if TYPE_CHECKING:
+    from scanside.formats.dicom.frames import Frame
+    from scanside.formats.t1rho.times import TimeTag
+
+Fits = Callable[[LazyArray], bool]
+
+_ALIASES = {"vop": "vops"}
+# A variable of this name is as likely to be something else, and would turn a design into an assessment.
+_NEVER_IMPLIED = "weights"
+
+
+class Found(NamedTuple):
+    holder: Holder
+    array: LazyArray
+
+
+class RequestFiles:
+    def __init__(
+        self, sent: Mapping[str, Sequence[Source]], parts: Iterable[str], variables: Mapping[str, str] | None
+    ) -> None:
+        """The first of `parts` is the main one."""
+        self.reading = Reading()
+        self._main_part, *self._other_parts = self._parts = list(parts)
+        self._variables = variables or {}
+        for part in self._variables.keys() - set(self._parts):
+            raise InputError(f"variables: {quoted(part)} is not a part. Use {', '.join(self._parts)}.")
+        self._contents = {
+            part: gather(part, sources, self.reading) for part, sources in sent.items() if sources
+        }
+        for contents in self._contents.values():
+            contents.holders = [siemens_ptx.translated(holder, contents.part) for holder in contents.holders]
+        self.main = self._contents[self._main_part]
+        self._split_off_named_files()
+        # An earlier result may have been saved beside its images.
+        measured = [holder for holder in self.main.holders if holder.sidecar.get(SOFTWARE_KEY) != SOFTWARE]
+        self.main.holders = measured or self.main.holders
+
+    def sent(self, part: str) -> PartFiles | None:
+        return self._contents.get(part)
+
+    def dicom_frames(self, tag: TimeTag | None = None) -> list[Frame]:
+        """The MR images of the main part. Where there are some, its other images are strays."""
+        if self.main.parsed:
+            return [frame for source in self.main.parsed for frame in source.frames]
+        if not self.main.dicom:
+            return []
+        from scanside.formats.dicom.frames import read_frames
+
+        others = [holder for holder in self.main.holders if not self._is_companion(holder)]
+        frames = read_frames(self.main.dicom, tag, self.reading, required=not others)
+        if frames and others:
+            # One may be an earlier result, whose `mask` must not pass for this request's.
+            self.main.holders = [holder for holder in self.main.holders if holder not in others]
+            self.reading.warn(
+                f"The DICOM images were read, and {len(others)} files of other formats were not."
+            )
+        return frames
+
+    def main_arrays(self, fits: Fits) -> list[Found]:
+        """One array from each of the main part's files, but for those that hold only other parts."""
+        holders = [holder for holder in self.main.holders if not self._is_companion(holder)]
+        if not self.main.holders:
+            raise self.main.nothing_usable()
+        return [self._choose(self._main_part, holder, fits) for holder in holders or self.main.holders[:1]]
+
+    def find(self, part: str, fits: Fits) -> Found | None:
+        """The one array of a part other than the main one."""
+        contents = self.sent(part)
+        if contents is None:
+            holders = [holder for holder in self.main.holders if self.named(part, holder)]
+            if not holders and part in self._variables:
+                raise InputError(
+                    f"variables: no file holds {quoted(self._variables[part])}. "
+                    f"Check the name, or send {part} as a file."
+                )
+            if not holders or (part == _NEVER_IMPLIED and part not in self._variables):
+                return None
+        elif not contents.holders:
+            raise contents.nothing_usable()
+        else:
+            holders = contents.holders
+        if len(holders) > 1:
+            raise InputError(f"{part}: {len(holders)} files hold one. Send a single file as {part}.")
+        return self._choose(part, holders[0], fits)
+
+    def named(self, part: str, holder: Holder) -> LazyArray | None:
+        """The array that the request or its own name assigns to `part`."""
+        if part in self._variables:
+            return holder.arrays.get(self._variables[part])
+        claimed = [array for name, array in holder.arrays.items() if self._owner(name) == part]
+        return holder.arrays.get(part) or (claimed[0] if len(claimed) == 1 else None)
+
+    def _choose(self, part: str, holder: Holder, fits: Fits) -> Found:
+        if not holder.arrays:
+            raise InputError(
+                f"{part}: {holder.label} holds no numeric array. Save one, and not a cell array or a table."
+            )
+        array = self.named(part, holder)
+        if array is None and part not in self._variables:
+            free = [array for name, array in holder.arrays.items() if self._owner(name) in (None, part)]
+            fitting = [array for array in free if array.dtype.kind in NUMERIC and fits(array)]
+            # A file's only array is taken even if it does not fit, so that the error says why.
+            candidates = list(holder.arrays.values()) if len(holder.arrays) == 1 else fitting
+            array = candidates[0] if len(candidates) == 1 else None
+        if array is None:
+            cause = (
+                "no variable of the name given" if part in self._variables else "no single variable that fits"
+            )
+            raise InputError(
+                f"{part}: {holder.label} has {cause}. It holds {holder.listing()}. "
+                f"Name the right one with the option variables, as {part}=NAME."
+            )
+        return Found(holder, array.admit(part, self.reading))
+
+    def _owner(self, variable: str) -> str | None:
+        chosen = next((part for part, name in self._variables.items() if name == variable), None)
+        name = _ALIASES.get(variable.lower(), variable.lower())
+        return chosen or (name if name in self._parts else None)
+
+    def _is_companion(self, holder: Holder) -> bool:
+        return bool(holder.arrays) and all(self._owner(name) in self._other_parts for name in holder.arrays)
+
+    def _split_off_named_files(self) -> None:
+        """Beside the images, a file called `mask.nii.gz` or `tsl_ms.txt` is that part."""
+        main = self.main
+        if len(main.holders) + len(main.dicom) + len(main.others) < 2:
+            return
+        for part in self._other_parts:
+            holders = [holder for holder in main.holders if _base_name(holder.stem) == part]
+            others = [file for file in main.others if _base_name(file.name) in (f"{part}.txt", f"{part}.csv")]
+            if holders or others:
+                main.holders = [holder for holder in main.holders if holder not in holders]
+                main.others = [file for file in main.others if file not in others]
+                if part != _NEVER_IMPLIED:
+                    texts = [replace(file, part=part) for file in others]
+                    self._contents.setdefault(part, PartFiles(part, holders, others=texts))
+
+
+def refuse_option(name: str, value: object, kind: str) -> None:
+    """An option that would have no effect is refused, so that nobody relies on it."""
+    if value is not None:
+        raise InputError(f"{name}: does not apply to {kind}. Leave it out.")
+
+
+def _base_name(name: str) -> str:
+    return name.rpartition("/")[2].lower()

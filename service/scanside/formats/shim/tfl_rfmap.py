@@ -1,0 +1,149 @@
+"""Siemens' `tfl_rfmap`: flip angle and phase images per channel, as a field in nT/V."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scanside.errors import InputError
+from scanside.formats.arrays.holder import Holder
+from scanside.formats.limits import Reading
+from scanside.formats.parts.request_files import Found
+from scanside.formats.parts.stack import Stack
+from scanside.runtime.run import Run
+from scanside.volume import Affine, Grid, spans_space
+
+KIND = "Siemens tfl_rfmap"
+GAMMA_RAD_PER_S_T = 2.675e8
+
+_STEPS_PER_DEGREE = 10
+_CLIPPED = 180 * _STEPS_PER_DEGREE
+_ZERO_PHASE = 2048
+_PHASE_STEPS = 4096
+# The reference voltage gives 180° with a 1 ms rectangle; 0.095 in the exponent is the loss up to the coil.
+_REFERENCE_PULSE_S = 1e-3
+_AT_THE_COIL = 10**-0.095
+_DIRECTION_LOST = "dcm2niix loses the direction of a tfl_rfmap's slices"
+_SET_NUMBERING = "Set slice_numbering to default or reversed, as in the protocol, or send the DICOM."
+
+
+def reference_volts(comments: str) -> float | None:
+    stated = re.search(r"TraRefAmpl:\s*(\d{1,4}(?:\.\d+)?)\s*V", comments)
+    return (float(stated[1]) or None) if stated else None
+
+
+def field_stack(raw: Stack, volts: float | None, reading: Reading) -> Stack:
+    """From stored values, magnitudes first. Without the reference voltage the unit is arbitrary."""
+    channels = raw.count // 2
+    reading.memory_bytes += math.prod(raw.shape) * 12
+    nt_per_v = (
+        math.pi / 90 / (GAMMA_RAD_PER_S_T * _REFERENCE_PULSE_S * volts * _AT_THE_COIL) * 1e9 if volts else 1
+    )
+    turns = np.exp(1j * np.radians((np.arange(_PHASE_STEPS) - _ZERO_PHASE) / _STEPS_PER_DEGREE))
+    turns[0] = 0  # No data.
+    phasors = (turns * nt_per_v / _STEPS_PER_DEGREE).astype(np.complex64)
+
+    def load(run: Run) -> NDArray[np.complex64]:
+        stored = raw.load(run)
+        if not 0 <= stored.min() <= stored.max() < _PHASE_STEPS:
+            raise InputError("b1: the tfl_rfmap values are not the scanner's 0 to 4095. Send them unscaled.")
+        angle, phase = stored[..., :channels], stored[..., channels:]
+        field: NDArray[np.complex64] = phasors.take(phase.T.astype(np.uint16, copy=False)).T
+        field *= angle
+        clipped = (angle >= _CLIPPED).any(axis=-1)
+        if count := np.count_nonzero(clipped):
+            field[clipped] = 0
+            reading.warn(
+                f"{count} voxels were left out, because a channel's flip angle is clipped at 180° there."
+            )
+        return field
+
+    return Stack(KIND, raw.grid, channels, np.dtype(np.complex64), load)
+
+
+def is_converted(found: Found) -> bool:
+    """Whether this is the series as dcm2niix writes it, and not a field that was made from it."""
+    said = (
+        str(found.holder.sidecar.get(key))
+        for key in ("PulseSequenceDetails", "ImageComments", "SequenceName")
+    )
+    return found.array.dtype.kind != "c" and bool(
+        re.search("tfl_rfmap|flip angle map|tfl2d1_16", " ".join(said))
+    )
+
+
+def converted_volts(sidecar: Mapping[str, Any]) -> float | None:
+    volts = sidecar.get("TxRefAmp")
+    if isinstance(volts, int | float) and 1 < volts < 1e4:
+        return float(volts)
+    return reference_volts(str(sidecar.get("ImageComments")))
+
+
+def unscrambled(found: Found, numbering: str | None, reading: Reading) -> Stack:
+    """The stored values of dcm2niix's NIfTI, which takes consecutive channels for slices."""
+    holder, array = found
+    if len(array.shape) != 4 or array.shape[3] % 2 or array.shape[3] < 4:
+        raise InputError(
+            f"b1: has shape {array.shape}, where a tfl_rfmap has a magnitude and a phase for each of two or "
+            "more channels. Convert the whole series, or send its DICOM."
+        )
+    columns, rows, slices, images = array.shape
+    normal = _normal_lps(holder.sidecar)
+    # dcm2niix cannot find the slices' direction here, and reverses them by this rule: sagittal ones, mostly.
+    reverse = normal.sum() < 0
+    affine = _rebuilt_affine(holder, normal, -1 if numbering == "reversed" else 1)
+    if slices > 1 and numbering is None:
+        reading.warn(
+            f"{_DIRECTION_LOST}, so their positions assume Siemens' default numbering. {_SET_NUMBERING}"
+        )
+    reading.memory_bytes += array.size * array.dtype.itemsize * 2
+
+    def load(run: Run) -> NDArray[Any]:
+        values = array.load()[:, :, ::-1] if reverse else array.load()
+        in_file_order = values.reshape(columns, rows, images // 2, slices, 2, order="F")
+        stored = in_file_order.transpose(0, 1, 3, 2, 4).reshape(array.shape, order="F")
+        no_data = stored[..., images // 2 :] == 0
+        if (no_data != no_data[..., :1]).any():
+            raise InputError(
+                "b1: the channels of a slice disagree on where there are data, so this converter ordered the "
+                "tfl_rfmap images in an unknown way. Send the DICOM."
+            )
+        return stored
+
+    return Stack(KIND, Grid((columns, rows, slices), affine), images, array.dtype, load)
+
+
+def check_direction(placed_mask: NDArray[Any]) -> None:
+    """A stack that was laid the wrong way shares only its first slice with the true one."""
+    if placed_mask.shape[2] > 1 and not placed_mask[:, :, 1:].any():
+        raise InputError(
+            f"slice_numbering: {_DIRECTION_LOST}, and with the default one the mask meets only the first "
+            f"slice. {_SET_NUMBERING}"
+        )
+
+
+def _normal_lps(sidecar: Mapping[str, Any]) -> NDArray[np.float64]:
+    try:
+        across, down = np.array(sidecar["ImageOrientationPatientDICOM"], float).reshape(2, 3)
+        if np.abs([across, down]).max() < 1.01 and np.linalg.norm(np.cross(across, down)) > 0.99:
+            return np.asarray(np.cross(across, down), np.float64)
+    except (KeyError, TypeError, ValueError, OverflowError):
+        pass
+    raise InputError(
+        "b1: the sidecar has no valid ImageOrientationPatientDICOM, which the order of a tfl_rfmap's images "
+        "depends on. Send the sidecar as dcm2niix wrote it, or the DICOM."
+    )
+
+
+def _rebuilt_affine(holder: Holder, normal_lps: NDArray[np.float64], way: int) -> Affine | None:
+    """The header starts at the first slice, but has no step to the next. By default Siemens counts
+    slices towards the patient's left, back or head."""
+    if holder.stated_affine is None or holder.nominal_mm is None:
+        return holder.affine
+    forwards = way * normal_lps * np.sign(normal_lps[np.abs(normal_lps).argmax()])
+    affine = holder.stated_affine.copy()
+    affine[:3, 2] = forwards * [-1, -1, 1] * holder.nominal_mm[2] + 0.0
+    return affine if spans_space(affine) else None

@@ -1,0 +1,78 @@
+"""Weights as files and arrays, in and out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scanside.errors import InputError
+from scanside.formats.files.text import read_text
+from scanside.formats.parts.request_files import RequestFiles
+from scanside.formats.shim.weights_text import parse_weights
+
+if TYPE_CHECKING:
+    from scanside.shim.result import RoundedShims
+
+_TEXT_DECIMALS = 3
+_PULSEQ_DECIMALS = 6
+
+
+def read_weights(
+    inputs: RequestFiles, part: str, typed: Sequence[Sequence[complex]] | None, channels: int
+) -> NDArray[np.complex128] | None:
+    """`(shims, channels)`, from the option's text, a text file or an array."""
+    contents = inputs.sent(part)
+    if typed is None and contents is not None and not contents.holders and len(contents.others) == 1:
+        text = read_text(contents.others[0])
+        try:
+            typed = parse_weights(text)
+        except ValueError as error:
+            raise InputError(f"{part}: {error}.") from None
+    if typed is not None:
+        if counts := {len(row) for row in typed} - {channels}:
+            raise InputError(
+                f"{part}: has {min(counts)} pairs of magnitude and degrees, but the maps have {channels} "
+                "channels. Give one pair for each."
+            )
+        return np.array(typed, np.complex128)
+    found = inputs.find(part, lambda array: array.size == channels == max(array.shape, default=0))
+    if found is None:
+        return None
+    shape = found.array.shape
+    if shape not in ((channels,), (channels, 1)) and (len(shape) != 2 or shape[1] != channels):
+        raise InputError(
+            f"{part}: has shape {shape}, but the maps have {channels} channels. "
+            "Give one complex weight for each, or magnitudes and degrees as text."
+        )
+    return found.array.load().astype(np.complex128).reshape(-1, channels)
+
+
+def write_text(shims: RoundedShims, notes: Sequence[str]) -> str:
+    """One line of magnitude and degrees per shim, as Shimming Toolbox writes it; then comments."""
+    lines = (
+        " ".join(f"{value:.{_TEXT_DECIMALS}f}" for pair in zip(*shim, strict=True) for value in pair) + "\n"
+        for shim in zip(shims.magnitude, shims.phase_deg, strict=True)
+    )
+    return "".join(lines) + _comments(
+        shims, ["Each line has magnitude and degrees for each channel.", *notes]
+    )
+
+
+def write_pulseq(shims: RoundedShims, notes: Sequence[str]) -> str:
+    """The `RF_SHIMS` table of a Pulseq 1.5.1 file: id, channels, then magnitude and radians."""
+    lines = [_comments(shims, notes), "extension RF_SHIMS 1\n"]
+    for number, shim in enumerate(zip(shims.magnitude, np.radians(shims.phase_deg), strict=True), 1):
+        pairs = (f"{size:.{_PULSEQ_DECIMALS}f} {phase:.15g}" for size, phase in zip(*shim, strict=True))
+        lines.append(f"{number} {len(shim[0])} {' '.join(pairs)}\n")
+    return "".join(lines)
+
+
+def _comments(shims: RoundedShims, notes: Sequence[str]) -> str:
+    return "".join(f"# {' '.join(note.split())}\n" for note in (f"scale: {shims.scale:.6g}", *notes))
+
+
+WRITERS = {"text": (write_text, _TEXT_DECIMALS), "pulseq": (write_pulseq, _PULSEQ_DECIMALS)}
+"""Each format's writer, and the decimals that the shims must already be rounded to."""

@@ -1,0 +1,229 @@
+"""A T1ρ series with its times, from any format."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from scanside.errors import InputError
+from scanside.formats.arrays.lazy import LazyArray
+from scanside.formats.files.text import read_text
+from scanside.formats.parts.request_files import Fits, Found, RequestFiles, refuse_option
+from scanside.formats.parts.stack import Stack
+from scanside.formats.parts.stacking import MOST_IMAGES, by_component, stack_components
+from scanside.formats.t1rho.ordering import check_names, refuse_several_series
+from scanside.formats.t1rho.times import (
+    ECHO_TIME,
+    SPIN_LOCK_TIME,
+    Times,
+    TimeTag,
+    listed,
+    parse_times,
+    same_times,
+    sidecar_times,
+)
+from scanside.options import quoted
+
+if TYPE_CHECKING:
+    from scanside.formats.dicom.origin import Origin
+
+_MOST_LISTED = 12
+
+
+@dataclass(frozen=True)
+class Images:
+    stack: Stack
+    times: Times
+    paired_by_order: bool
+    """Whether nothing but their order ties separate files to the times."""
+    spin_lock_hz: float | None = None
+    origin: Origin | None = None
+    """What a derived DICOM series needs of its source."""
+
+
+def read_images(
+    inputs: RequestFiles,
+    tsl_ms: Sequence[float] | None,
+    tag: TimeTag | None,
+    axis: int | None,
+    series: Sequence[int],
+) -> Images:
+    given = _sent_times(inputs) if tsl_ms is None else Times(tuple(tsl_ms), "tsl_ms")
+    if frames := inputs.dicom_frames(tag):
+        from scanside.formats.dicom.relaxometry import read_series
+
+        refuse_option("time_axis", axis, "DICOM")
+        given = given or _times_of(inputs.find("tsl_ms", lambda array: True))
+        stack, recorded, origin = read_series(frames, series, tag, given is not None, inputs.reading)
+        times = _settled(
+            inputs, given, recorded, stack, trust_pairing=True, explained=origin.times_are_spin_lock
+        )
+        return Images(stack, times, recorded is None or times is given, origin=origin)
+    refuse_option("series", series or None, "files that are not DICOM")
+    return _from_arrays(inputs, given, tag, axis)
+
+
+def _from_arrays(inputs: RequestFiles, given: Times | None, tag: TimeTag | None, axis: int | None) -> Images:
+    arrays = inputs.main_arrays(_images_test(inputs, given, axis))
+    _check_philips_scaling(arrays)
+    groups = by_component(arrays)
+    recorded = {name: _recorded(inputs, group, tag, needed=given is None) for name, group in groups.items()}
+    for name, times in recorded.items():
+        separate = times is not None and len(times.ms) == len(groups[name]) > 1
+        if times and separate and (given is None or same_times(sorted(given.ms), sorted(times.ms))):
+            order = sorted(range(len(times.ms)), key=times.ms.__getitem__)
+            groups[name] = [groups[name][index] for index in order]
+            recorded[name] = Times(tuple(sorted(times.ms)), times.source)
+    known = [times for times in recorded.values() if times is not None]
+    if not all(same_times(times.ms, known[0].ms) for times in known):
+        raise InputError(
+            f"images: the {' and '.join(groups)} files have different times. Send matching pairs."
+        )
+    stack = stack_components("images", groups, axis, inputs)
+    leading = next(iter(groups.values()))
+    if given is None and known and len(leading) > 1:
+        refuse_several_series(known[0].ms)
+    if given is None and not known:
+        given = _times_of(inputs.find("tsl_ms", lambda array: True))
+    times = _settled(inputs, given, known[0] if known else None, stack, trust_pairing=len(leading) > 1)
+    paired_by_order = len(leading) > 1 and times is given
+    if paired_by_order:
+        check_names(
+            [found.holder.stem for found in leading], times.ms, inputs.main.ordered_by_name, inputs.reading
+        )
+    if stack.kind == "NIfTI" and axis is None and len(arrays[0].array.shape) == 3 and len(leading) == 1:
+        inputs.reading.warn("The NIfTI image has three axes, and the third was taken as time, not as slices.")
+    return Images(stack, times, paired_by_order, _frequency_hz(arrays))
+
+
+def _images_test(inputs: RequestFiles, given: Times | None, axis: int | None) -> Fits:
+    """Which variables could be the images: in a lone file, those with as many images as there are times."""
+    if len(inputs.main.holders) != 1:
+        return lambda array: len(array.shape) in (2, 3, 4) and min(array.shape[:2]) > 1
+    embedded = inputs.named("tsl_ms", inputs.main.holders[0])
+    count = len(given.ms) if given else embedded.size if embedded else None
+    # A volume on a stack's own grid is a mask or a map.
+    grids = {array.shape[:3] for array in inputs.main.holders[0].arrays.values() if len(array.shape) == 4}
+
+    def fits(array: LazyArray) -> bool:
+        axes = len(array.shape)
+        is_stack = axes in (3, 4) and array.shape not in grids
+        return is_stack and count in (None, array.shape[(-1 if axis is None else axis) % axes])
+
+    return fits
+
+
+def _check_philips_scaling(arrays: Sequence[Found]) -> None:
+    for_display = (found.holder.sidecar.get("UsePhilipsFloatNotDisplayScaling") == 0 for found in arrays)
+    if len(arrays) > 1 and any(for_display):
+        raise InputError(
+            "images: these Philips images were converted with display scaling, which differs between series. "
+            "Convert them with dcm2niix -p y, or send the DICOM."
+        )
+
+
+def _sent_times(inputs: RequestFiles) -> Times | None:
+    contents = inputs.sent("tsl_ms")
+    if contents is None:
+        return None
+    if not contents.holders and len(contents.others) == 1:
+        return Times(parse_times(read_text(contents.others[0])), "tsl_ms")
+    return _times_of(inputs.find("tsl_ms", lambda array: array.size == max(array.shape, default=0) > 1))
+
+
+def _times_of(found: Found | None) -> Times | None:
+    if found is None:
+        return None
+    array = found.array
+    if array.dtype.kind not in "iuf" or array.size != max(array.shape, default=1) or array.size > MOST_IMAGES:
+        raise InputError(
+            f"tsl_ms: is not a list of up to {MOST_IMAGES} real numbers. Give one time per image."
+        )
+    return Times(tuple(map(float, array.load().ravel().tolist())), "tsl_ms")
+
+
+def _recorded(
+    inputs: RequestFiles, arrays: Sequence[Found], tag: TimeTag | None, needed: bool
+) -> Times | None:
+    """The times in the files themselves. Where the request gives its own, flawed ones do not matter."""
+    holders = [found.holder for found in arrays]
+    try:
+        embedded = [inputs.named("tsl_ms", holder) for holder in holders]
+        if all(embedded):
+            lists = [
+                _times_of(Found(holder, array))
+                for holder, array in zip(holders, embedded, strict=True)
+                if array
+            ]
+            return Times(tuple(time for times in lists if times for time in times.ms), "tsl_ms in the file")
+        keys = [(tag.name, tag.unit)] if tag else []
+        if not (tag and tag.required):
+            keys += [(SPIN_LOCK_TIME, None), (ECHO_TIME, None)]
+        for key, unit in keys:
+            per_file = [sidecar_times(holder.sidecar, key, unit, holder.label) for holder in holders]
+            times = tuple(time for values in per_file for time in values or ())
+            if key == ECHO_TIME and len(set(times)) < 2:
+                break
+            if times and None in per_file:
+                raise InputError(
+                    f"tsl_ms: the spin-lock time of {holders[per_file.index(None)].label} is unknown: it has "
+                    "no "
+                    f"sidecar with {quoted(key)}. Send that sidecar, or give tsl_ms."
+                )
+            if times:
+                return Times(times, key)
+    except InputError:
+        if needed:
+            raise
+    return None
+
+
+def _settled(
+    inputs: RequestFiles,
+    given: Times | None,
+    recorded: Times | None,
+    stack: Stack,
+    trust_pairing: bool,
+    explained: bool = False,
+) -> Times:
+    """With `trust_pairing` each file records its own time, and the same list in another order defers."""
+    times = given or recorded
+    if times is None:
+        raise InputError(
+            f"tsl_ms: the spin-lock times of the {stack.count} images are unknown: the files do not record "
+            "them. Give tsl_ms, or set tsl_tag to where they are recorded."
+        )
+    if given and recorded:
+        if trust_pairing and same_times(sorted(given.ms), recorded.ms):
+            times = Times(tuple(sorted(given.ms)), recorded.source)
+        elif not same_times(given.ms, recorded.ms):
+            inputs.reading.warn(
+                f"The files record {listed(recorded.ms)} ({recorded.source}), but tsl_ms was used in their "
+                "place."
+            )
+    elif times.source == ECHO_TIME and not explained:
+        inputs.reading.warn(
+            "The times were read from EchoTime. Unless the sequence stores its spin-lock time there, "
+            "the maps are of T2 or T2*, not of T1ρ."
+        )
+    if len(times.ms) != stack.count:
+        elsewhere = ", or set time_axis" if len(times.ms) in stack.grid.shape else ""
+        if len(inputs.main.holders) > 1:
+            labels = ", ".join(holder.label for holder in inputs.main.holders[:_MOST_LISTED])
+            elsewhere = f", or keep other files apart from the images; those read begin with {labels}"
+        raise InputError(
+            f"tsl_ms: has {len(times.ms)} times, but the images, of shape {stack.shape}, have {stack.count}. "
+            f"Give one time per image{elsewhere}."
+        )
+    return times
+
+
+def _frequency_hz(arrays: Sequence[Found]) -> float | None:
+    stated = [found.holder.sidecar.get("SpinLockFrequency") for found in arrays]
+    values = {value for value in stated if isinstance(value, int | float) and 0 < value < 1e6}
+    if len(values) > 1:
+        raise InputError(
+            "images: the sidecars give several spin-lock frequencies. Fit one frequency at a time."
+        )
+    return float(values.pop()) if values else None

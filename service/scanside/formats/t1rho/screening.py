@@ -1,0 +1,187 @@
+"""Looks over a loaded T1ρ series for faults that would fit to plausible wrong maps.
+
+Each is sought in a small sample, so that a sound series costs next to nothing.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scanside.errors import InputError
+from scanside.formats.limits import Reading
+from scanside.formats.t1rho.times import listed
+from scanside.t1rho.inputs import kept_images
+
+_SAMPLES_PER_AXIS = 16, 16, 128
+_FEWEST_SAMPLES = 16
+_STANDARD_ERRORS = 6
+_CLEAR_RISE = 0.05
+_TISSUE_PERCENTILE = 98
+_CLEAR_SIGNAL = 0.1
+"""Of the tissue's level."""
+_CEILINGS = (2**12 - 1, 2**15 - 1, 2**16 - 1)
+_FEWEST_CLIPPED = 3
+_FEWEST_ZEROS = 6
+_ZEROS_PER_LOW = 3
+_BLOCKS_PER_AXIS = 8, 8, 4
+_BLOCK_VOXELS = 36
+_HARMLESS_TURN_RAD = math.radians(5)
+_TURN_STANDARD_ERRORS = 4
+_MANY_TURNED = 0.25
+
+
+@dataclass(frozen=True)
+class Screening:
+    images: NDArray[Any]
+    times_ms: Sequence[float]
+    skip: Sequence[float] | Literal["first"] | None
+    reading: Reading
+
+    @cached_property
+    def _order(self) -> list[int]:
+        """The images that will be fitted, by rising time."""
+        kept = np.arange(len(self.times_ms))[kept_images(np.array(self.times_ms, float), self.skip)]
+        return sorted(kept.tolist(), key=self.times_ms.__getitem__)
+
+    @cached_property
+    def _times(self) -> NDArray[np.float64]:
+        return np.array(self.times_ms, float)[self._order]
+
+    @cached_property
+    def _planes(self) -> NDArray[np.float64]:
+        """`(voxels, slices, images)`: magnitudes."""
+        stack = self._stack
+        sample = stack[np.ix_(*map(_spread, stack.shape[:3], _SAMPLES_PER_AXIS))][..., self._order]
+        return np.asarray(np.abs(sample * 1.0), np.float64).reshape(-1, *sample.shape[2:])
+
+    @cached_property
+    def _sample(self) -> NDArray[np.float64]:
+        """`(voxels, images)`: those of them that are finite."""
+        return np.asarray(self._planes[np.isfinite(self._planes).all(axis=-1)])
+
+    @property
+    def _stack(self) -> NDArray[Any]:
+        return self.images if self.images.ndim == 4 else self.images[:, :, None]
+
+    @np.errstate(all="ignore")
+    def screened(self, paired_by_order: bool) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
+        """The images to fit, and the voxels to leave out because an image has no true value there."""
+        if len(self._order) < 2 or len(self._sample) < _FEWEST_SAMPLES:
+            return self.images, None
+        self._refuse_copies()
+        gaps = self._gaps()
+        whole = self._sample if gaps is None else self._sample[self._sample.all(axis=1)]
+        self._check_decay(whole, refuse=paired_by_order)
+        if self.images.dtype.kind != "c" or not self._phase_turns():
+            return self.images, gaps
+        self.reading.warn(
+            "The phase changes from image to image, which a complex fit would take for decay, so the "
+            "magnitudes were fitted."
+        )
+        return np.abs(self.images), gaps
+
+    def _refuse_copies(self) -> None:
+        sample = self._sample
+        if (sample == sample[:, :1]).all():
+            return  # No decay at all, which the fit itself reports.
+        seen: dict[bytes, int] = {}
+        for index, values in zip(self._order, sample.T, strict=True):
+            other = seen.setdefault(values.tobytes(), index)
+            times = self.times_ms[other], self.times_ms[index]
+            may_be_copy = times[0] != times[1] and len(np.unique(values)) >= _FEWEST_SAMPLES
+            if may_be_copy and np.array_equal(self.images[..., other], self.images[..., index], True):
+                raise InputError(
+                    f"images: those at {listed(times)} are the same image, duplicated. "
+                    "Send the missing one, or leave the copy out with skip."
+                )
+
+    def _check_decay(self, sample: NDArray[np.float64], refuse: bool) -> None:
+        """Signal falls with time. With `refuse`, a clear rise is an error, and otherwise a warning."""
+        if len(sample) < _FEWEST_SAMPLES:
+            return
+        rises = np.diff(sample)
+        noise = _STANDARD_ERRORS * rises.std(axis=0) / math.sqrt(len(sample))
+        clear = rises.mean(axis=0) > np.maximum(_CLEAR_RISE * sample.mean(axis=0)[:-1], noise)
+        for step in np.flatnonzero(clear & (np.diff(self._times) > 0))[:1]:
+            earlier, later = self._times[step : step + 2]
+            cause = f"the image at {later:g} ms is clearly brighter than the one at {earlier:g} ms"
+            if refuse:
+                raise InputError(
+                    f"tsl_ms: {cause}, so the times are not in the images' order, or the images differ in "
+                    "gain. Correct the order, or leave that image out with skip."
+                )
+            self.reading.warn(
+                f"Signal should fall with time, but {cause}. Check the order of the times, or skip that one."
+            )
+
+    def _gaps(self) -> NDArray[np.bool_] | None:
+        """A lost slice, a threshold or a registration's padding leaves 0; too much gain, the ceiling."""
+        sample, ceiling = self._sample, self._sample.max()
+        at_ceiling = ((sample == ceiling).sum(axis=0) >= _FEWEST_CLIPPED) & (ceiling in _CEILINGS)
+        gaps = None
+        for value, is_faulty, cause in (
+            (0, self._false_zeros(), "are 0 where the other images show signal"),
+            (ceiling, at_ceiling, f"are clipped at {ceiling:g}"),
+        ):
+            faulty = np.flatnonzero(is_faulty)
+            if faulty.size == 0:
+                continue
+            found = np.logical_or.reduce([self.images[..., self._order[place]] == value for place in faulty])
+            lost = np.count_nonzero(found & (self.images != 0).any(axis=-1))
+            where = f"in the image{'s' * (faulty.size > 1)} at {listed(self._times[faulty].tolist())}"
+            if not self.images[~found].any():
+                raise InputError(f"images: all voxels {where} {cause}. Export again, or use skip.")
+            self.reading.warn(
+                f"{lost:,} voxels were not fitted, since {where} they {cause}. To fit them, send the images "
+                "as they were measured, or use skip."
+            )
+            gaps = found if gaps is None else gaps | found
+        return gaps
+
+    def _false_zeros(self) -> NDArray[np.bool_]:
+        """Which images are 0 though a later one, or the decay so far, calls for signal."""
+        planes, elapsed = self._planes, self._times - self._times[0]
+        first = planes[..., :1]
+        if np.array_equal(self._sample.any(axis=1), self._sample.all(axis=1)):
+            return np.zeros(len(elapsed), bool)
+        expected = np.zeros_like(planes)
+        expected[..., :-1] = np.maximum.accumulate(planes[..., :0:-1], axis=-1)[..., ::-1]
+        onward = first * np.minimum(planes[..., 1:-1] / first, 1) ** (elapsed[2:] / elapsed[1:-1])
+        expected[..., 2:] = np.fmax(expected[..., 2:], onward * (elapsed[1:-1] > 0))
+        peaks = planes.max(axis=-1, keepdims=True)
+        level = np.percentile(peaks[(peaks > 0) & np.isfinite(peaks)], _TISSUE_PERCENTILE)
+        due = (expected > _CLEAR_SIGNAL * level) & (peaks > level / 2)
+        zeros, low = ((due & cut).sum(axis=0) for cut in (planes == 0, planes < _CLEAR_SIGNAL * level))
+        # Noise that takes some voxels to 0 leaves more just above it. A fault may be in one slice or in all.
+        excess = zeros - _ZEROS_PER_LOW * (low - zeros)
+        return np.asarray(np.maximum(excess.max(axis=0), excess.sum(axis=0)) >= _FEWEST_ZEROS)
+
+    def _phase_turns(self) -> bool:
+        """Whether, in many bright blocks, some image's phase is clearly not the first one's."""
+        stack = self._stack
+        height = min(stack.shape[1], max(math.isqrt(_BLOCK_VOXELS), _BLOCK_VOXELS // stack.shape[0]))
+        sizes = min(stack.shape[0], _BLOCK_VOXELS // height), height, 1
+        if math.prod(sizes) < _FEWEST_SAMPLES:
+            return False
+        windows = np.lib.stride_tricks.sliding_window_view(stack, sizes, (0, 1, 2))
+        blocks = windows[np.ix_(*map(_spread, windows.shape[:3], _BLOCKS_PER_AXIS))]
+        blocks = blocks.reshape(-1, stack.shape[3], math.prod(sizes))[:, self._order].astype(np.complex128)
+        energy = np.nan_to_num(np.mean(np.abs(blocks[:, 0]) ** 2, axis=-1), posinf=0)
+        blocks = blocks[energy >= _CLEAR_SIGNAL * np.percentile(energy, _TISSUE_PERCENTILE)]
+        products = blocks[:, 1:] * blocks[:, :1].conj()
+        mean = products.mean(axis=-1)
+        across = (products * (mean.conj() / np.abs(mean))[..., None]).imag
+        error_rad = across.std(axis=-1) / math.sqrt(math.prod(sizes) - 1) / np.abs(mean)
+        turn_rad = np.minimum(np.abs(np.angle(mean)), 1)
+        turned = turn_rad > np.maximum(_HARMLESS_TURN_RAD, _TURN_STANDARD_ERRORS * error_rad)
+        return bool(turned.sum(axis=0).max() > _MANY_TURNED * np.count_nonzero(mean[:, 0]))
+
+
+def _spread(size: int, count: int) -> NDArray[np.intp]:
+    """Indices from one end of an axis to the other."""
+    return np.linspace(0, size - 1, min(size, count)).astype(np.intp)
