@@ -13,7 +13,7 @@ from scanside.runtime.cards import SHIPPED_MODELS, read_card
 from scanside.shim.baseline import estimate_baseline
 from scanside.shim.network import ANY_COIL, proposer
 from scanside_train.export import export_model
-from scanside_train.shim.assessment import serving
+from scanside_train.served_models import serving
 from scanside_train.shim.simulator.cohorts import one_coil_cohort, varied_cohort
 from scanside_train.shim.staged import StagedNetwork
 from scanside_train.shim.staged_training import graphs

@@ -6,12 +6,13 @@ import numpy as np
 import torch
 
 from benchmarks.harness import Comparison, seconds
+from scanside.samples import PAPER_TSL_MS
 from scanside.t1rho.models import MODELS
 from scanside.t1rho.network import starter
 from scanside.t1rho.tiles import TILE_VOXELS
 from scanside_train.t1rho.adaptive import AdaptiveLesson
 from scanside_train.t1rho.paper import PaperLesson
-from scanside_train.t1rho.recipe import PAPER_TSL_MS, Recipe
+from scanside_train.t1rho.recipe import Recipe
 from scanside_train.t1rho.reproduction.voxels import TIME_LISTS, TISSUE, draw
 from scanside_train.t1rho.training import epochs
 

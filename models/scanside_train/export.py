@@ -42,8 +42,12 @@ def export_model(folder: Path, card: ModelCard, graphs: Mapping[str, Graph]) -> 
     folder.mkdir(parents=True, exist_ok=True)
     for name, content in files.items():
         (folder / f"{name}.onnx").write_bytes(content)
-    (folder / CARD_FILE).write_text(card.model_dump_json(indent=2) + "\n", encoding="utf-8")
+    write_card(folder, card)
     return card
+
+
+def write_card(folder: Path, card: ModelCard) -> None:
+    (folder / CARD_FILE).write_text(card.model_dump_json(indent=2) + "\n", encoding="utf-8")
 
 
 def _to_onnx(graph: Graph) -> bytes:

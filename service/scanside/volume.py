@@ -1,6 +1,7 @@
 """Where an array's voxels are in the patient."""
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -78,3 +79,8 @@ def resample(values: NDArray[Any], source: Affine, target: Affine, shape: tuple[
         offsets = starts + steps[:, 2] * z
         placed[:, :, z] = padded[tuple(nearest(plane[axis] + offsets[axis], axis) for axis in range(3))]
     return placed
+
+
+def spread_over(slices: Sequence[int], count: int) -> list[int]:
+    """The middles of so many equal shares of the slices, with repeats if there are too few."""
+    return [slices[(2 * share + 1) * len(slices) // (2 * count)] for share in range(count)]

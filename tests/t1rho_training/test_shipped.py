@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 from scanside.runtime.networks import load_network
+from scanside.samples import PAPER_TSL_MS
 from scanside.t1rho.models import MODELS
 from scanside.t1rho.network import parameter_bounds, starter
 from scanside.t1rho.options import T1rhoOptions
-from scanside_train.t1rho.recipe import PAPER_TSL_MS, Recipe
+from scanside_train.t1rho.recipe import Recipe
 from scanside_train.t1rho.reproduction.voxels import TISSUE, draw
 
 every_model = pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)

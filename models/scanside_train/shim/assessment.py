@@ -1,22 +1,16 @@
 """Measures a model as it is served: through the solver's own door, limits included."""
 
-import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from scanside.runtime.networks import load_network
 from scanside.runtime.run import Run
-from scanside.settings import settings
 from scanside.shim.design import design
 from scanside.shim.options import ShimOptions
 from scanside.shim.result import Metrics, ShimDesign
 from scanside_train.shim.subjects import Subject
 
-_MODELS = "SCANSIDE_MODELS"
 # Slices that graze the body are left out, since so few voxels fit any shim.
 _FEWEST_VOXELS = 100
 
@@ -30,24 +24,6 @@ class Score(NamedTuple):
     @classmethod
     def of(cls, shims: Sequence[Metrics]) -> "Score":
         return cls(*np.mean([(shim.cov, shim.null_voxels > 0) for shim in shims], axis=0).tolist())
-
-
-@contextmanager
-def serving(folder: Path | None) -> Iterator[None]:
-    """Inside, the models in `folder` are served, or with None the shipped ones."""
-
-    def choose(value: str | None) -> None:
-        os.environ.pop(_MODELS, None)
-        os.environ.update({_MODELS: value} if value else {})
-        settings.cache_clear()
-        load_network.cache_clear()
-
-    before = os.environ.get(_MODELS)
-    choose(None if folder is None else str(folder))
-    try:
-        yield
-    finally:
-        choose(before)
 
 
 def design_for(subject: Subject, **options: Any) -> ShimDesign:

@@ -6,7 +6,7 @@ from typing import Any
 
 from rich.progress import track
 
-from scanside_train.checkpoints import training_device
+from scanside_train.device import training_device
 from scanside_train.shim.recipe import Cohort
 from scanside_train.shim.simulator.cohorts import COILS_PER_BODY, one_coil_cohort, varied_cohort
 from scanside_train.shim.subjects import Subject, read_subjects
@@ -27,9 +27,8 @@ def gather(cohort: Cohort, *, varied: bool = False) -> tuple[list[Subject], str]
         if varied
         else "heads at 7 T in one 8-channel coil, in sagittal slices"
     )
-    return list(
-        track(simulated, "Simulating", cohort.subjects * coils)
-    ), f"{cohort.subjects} simulated {what}"
+    subjects = list(track(simulated, "Simulating", cohort.subjects * coils))
+    return subjects, f"{cohort.subjects} simulated {what}"
 
 
 def identity(cohort: Cohort, subjects: Sequence[Subject]) -> dict[str, Any]:

@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from scanside.errors import InputError
-from scanside.shim.network_inputs import spread_over
 from scanside.shim.network_paper import PLANES, VIEW, VOXEL_MM, common_view, side_by_side
 from scanside.shim.options import ShimOptions
 from scanside.shim.regions import group_slices
-from scanside_train.checkpoints import load_checkpoint, save_checkpoint, training_device
+from scanside.volume import spread_over
+from scanside_train.checkpoints import load_checkpoint, save_checkpoint
+from scanside_train.device import training_device
 from scanside_train.export import Graph
 from scanside_train.shim.subjects import Subject
 

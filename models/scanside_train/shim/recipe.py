@@ -1,12 +1,12 @@
 """What defines a training run. The same recipe gives the same model on the same machine."""
 
-import shlex
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
 from scanside.options import AnyCase, Options
+from scanside_train.recipes import Seed, command_line
 
 PAPER_EPOCHS = 100
 FEWEST_SUBJECTS = 3
@@ -23,16 +23,14 @@ class Cohort(Options):
     """How many bodies to simulate."""
     cells: Annotated[int, Field(ge=100, le=8000)] = 1000
     """The field solver's cells per body. Its time grows with the cube of this, its memory with the square."""
-    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    seed: Seed = 0
     """Of the simulation, the split and the training."""
 
-    def flags(self) -> list[str]:
+    def command(self, name: str) -> str:
         """A site's paths stay out of what it may pass on."""
         unused = {"subjects", "cells"} if self.data else set()
-        values = self.model_dump(exclude_none=True, exclude=unused) | ({"data": "DIR"} if self.data else {})
-        return [
-            word for name, value in values.items() for word in (f"--{name.replace('_', '-')}", str(value))
-        ]
+        values = self.model_dump(exclude_none=True, exclude=unused)
+        return command_line(name, values | ({"data": "DIR"} if self.data else {}))
 
 
 class Recipe(Cohort):
@@ -46,10 +44,6 @@ class Recipe(Cohort):
     @property
     def for_any_coil(self) -> bool:
         return self.network == "staged" and self.data is None
-
-    @property
-    def command(self) -> str:
-        return shlex.join(["scanside-train", "shim", *self.flags()])
 
     @model_validator(mode="after")
     def _check_length(self) -> Self:

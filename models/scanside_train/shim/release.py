@@ -7,13 +7,14 @@ from tempfile import TemporaryDirectory
 
 import torch
 
-from scanside.runtime.cards import CARD_FILE, ModelCard
+from scanside.runtime.cards import ModelCard
 from scanside.shim.network import Serves
 from scanside.shim.network_paper import PLANES
-from scanside_train.checkpoints import training_device
-from scanside_train.export import Graph, export_model
+from scanside_train.device import training_device
+from scanside_train.export import Graph, export_model, write_card
+from scanside_train.served_models import serving
 from scanside_train.shim import paper, staged_training
-from scanside_train.shim.assessment import Score, score, serving
+from scanside_train.shim.assessment import Score, score
 from scanside_train.shim.cohort import identity
 from scanside_train.shim.recipe import PAPER_EPOCHS, Recipe
 from scanside_train.shim.staged import StagedNetwork
@@ -47,7 +48,7 @@ class Release:
                     scores[f"{method}_no_limit"] = unlimited[0]
             for name, figures in scores.items():
                 card.error |= {f"{key}_{name}": round(value, 4) for key, value in figures._asdict().items()}
-            (folder / CARD_FILE).write_text(card.model_dump_json(indent=2) + "\n", encoding="utf-8")
+            write_card(folder, card)
             shutil.copytree(folder, output / self._name, dirs_exist_ok=True)
         shutil.rmtree(checkpoints)
         return card
@@ -105,7 +106,7 @@ class Release:
     def _export(self, folder: Path, serves: Serves, graphs: dict[str, Graph]) -> ModelCard:
         card = ModelCard(
             name=self._name,
-            command=self._recipe.command,
+            command=self._recipe.command("shim"),
             seed=self._recipe.seed,
             data=self._data,
             error={},

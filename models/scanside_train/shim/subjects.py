@@ -82,6 +82,4 @@ def _read(name: str, parts: Parts) -> Subject:
         raise InputError(f"data: {name} is not one subject's maps. {error}") from None
     b1, mask = solved.design.b1, solved.design.mask
     cleaned = np.where(mask[..., None] & np.isfinite(b1), b1, 0).astype(np.complex64)
-    size = solved.grid.voxel_mm
-    voxel_mm = (size[0], size[1], size[-1]) if size else None
-    return Subject(name, cleaned, mask, solved.design.baseline.weights, voxel_mm)
+    return Subject(name, cleaned, mask, solved.design.baseline.weights, solved.grid.voxel_mm)

@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from scanside.samples import PAPER_TSL_MS
 from scanside.t1rho.models import SignalModel
 from scanside.t1rho.network import parameter_bounds
 from scanside.t1rho.options import T1rhoOptions
-from scanside_train.t1rho.recipe import PAPER_TSL_MS
 
 _PAPER_SHARE = 0.08
 _USUAL_LONGEST_MS = (25, 150)

@@ -1,21 +1,20 @@
 """What defines a training run. The same recipe gives the same model on the same machine."""
 
-import shlex
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
 
 from scanside.options import AnyCase, Numbers, Options
+from scanside.samples import PAPER_TSL_MS
 from scanside.t1rho.inputs import checked_times
 from scanside.t1rho.models import MODELS, Bounds, SignalModel
 from scanside.t1rho.options import T1rhoOptions
+from scanside_train.recipes import Seed, command_line
 
-PAPER_TSL_MS = (0.05, 0.6, 1.6, 6.0, 16.0, 36.0)
 PAPER_NOISE = 0.02
 _DEFAULT_SAMPLES = {"adaptive": 1_000_000, "paper": 100_000}
 
 Samples = Annotated[int, Field(ge=1000, le=10_000_000)]
-Seed = Annotated[int, Field(ge=0, lt=2**63)]
 
 
 def _as_typed(value: Any) -> Any:
@@ -85,8 +84,4 @@ class Recipe(Options):
 
     @property
     def command(self) -> str:
-        words = ["scanside-train", "t1rho"]
-        for name, value in self.model_dump(exclude_none=True).items():
-            text = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
-            words += [f"--{name.replace('_', '-')}", text]
-        return shlex.join(words)
+        return command_line("t1rho", self.model_dump(exclude_none=True))

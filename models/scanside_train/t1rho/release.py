@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from scanside.runtime.cards import ModelCard
-from scanside.t1rho.inputs import listed
 from scanside.t1rho.network import Serves
+from scanside.wording import listed
 from scanside_train.export import export_model
 from scanside_train.t1rho.adaptive import AdaptiveLesson
 from scanside_train.t1rho.metrics import mnad
@@ -43,7 +43,7 @@ def _release(lesson: Lesson, last: Losses, folder: Path) -> ModelCard:
         command=recipe.command,
         seed=recipe.seed,
         data=f"{lesson.describe_data()}. The error is against the truth of {lesson.test.sigma.numel():,} "
-        f"unseen voxels at {times} ms with Gaussian noise of {recipe.noise:g}, even over {ranges} "
+        f"unseen voxels at {times} with Gaussian noise of {recipe.noise:g}, even over {ranges} "
         "(times on a log scale).",
         error={name: float(f"{value:.4g}") for name, value in error.items()},
         serves=serves.model_dump(mode="json"),

@@ -11,7 +11,8 @@ from rich.console import Console
 from rich.progress import Progress
 
 from scanside.errors import SetupError
-from scanside_train.checkpoints import load_checkpoint, save_checkpoint, training_device
+from scanside_train.checkpoints import load_checkpoint, save_checkpoint
+from scanside_train.device import training_device
 from scanside_train.t1rho.adaptive import AdaptiveLesson
 from scanside_train.t1rho.paper import PaperLesson
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from scanside.shim.options import join_ranges
+from scanside.wording import join_ranges
 
 Summary = dict[str, Any]
 

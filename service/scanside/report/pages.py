@@ -13,7 +13,7 @@ from PIL import Image
 import scanside
 from scanside.report.colours import table
 from scanside.report.pictures import Strip
-from scanside.shim.options import join_ranges
+from scanside.wording import join_ranges
 
 _GRADIENT_STEP = 15
 

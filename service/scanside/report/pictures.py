@@ -13,6 +13,7 @@ from PIL import Image
 
 from scanside.report.colours import Scale, table
 from scanside.report.orientation import Orientation
+from scanside.volume import spread_over
 
 _GREYS, _COLOURS = 63, 192
 _MARK = _GREYS + _COLOURS
@@ -65,10 +66,10 @@ def brightness(plane: NDArray[Any]) -> NDArray[np.float32]:
     return np.asarray(magnitude / (np.percentile(sample, _WHITE_PERCENTILE) or 1), np.float32)
 
 
-def spread_evenly(slices: NDArray[np.intp], most: int) -> list[int]:
-    """The middles of `most` equal shares of the slices."""
-    count = min(most, len(slices))
-    return [int(slices[(2 * share + 1) * len(slices) // (2 * count)]) for share in range(count)]
+def shown_slices(occupied: NDArray[np.bool_], most: int) -> list[int]:
+    """Evenly spaced among those that an `(x, y, z)` mask has voxels in, or else among all."""
+    slices = np.flatnonzero(occupied.any(axis=(0, 1))).tolist() or range(occupied.shape[2])
+    return spread_over(slices, min(most, len(slices)))
 
 
 def _levels(fractions: NDArray[Any], count: int) -> NDArray[np.uint8]:

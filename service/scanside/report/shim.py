@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scanside.report.colours import FIELD, Scale
 from scanside.report.nulls import Fields, eroded, null_images
 from scanside.report.orientation import orientation
-from scanside.report.pictures import Picture, Strip, paint, spread_evenly
+from scanside.report.pictures import Picture, Strip, paint, shown_slices
 from scanside.volume import Affine
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def _legend(summary: Mapping[str, Any]) -> str:
 def _strips(summary: Mapping[str, Any], fields: Fields, affine: Affine | None) -> list[Strip]:
     field, baseline_field, mask = fields = Fields._make(map(np.atleast_3d, fields))
     nulls = null_images(summary, fields)
-    slices = spread_evenly(np.flatnonzero(mask.any(axis=(0, 1))), _MOST_SLICES)
+    slices = shown_slices(mask, _MOST_SLICES)
     view = orientation(affine, summary["input"]["voxel_mm"])
     unit = summary["field_unit"] or "the maps' unit"
     scale = Scale(FIELD, 0, 2 * summary["target"], f"|B1+| ({unit})")

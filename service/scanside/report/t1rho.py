@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from scanside.report.colours import OTHER, TIMES, Scale
 from scanside.report.orientation import orientation
-from scanside.report.pictures import Picture, Strip, brightness, paint, spread_evenly
+from scanside.report.pictures import Picture, Strip, brightness, paint, shown_slices
 from scanside.t1rho.status import Status
 from scanside.volume import Affine
 
@@ -60,8 +60,7 @@ def _strips(
     summary: Mapping[str, Any], maps: Maps, images: NDArray[Any] | None, affine: Affine | None
 ) -> list[Strip]:
     status = np.atleast_3d(maps["status"])
-    fitted = np.flatnonzero((status != Status.NOT_FITTED.value).any(axis=(0, 1)))
-    slices = spread_evenly(fitted if fitted.size else np.arange(status.shape[2]), _MOST_SLICES)
+    slices = shown_slices(status != Status.NOT_FITTED.value, _MOST_SLICES)
     view = orientation(affine, summary["input"]["voxel_mm"])
     anatomy = maps["amplitude"] if images is None else images[..., np.argmin(summary["tsl_ms"])]
     backdrops = [brightness(np.atleast_3d(anatomy)[..., z]) for z in slices]

@@ -10,8 +10,9 @@ import torch
 from numpy.typing import NDArray
 
 from scanside.shim.metrics import NULL_FRACTION, count_nulls
+from scanside_train.served_models import serving
 from scanside_train.shim import paper
-from scanside_train.shim.assessment import design_for, serving
+from scanside_train.shim.assessment import design_for
 from scanside_train.shim.cohort import gather, identity
 from scanside_train.shim.paper import TARGET_DEG, PaperNetwork
 from scanside_train.shim.recipe import Study

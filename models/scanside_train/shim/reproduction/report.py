@@ -1,7 +1,6 @@
 """Runs the experiments, and writes report.md with its figures and every sample's metrics."""
 
 import json
-import shlex
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -44,7 +43,7 @@ def reproduce_paper(study: Study, output: Path) -> Path:
 
     blocks = [
         "# The shim CNN paper, reproduced",
-        f"`{shlex.join(['scanside-train', 'reproduce', 'shim', *study.flags()])}`",
+        f"`{study.command('reproduce shim')}`",
         f"{experiments.data}. The paper measured 143 heads at 7 T, and trained for 100 epochs.",
         "Figures are means ± standard deviations over the test samples, for a target of 5.7° and no limits. "
         "A null is under 0.6 of the target. MLS is the best of 101 starts. The shipped network was not "

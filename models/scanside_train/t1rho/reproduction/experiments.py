@@ -6,7 +6,7 @@ from pathlib import Path
 
 from scanside.runtime.pool import shared_pool
 from scanside.t1rho.models import MODELS
-from scanside_train.checkpoints import training_device
+from scanside_train.device import training_device
 from scanside_train.t1rho.release import train_and_release
 from scanside_train.t1rho.reproduction import measured, methods, sensitivity, starts
 from scanside_train.t1rho.reproduction.report import Report

@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scanside.errors import InputError
-from scanside.jobs.catalog import JOBS
-from scanside.runtime.run import Run
+from scanside.jobs.t1rho import fit_t1rho
 from scanside.t1rho.models import MODELS, SignalModel
 from scanside.t1rho.status import Status
 from scanside_train.t1rho.metrics import mnad, nrmse
@@ -39,10 +38,8 @@ class Region:
 
 def read_region(name: str, stack: list[Path], mask: Path | None, tsl_ms: str | None) -> Region:
     """Read by a first fit, so that the stack may be anything that the service takes."""
-    job = JOBS["t1rho"]
-    options = {"method": "nls", "motion": "none"} | ({"tsl_ms": tsl_ms} if tsl_ms else {})
-    parts = {"images": stack} | ({"mask": [mask]} if mask else {})
-    result: Any = job.prepare(parts, job.options.parse(options)).solve(Run())
+    result = fit_t1rho(stack, tsl_ms, mask, method="nls", motion="none")
+    assert result.images is not None
     fitted = ~np.isin(result.maps["status"], (Status.NOT_FITTED, Status.FAILED))
     return Region(name, result.images, np.array(result.summary["tsl_ms"]), fitted)
 

@@ -4,12 +4,13 @@ from pathlib import Path
 
 import numpy as np
 
+from scanside.samples import PAPER_TSL_MS
 from scanside.t1rho.models import MODELS, SignalModel
 from scanside.t1rho.options import T1rhoOptions
-from scanside_train.t1rho.recipe import PAPER_TSL_MS
+from scanside_train.served_models import serving
 from scanside_train.t1rho.reproduction.report import Report, Row
 from scanside_train.t1rho.reproduction.size import Size
-from scanside_train.t1rho.reproduction.voxels import TIME_LISTS, TISSUE, Voxels, draw, serving
+from scanside_train.t1rho.reproduction.voxels import TIME_LISTS, TISSUE, Voxels, draw
 
 # The paper's Table 7: MNAD in percent, NRMSR, and seconds for a number of voxels that it does not state.
 _PUBLISHED = {

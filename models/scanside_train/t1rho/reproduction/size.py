@@ -5,7 +5,8 @@ from typing import Annotated
 from pydantic import Field, PositiveInt
 
 from scanside.options import Options
-from scanside_train.t1rho.recipe import Samples, Seed
+from scanside_train.recipes import Seed
+from scanside_train.t1rho.recipe import Samples
 
 
 class Size(Options):

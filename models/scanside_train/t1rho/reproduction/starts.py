@@ -13,10 +13,11 @@ from scanside.t1rho.network import parameter_bounds, starter
 from scanside.t1rho.options import T1rhoOptions
 from scanside.t1rho.solver import Data, Solver
 from scanside.t1rho.tiles import normalised
+from scanside_train.served_models import serving
 from scanside_train.t1rho.reproduction.methods import paper_voxels
 from scanside_train.t1rho.reproduction.report import Report, Row
 from scanside_train.t1rho.reproduction.size import Size
-from scanside_train.t1rho.reproduction.voxels import TIME_LISTS, TISSUE, Voxels, draw, serving
+from scanside_train.t1rho.reproduction.voxels import TIME_LISTS, TISSUE, Voxels, draw
 
 Start: TypeAlias = Callable[[NDArray[np.float32]], NDArray[np.float32]]
 

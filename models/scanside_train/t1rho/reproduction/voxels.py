@@ -1,25 +1,21 @@
 """Simulated voxels with known truth, and timed fits through the service's own code."""
 
-import os
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from scanside.runtime.networks import load_network
 from scanside.runtime.run import Run
-from scanside.settings import settings
+from scanside.samples import PAPER_TSL_MS
 from scanside.t1rho.fit import fit
 from scanside.t1rho.models import Bounds, SignalModel
 from scanside.t1rho.network import parameter_bounds
 from scanside.t1rho.options import T1rhoOptions
 from scanside_train.t1rho.metrics import mnad
-from scanside_train.t1rho.recipe import PAPER_NOISE, PAPER_TSL_MS
+from scanside_train.t1rho.recipe import PAPER_NOISE
 
 TISSUE: Bounds = {
     "t1rho_ms": (10, 120),
@@ -35,7 +31,6 @@ TIME_LISTS = {
     "0 to 70 by 10": tuple(range(0, 80, 10)),
     "10 to 320 by 10": tuple(range(10, 330, 10)),
 }
-_MODELS_VARIABLE = "SCANSIDE_MODELS"
 
 
 @dataclass(frozen=True)
@@ -81,20 +76,3 @@ def timed_fit(
     start = time.perf_counter()
     maps = fit(images, tsl_ms, parsed, Run(), mask=mask).maps
     return maps, time.perf_counter() - start
-
-
-@contextmanager
-def serving(folder: Path | None) -> Iterator[None]:
-    """Fits inside use the models in `folder`, as a site would; with None, the shipped ones."""
-    before = os.environ.get(_MODELS_VARIABLE, "")
-    _point_models_at(str(folder or ""))
-    try:
-        yield
-    finally:
-        _point_models_at(before)
-
-
-def _point_models_at(folder: str) -> None:
-    os.environ[_MODELS_VARIABLE] = folder
-    settings.cache_clear()
-    load_network.cache_clear()

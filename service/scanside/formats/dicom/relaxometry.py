@@ -20,8 +20,9 @@ from scanside.formats.dicom.stack import stack_of
 from scanside.formats.limits import Reading
 from scanside.formats.parts.components import PHASE, combined, half_turn_of_rescale
 from scanside.formats.parts.stack import Stack
-from scanside.formats.t1rho.times import ECHO_TIME, Times, TimeTag, listed, same_times
+from scanside.formats.t1rho.times import ECHO_TIME, Times, TimeTag, same_times
 from scanside.options import quoted
+from scanside.wording import listed
 
 Clock = Callable[[Frame], float]
 

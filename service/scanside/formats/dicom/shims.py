@@ -10,7 +10,7 @@ from scanside.formats.dicom.derived import identity_of, in_the_study, map_series
 from scanside.formats.dicom.notices import write_notice
 from scanside.formats.dicom.origin import Origin
 from scanside.formats.files.outgoing import Encoded
-from scanside.shim.options import join_ranges
+from scanside.wording import join_ranges
 
 # Each limit's option, its words, and the metric that it bounds.
 _LIMITS = (

@@ -18,12 +18,12 @@ from scanside.formats.t1rho.times import (
     SPIN_LOCK_TIME,
     Times,
     TimeTag,
-    listed,
     parse_times,
     same_times,
     sidecar_times,
 )
 from scanside.options import quoted
+from scanside.wording import listed
 
 if TYPE_CHECKING:
     from scanside.formats.dicom.origin import Origin

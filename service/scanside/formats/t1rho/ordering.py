@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from scanside.errors import InputError
 from scanside.formats.limits import Reading
-from scanside.formats.t1rho.times import listed, same_times
+from scanside.formats.t1rho.times import same_times
+from scanside.wording import listed
 
 
 def refuse_several_series(times_ms: Sequence[float]) -> None:

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from scanside.errors import InputError
 from scanside.formats.limits import Reading
-from scanside.formats.t1rho.times import listed
 from scanside.t1rho.inputs import kept_images
+from scanside.wording import listed
 
 _SAMPLES_PER_AXIS = 16, 16, 128
 _FEWEST_SAMPLES = 16

@@ -88,10 +88,6 @@ def same_times(one: Sequence[float], other: Sequence[float]) -> bool:
     return len(one) == len(other) and all(math.isclose(*pair, rel_tol=1e-4) for pair in pairs)
 
 
-def listed(times_ms: Sequence[float]) -> str:
-    return ", ".join(f"{time:g}" for time in times_ms[:16]) + (" …" if len(times_ms) > 16 else "") + " ms"
-
-
 def _sidecar_number(value: Any) -> float:
     try:
         return math.nan if isinstance(value, bool) else float(value)

@@ -11,8 +11,9 @@ from scanside.formats.dicom.header import KIND
 from scanside.formats.dicom.origin import header_of
 from scanside.formats.dicom.protocol import protocol_value
 from scanside.formats.dicom.series import Series, check_consecutive, listing
-from scanside.formats.t1rho.times import listed, same_times
+from scanside.formats.t1rho.times import same_times
 from scanside.gateways.site import Rule
+from scanside.wording import listed
 
 _REMEDY = "Send the whole series."
 

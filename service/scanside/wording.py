@@ -1,0 +1,21 @@
+"""Lists of numbers as messages give them."""
+
+from collections.abc import Iterable
+from itertools import groupby
+
+_MOST_LISTED = 16
+
+
+def listed(times_ms: Iterable[float]) -> str:
+    """As `1, 10, 30 ms`. A long list is cut short."""
+    times = [f"{time:g}" for time in times_ms]
+    return ", ".join(times[:_MOST_LISTED]) + " …" * (len(times) > _MOST_LISTED) + " ms"
+
+
+def join_ranges(numbers: Iterable[int], to: str) -> str:
+    """Rising numbers as `0 to 6, 8, 9`, with that word or mark in each range."""
+    names = []
+    for _, pairs in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
+        run = [str(number) for _, number in pairs]
+        names += [f"{run[0]}{to}{run[-1]}"] if len(run) > 2 else run
+    return ", ".join(names)
