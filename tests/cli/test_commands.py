@@ -41,6 +41,7 @@ def test_the_shim_table_and_warnings(capsys):
     assert main(["shim", "head.npz", "--mode", "slice"]) == 0
     printed = capsys.readouterr()
     assert f"{result.shims[1].baseline.cov:.3f} -> {result.shims[1].metrics.cov:.3f}" in printed.out
+    assert printed.out.startswith("Read npz of 24 x 24 x 2 x 8, with mask.")
     assert printed.err.splitlines() == [f"warning: {warning}" for warning in result.warnings] != []
 
 
@@ -59,6 +60,15 @@ def test_nothing_is_overwritten_without_force(tmp_path, capsys):
     assert f"{cartilage:.4g}" in capsys.readouterr().out
 
 
+def test_not_even_force_overwrites_an_input(tmp_path, capsys):
+    scan = (tmp_path / "knee.npz").read_bytes()
+    assert (
+        main(["t1rho", "knee.npz", "--tsl-ms", "times.txt", "-o", str(tmp_path / "knee.npz"), "--force"]) == 2
+    )
+    assert "is the input images" in capsys.readouterr().err
+    assert (tmp_path / "knee.npz").read_bytes() == scan
+
+
 @pytest.mark.parametrize(
     ("typed", "message"),
     [
@@ -66,6 +76,7 @@ def test_nothing_is_overwritten_without_force(tmp_path, capsys):
         ("shim absent.npz", "absent.npz"),
         ("shim head.npz --max-power 4 --max-power 5", "max_power: given more than once"),
         ("shim head.npz --max-power-r 4", "Did you mean --max-power"),
+        ("shim head.npz -o a.txt -o a.json", "output: given more than once"),
         ("shim head.npz -o weights.xyz", "names no format"),
         ("t1rho knee.npz --tsl-ms 0,10,30,60", "Add -o PATH"),
         ("fit knee.npz", "invalid choice"),

@@ -12,14 +12,14 @@ from scanside import __version__
 from scanside.cli.parser import Parser
 from scanside.errors import InputError, ScansideError
 
-# Each command is a function of that name in its module: `(parser, arguments) -> exit code`.
+# Each command's module and function: `(parser, arguments) -> exit code`.
 _COMMANDS = {
-    "shim": ("job_command", "Design transmit weights from B1+ maps."),
-    "t1rho": ("job_command", "Fit T1rho maps to spin-lock images."),
-    "serve": ("site_commands", "Run the service."),
-    "spool": ("spool", "List, retry or drop the DICOM node's undelivered work."),
-    "doctor": ("site_commands", "Check the installation, the device and a known answer for both jobs."),
-    "demo": ("demo", "Start a service, do both jobs on simulated data, and leave pictures."),
+    "shim": ("job_command.shim", "Design transmit weights from B1+ maps."),
+    "t1rho": ("job_command.t1rho", "Fit T1rho maps to spin-lock images."),
+    "serve": ("serve.serve", "Run the service."),
+    "spool": ("spool.spool", "List, retry or drop the DICOM node's undelivered work."),
+    "doctor": ("doctor.command", "Check the installation, the device and a known answer for both jobs."),
+    "demo": ("demo.demo", "Start a service, do both jobs on simulated data, and leave pictures."),
 }
 _INTERRUPTED = 130
 
@@ -56,6 +56,7 @@ def _dispatch(arguments: list[str]) -> int:
     for name, (_, summary) in _COMMANDS.items():
         commands.add_parser(name, help=summary)
     name = parser.parse_args(arguments[:1] or ["--help"]).command
-    module, summary = _COMMANDS[name]
-    command = getattr(import_module(f"scanside.cli.{module}"), name)
+    home, summary = _COMMANDS[name]
+    module, function = home.split(".")
+    command = getattr(import_module(f"scanside.cli.{module}"), function)
     return int(command(Parser(prog=f"scanside {name}", description=summary), arguments[1:]) or 0)

@@ -3,17 +3,22 @@
 import hashlib
 import json
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from scanside import __version__
 from scanside.cli.job_arguments import JobArguments
 from scanside.cli.progress import progress_bar
-from scanside.cli.subjects import Parts, find_subjects
+from scanside.cli.subjects import RECORDS, Parts, find_subjects
+from scanside.cli.tables import Summary
 from scanside.errors import InputError
+from scanside.formats.files.folders import walk
 from scanside.formats.files.outgoing import json_file
 from scanside.formats.files.saving import save_files
+from scanside.formats.limits import Reading
 from scanside.formats.t1rho.table import region_rows, write_csv
 from scanside.jobs.job import Job, Result
 from scanside.jobs.options import T1rhoRequest
@@ -21,10 +26,10 @@ from scanside.options import Options
 from scanside.settings import settings
 
 _TABLE = "cohort.csv"
-_RECORDS = ".scanside"
 _RECORD_VERSION = 1
 # These change a result, so a subject done under other values is not done.
 _DECISIVE_SETTINGS = {"models", "conjugate_weights", "channel_order", "tsl_tag", "tsl_unit"}
+_REGION_PARTS = ("labels", "mask")
 
 Row = dict[str, Any]
 
@@ -41,7 +46,7 @@ def run_cohort(
         raise InputError(
             "output: must be a folder for the cohort's results, other than its input. Add -o FOLDER."
         )
-    if (output / _TABLE).exists() and not ((output / _RECORDS).is_dir() or given.switches.force):
+    if (output / _TABLE).exists() and not ((output / RECORDS).is_dir() or given.switches.force):
         raise InputError(f"output: {output / _TABLE} exists. Choose another folder, or add --force.")
     subjects = find_subjects(job, folder, [output, *(path for paths in shared.values() for path in paths)])
     if not subjects:
@@ -49,12 +54,18 @@ def run_cohort(
     if isinstance(options, T1rhoRequest):
         options = options.with_regions()
 
-    (output / _RECORDS).mkdir(parents=True, exist_ok=True)
-    cohort = _Cohort(job, options, shared, output, given.switches.force, solve)
+    try:
+        (output / RECORDS).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"output: {output} cannot be written: {error.strerror}. Choose another.") from None
+    cohort = _Cohort(job, options, shared, output, given.switches.force, given.switches.server, solve)
     with progress_bar() as bar:
-        rows = [
-            row for item in bar.track(subjects.items(), description="Subjects") for row in cohort.rows(*item)
-        ]
+        outcomes = {
+            name: cohort.outcome(name, parts)
+            for name, parts in bar.track(subjects.items(), description="Subjects")
+        }
+    _fail_those_without_regions(subjects, outcomes)
+    rows = [row for name, outcome in outcomes.items() for row in _rows(job, name, outcome)]
     save_files({output / _TABLE: write_csv(rows, _TABLE)}, force=True)
     failed = sum(bool(row["error"]) for row in rows)
     done = f"{len(subjects) - failed} of {len(subjects)} subjects done. The table is {output / _TABLE}."
@@ -69,34 +80,44 @@ class _Cohort:
     shared: Parts
     output: Path
     force: bool
+    server: str | None
     solve: Callable[[Parts, Options], Result]
 
-    def rows(self, subject: str, parts: Parts) -> list[Row]:
+    def outcome(self, subject: str, parts: Parts) -> Summary | str:
+        """The summary of the subject's result, or why it has none."""
         try:
             summary = self._summary(subject, parts)
         except (InputError, OSError) as error:
-            print(f"error: {subject!r}: {error}", file=sys.stderr)
-            return [{"subject": subject, "error": str(error)}]
+            return _reported(subject, str(error))
         for warning in summary["warnings"]:
             print(f"warning: {subject!r}: {warning}", file=sys.stderr)
-        rows = region_rows(summary) if self.job.name == "t1rho" else [_shim_row(summary)]
-        return [{"subject": subject, "error": None, **row} for row in rows or [{}]]
+        return summary
 
-    def _summary(self, subject: str, parts: Parts) -> dict[str, Any]:
+    def _summary(self, subject: str, parts: Parts) -> Summary:
         """Of the subject's result, which is made unless this very request has made it already."""
+        if next(iter(self.job.parts)) not in parts:
+            part = min(parts)
+            raise InputError(
+                f"{part}: {str(parts[part][0])!r} belongs to no subject's scan. Name it after the scan, as "
+                f"s01_{part}.nii beside s01.nii, or put it in the subject's folder. One for all subjects "
+                "goes on the command line."
+            )
         if twice := parts.keys() & self.shared.keys():
             raise InputError(f"{min(twice)}: the subject has its own, and one is given for all. Keep one.")
         parts = parts | self.shared
         format = self.options.model_dump()["format"]
         suffixes = [suffix for suffix, formats in self.job.suffixes.items() if suffix and format in formats]
         path = self.output / (subject + suffixes[-1])
-        record = self.output / _RECORDS / f"{subject}.json"
+        record = self.output / RECORDS / f"{subject}.json"
         request = {"format_version": _RECORD_VERSION, "request": self._fingerprint(parts)}
         if path.exists() and not self.force:
-            earlier = json.loads(record.read_bytes()) if record.exists() else {}
-            if not request.items() <= earlier.items():
-                raise InputError(f"output: {path} exists, made from other files or options. Add --force.")
-            return dict(earlier["summary"])
+            with suppress(FileNotFoundError, ValueError):
+                earlier = json.loads(record.read_bytes())
+                if request.items() <= earlier.items():
+                    return dict(earlier["summary"])
+            raise InputError(
+                f"output: {path} exists, made from other files or options. Delete it, or add --force."
+            )
 
         result = self.solve(parts, self.options)
         entry = {record: json_file(request | {"summary": result.summary}, record.name)}
@@ -111,19 +132,53 @@ class _Cohort:
         return result.summary
 
     def _fingerprint(self, parts: Parts) -> str:
-        files = {part: [stamp for path in paths for stamp in _stamps(path)] for part, paths in parts.items()}
-        facts = (files, vars(self.options), settings().model_dump(include=_DECISIVE_SETTINGS))
+        files = {
+            part: [stamp for path in paths for stamp in _stamps(part, path)] for part, paths in parts.items()
+        }
+        site = self.server or settings().model_dump(include=_DECISIVE_SETTINGS)
+        facts = (files, vars(self.options), site, __version__)
         return hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode()).hexdigest()
 
 
-def _stamps(path: Path) -> Iterator[tuple[str, int, int]]:
-    for file in sorted(path.rglob("[!.]*")) if path.is_dir() else [path]:
-        if file.is_file():
-            status = file.stat()
-            yield file.name, status.st_size, status.st_mtime_ns
+def _stamps(part: str, path: Path) -> list[tuple[str, int, int]]:
+    files = [Path(file.name) for file in walk(part, path, Reading())] if path.is_dir() else [path]
+    return sorted((file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files)
 
 
-def _shim_row(summary: dict[str, Any]) -> Row:
+def _reported(subject: str, error: str) -> str:
+    print(f"error: {subject!r}: {error}", file=sys.stderr)
+    return error
+
+
+def _fail_those_without_regions(subjects: dict[str, Parts], outcomes: dict[str, Summary | str]) -> None:
+    """A lost or misnamed mask would put a whole image's figures in the same column as a region's."""
+    used = {
+        name: outcome["input"]["parts"] for name, outcome in outcomes.items() if isinstance(outcome, dict)
+    }
+    for part in _REGION_PARTS:
+        if holder := next(
+            (name for name, parts in (*subjects.items(), *used.items()) if part in parts), None
+        ):
+            for name in [name for name, parts in used.items() if part not in parts]:
+                del used[name]
+                outcomes[name] = _reported(
+                    name,
+                    f"{part}: is missing here, but not for {holder!r}, so the figures would cover another "
+                    f"region. Add it, as {name}_{part}.nii or in its folder, or run this one apart.",
+                )
+
+
+def _rows(job: Job, subject: str, outcome: Summary | str) -> list[Row]:
+    if isinstance(outcome, str):
+        return [{"subject": subject, "error": outcome}]
+    rows, default = (
+        (region_rows(outcome), "whole image") if job.name == "t1rho" else ([_shim_row(outcome)], "body")
+    )
+    region = next((part for part in _REGION_PARTS if part in outcome["input"]["parts"]), default)
+    return [{"subject": subject, "error": None, "region": region, **row} for row in rows or [{}]]
+
+
+def _shim_row(summary: Summary) -> Row:
     return {
         "shims": len(summary["shims"]),
         "voxels": summary["voxels"],

@@ -1,6 +1,7 @@
 """`scanside doctor`: checks an installation, its device, and a known answer for both jobs."""
 
 import platform
+from argparse import ArgumentParser
 from collections.abc import Callable
 from importlib.metadata import version
 
@@ -16,6 +17,11 @@ from scanside.serving.tls import server_context
 from scanside.settings import settings
 
 _TOLERANCE = 1e-3
+
+
+def command(parser: ArgumentParser, arguments: list[str]) -> None:
+    parser.parse_args(arguments)
+    doctor()
 
 
 def doctor() -> None:
@@ -83,8 +89,7 @@ def _shim() -> str:
     b1 = ripple + (1 - ripple @ truth)[..., None] * truth.conj()
 
     result = scanside.design_shim(b1, np.ones((24, 24), bool))
-    shim = result.shims[0]
-    weights = np.array(shim.magnitude) * np.exp(1j * np.deg2rad(shim.phase_deg))
+    weights = result.weights[0] / np.linalg.norm(result.weights[0])
     common_phase = np.exp(1j * np.angle(np.vdot(truth, weights)))
     return _verdict("the known weights", np.linalg.norm(weights - common_phase * truth), result.device)
 

@@ -9,6 +9,7 @@ from typing import Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
+from scanside.cli.parser import Once
 from scanside.errors import InputError
 from scanside.jobs.job import Job
 from scanside.options import unknown_name
@@ -64,7 +65,12 @@ def parse_job_arguments(job: Job, parser: ArgumentParser, arguments: list[str]) 
 def _add_switches(job: Job, parser: ArgumentParser) -> None:
     suffixes = " ".join(suffix for suffix in job.suffixes if suffix)
     parser.add_argument(
-        "-o", "--output", type=Path, metavar="PATH", help=f"The suffix picks the format: {suffixes}"
+        "-o",
+        "--output",
+        action=Once,
+        type=Path,
+        metavar="PATH",
+        help=f"The suffix picks the format: {suffixes}",
     )
     parser.add_argument("--force", action="store_true", help="Overwrite files that exist.")
     parser.add_argument("--json", action="store_true", help="Print the summary as JSON, not as a table.")
@@ -73,7 +79,7 @@ def _add_switches(job: Job, parser: ArgumentParser) -> None:
         action="store_true",
         help="The input is a folder of subjects, and PATH a folder for results.",
     )
-    parser.add_argument("--server", metavar="URL", help="Let this scanside service do the work.")
+    parser.add_argument("--server", action=Once, metavar="URL", help="Let this scanside service do the work.")
 
 
 def _one_word_each(job: Job, arguments: list[str]) -> list[str]:

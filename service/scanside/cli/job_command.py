@@ -44,8 +44,7 @@ def _run(job: Job, given: JobArguments) -> int:
         # Checked before the work, which may be long; `save` checks again.
         chosen = job.format_for(output, wanted)
         options = options.model_copy(update={"format": chosen})
-        if output.is_file() and not given.switches.force:
-            raise InputError(f"output: {output} exists. Choose another name, or add --force to overwrite it.")
+        _refuse_overwriting(output, given)
     elif chosen not in _PRINTABLE_FORMATS and (wanted or not given.switches.json):
         raise InputError(f"output: is needed for format {chosen}. Add -o PATH.")
 
@@ -60,7 +59,21 @@ def _run(job: Job, given: JobArguments) -> int:
         sys.stdout.buffer.writelines(result.encode().chunks)
     else:
         print(describe_summary(job.name, result.summary))
+        if output is not None:
+            print(f"Saved {output}")
     return 0
+
+
+def _refuse_overwriting(output: Path, given: JobArguments) -> None:
+    if not output.is_file():
+        return
+    for part, paths in given.parts.items():
+        if any(path.is_file() and path.samefile(output) for path in paths):
+            raise InputError(
+                f"output: {output} is the input {part}, which would be lost. Choose another name."
+            )
+    if not given.switches.force:
+        raise InputError(f"output: {output} exists. Choose another name, or add --force to overwrite it.")
 
 
 def _solve(job: Job, parts: dict[str, list[Path]], options: Options) -> Result:

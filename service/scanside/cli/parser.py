@@ -1,6 +1,6 @@
 """An argument parser whose refusals are the same as the other doors'."""
 
-from argparse import ArgumentParser
+from argparse import Action, ArgumentParser, Namespace
 from typing import Any, NoReturn
 
 from scanside.errors import InputError
@@ -13,3 +13,12 @@ class Parser(ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See {self.prog} --help.")
+
+
+class Once(Action):
+    """By itself, argparse keeps the last of a repeated option."""
+
+    def __call__(self, parser: ArgumentParser, given: Namespace, value: Any, flag: str | None = None) -> None:
+        if getattr(given, self.dest) is not None:
+            raise InputError(f"{self.dest}: given more than once. Give it once.")
+        setattr(given, self.dest, value)

@@ -1,14 +1,15 @@
 """`scanside serve`."""
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from scanside.serving.service import Gateway
+from argparse import ArgumentParser
 
 
-def serve(*, host: str | None = None, port: int | None = None) -> None:
-    """Runs the service until a signal ends it. `host` and `port` override the settings."""
+def serve(parser: ArgumentParser, arguments: list[str]) -> None:
+    """Runs the service until a signal ends it."""
+    parser.add_argument("--host", help="The address to listen on. Any but loopback needs a key.")
+    parser.add_argument("--port", type=int, help="The port to listen on.")
+    given = parser.parse_args(arguments)
     from scanside.api.server import run_server
+    from scanside.gateways import configured_gateways
     from scanside.serving.logs import log_as_json
     from scanside.serving.memory import share_one_heap
     from scanside.serving.service import Service
@@ -17,10 +18,5 @@ def serve(*, host: str | None = None, port: int | None = None) -> None:
     share_one_heap()
     log_as_json()
     site = settings()
-    run_server(Service(_gateways()), host or site.host, site.port if port is None else port)
-
-
-def _gateways() -> list["Gateway"]:
-    from scanside.gateways import configured_gateways
-
-    return configured_gateways()
+    port = site.port if given.port is None else given.port
+    run_server(Service(configured_gateways()), given.host or site.host, port)

@@ -4,26 +4,32 @@ import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from scanside.formats.files.folders import natural_order
+from scanside.formats.files.folders import is_litter, natural_order
 from scanside.jobs.job import Job, suffix_of
 
 Parts = dict[str, list[Path]]
 
-_SYSTEM_ENTRIES = ("__macosx", "desktop.ini", "thumbs.db")
+RECORDS = ".scanside"
+"""The folder, among a cohort's results, that says what each was made from."""
+
+_OTHER_NAMES = {"masks": "mask"} | dict.fromkeys(("label", "seg", "dseg", "segmentation", "roi"), "labels")
 _DOCUMENTS = (".md", ".txt", ".csv", ".tsv", ".json", ".xlsx", ".docx", ".pdf", ".png", ".py", ".m", ".sh")
-_NOTES = ("readme", "changes", "license")
+_NOTES = ("readme", "changes", "license", "desktop.ini", "thumbs.db")
 
 
 def find_subjects(job: Job, folder: Path, excluded: Collection[Path]) -> dict[str, Parts]:
     """A subject is a folder, or the files that share a name: `s01.nii`, `s01.json` and `s01_mask.nii`."""
     main_part = next(iter(job.parts))
+    # A file of weights is as likely an earlier result, and would turn a design into an assessment.
+    names = {part: part for part in job.parts if part not in (main_part, "weights")}
+    names |= {name: part for name, part in _OTHER_NAMES.items() if part in names}
     left_out = {path.resolve() for path in excluded}
     subjects: dict[str, Parts] = {}
     for entry in _entries(folder):
-        if entry.resolve() not in left_out:
-            name = entry.name if entry.is_dir() else _split_name(job, entry)[0] or entry.name
+        if entry.resolve() not in left_out and not (entry.is_dir() and (entry / RECORDS).is_dir()):
+            name = entry.name if entry.is_dir() else _split_name(names, entry)[0] or entry.name
             parts = subjects.setdefault(name, {})
-            for part, path in _sorted_into_parts(job, entry):
+            for part, path in _sorted_into_parts(names, entry):
                 parts.setdefault(part or main_part, []).append(path)
     return {name: parts for name, parts in subjects.items() if not _are_notes(parts, main_part)}
 
@@ -36,28 +42,28 @@ def _are_notes(parts: Parts, main_part: str) -> bool:
     )
 
 
-def _sorted_into_parts(job: Job, entry: Path) -> Iterator[tuple[str | None, Path]]:
+def _sorted_into_parts(names: dict[str, str], entry: Path) -> Iterator[tuple[str | None, Path]]:
     if not entry.is_dir():
-        yield _split_name(job, entry)[1], entry
-        return
-    inside: list[tuple[str | None, Path]] = []
-    for child in _entries(entry):
-        is_part = child.is_dir() and child.name.lower() in list(job.parts)[1:]
-        inside += [(child.name.lower(), child)] if is_part else _sorted_into_parts(job, child)
-    # A folder with nothing to set apart goes to the readers whole, as it would outside a cohort.
-    yield from inside if any(part for part, _ in inside) else [(None, entry)]
+        yield _split_name(names, entry)[1], entry
+    elif entry.name.lower() in names:
+        yield names[entry.name.lower()], entry
+    else:
+        inside = [found for child in _entries(entry) for found in _sorted_into_parts(names, child)]
+        # A folder with nothing to set apart goes to the readers whole, as it would outside a cohort.
+        yield from inside if any(part for part, _ in inside) else [(None, entry)]
 
 
-def _split_name(job: Job, file: Path) -> tuple[str, str | None]:
-    """`s01_mask.nii.gz` as `("s01", "mask")`."""
+def _split_name(names: dict[str, str], file: Path) -> tuple[str, str | None]:
+    """`s01_mask.nii.gz` or `mask_s01.nii.gz` as `("s01", "mask")`."""
     stem = file.name[: len(file.name) - len(suffix_of(file))]
-    other_parts = "|".join(list(job.parts)[1:])
-    match = re.fullmatch(rf"(?:(.*?)[-_. ])??({other_parts})", stem, re.IGNORECASE | re.DOTALL)
-    return (match[1] or "", match[2].lower()) if match else (stem, None)
+    part = f"(?P<part>{'|'.join(names)})"
+    for pattern in (rf"(?:(?P<subject>.*?)[-_. ])??{part}", rf"{part}[-_. ](?P<subject>.*)"):
+        if match := re.fullmatch(pattern, stem, re.IGNORECASE | re.DOTALL):
+            return match["subject"] or "", names[match["part"].lower()]
+    return stem, None
 
 
 def _entries(folder: Path) -> list[Path]:
-    visible = (entry for entry in folder.iterdir() if not entry.name.startswith("."))
-    kept = (entry for entry in visible if entry.name.lower() not in _SYSTEM_ENTRIES)
     # As the readers sort a folder, since this order pairs the files with the times.
+    kept = (entry for entry in folder.iterdir() if not is_litter(entry.name))
     return sorted(kept, key=lambda entry: natural_order(entry.name))

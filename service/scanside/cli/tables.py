@@ -12,7 +12,13 @@ def describe_summary(job: str, summary: Summary) -> str:
     blocks = _shim_blocks(summary) if job == "shim" else _t1rho_blocks(summary)
     made_with = f", model {summary['model']}" if summary["model"] else ""
     footer = f"{summary['timing_ms']['total']:,.0f} ms on {summary['device']}{made_with}"
-    return "\n\n".join([*blocks, footer])
+    return "\n\n".join([_what_was_read(summary["input"]), *blocks, footer])
+
+
+def _what_was_read(found: Summary) -> str:
+    """So that a mask that was not picked up, or one too many channels, is seen."""
+    shape = " x ".join(map(str, found["shape"]))
+    return f"Read {found['kind']} of {shape}, with {', '.join(found['parts']) or 'no other part'}."
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from scanside.jobs.job import Job
 from scanside.runtime.pool import Pool, shared_pool
-from scanside.runtime.run import Priority, Run
+from scanside.runtime.run import Run
 
 Reply = TypeVar("Reply")
 Progress = Callable[[str, int, int], None]
@@ -34,7 +34,7 @@ class Lanes:
 
     def new_run(self, job: Job, deadline: float, progress: Progress) -> Run:
         if job.urgent:
-            return Run(_urgent_pool(), Priority.URGENT, deadline=deadline, progress=progress)
+            return Run(_urgent_pool(), deadline=deadline, progress=progress)
 
         def give_way(stage: str, done: int, total: int) -> None:
             progress(stage, done, total)
