@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import (
+    BaseModel,
     ByteSize,
+    ConfigDict,
     DirectoryPath,
     Field,
     FilePath,
@@ -17,7 +19,6 @@ from pydantic import (
     field_validator,
     model_validator,
 )
-from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from scanside.errors import SetupError
 from scanside.options import AnyCase, Integers, cause_of
@@ -27,10 +28,8 @@ Size = Annotated[ByteSize, Field(gt=0)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
-class Settings(BaseSettings):
-    model_config = SettingsConfigDict(
-        env_prefix="SCANSIDE_", env_ignore_empty=True, frozen=True, use_attribute_docstrings=True
-    )
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True)
 
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     """Where to compute: `auto`, `cpu`, `cuda` or `cuda:N`."""
@@ -78,7 +77,7 @@ class Settings(BaseSettings):
 
     conjugate_weights: bool = False
     """Whether this scanner conjugates the weights that it is given."""
-    channel_order: Annotated[Integers | None, NoDecode] = None
+    channel_order: Integers | None = None
     """For each of the scanner's weights in turn, its channel in the maps, counted from 1."""
     tsl_tag: str | None = None
     """Where this site's files record the spin-lock time; see the option of that name."""
@@ -103,19 +102,24 @@ class Settings(BaseSettings):
 
 @cache
 def settings() -> Settings:
-    _refuse_misspelt_variables()
     try:
-        return Settings()
+        return Settings.model_validate(_from_the_environment())
     except ValidationError as error:
         fault = error.errors()[0]
         name = f"SCANSIDE_{fault['loc'][0]}: ".upper() if fault["loc"] else ""
         raise SetupError(f"{name}{cause_of(fault)}.") from None
 
 
-def _refuse_misspelt_variables() -> None:
-    """A near miss would drop a key or a scanner's convention in silence. Other names may be other tools'."""
-    for variable in os.environ:
+def _from_the_environment() -> dict[str, str]:
+    values = {}
+    for variable, value in os.environ.items():
         prefix, _, name = variable.lower().partition("_")
-        if prefix == "scanside" and name not in Settings.model_fields:
+        if prefix != "scanside":
+            continue
+        if name not in Settings.model_fields:
+            # A near miss would drop a key or a scanner's convention in silence. Others may be other tools'.
             for meant in get_close_matches(name, Settings.model_fields, n=1, cutoff=0.8):
                 raise SetupError(f"{variable}: unknown setting. Did you mean SCANSIDE_{meant.upper()}?")
+        elif value:
+            values[name] = value
+    return values

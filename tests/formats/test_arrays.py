@@ -2,6 +2,7 @@
 
 import io
 
+import h5py
 import nibabel
 import numpy as np
 import pytest
@@ -11,10 +12,12 @@ from hypothesis.extra import numpy as arrays
 from scipy.io import loadmat
 from scipy.spatial.transform import Rotation
 
+from scanside import design_shim
 from scanside.formats.arrays import matlab
 from scanside.formats.files.file import memory_file
 from scanside.formats.files.incoming import Upload
 from scanside.formats.limits import Reading
+from scanside.formats.t1rho.times import time_in_text
 from tests.formats import scans
 from tests.formats.reading import b1_input, fit, refused, t1rho_input
 from tests.formats.scans import TSL_MS, coil, gzipped, mat, mat73, nifti, npy, npz, sidecar
@@ -244,3 +247,71 @@ def test_times_as_people_save_them(text, images):
 )
 def test_ambiguous_times_are_refused(content, message, images):
     refused(message, t1rho_input, images, tsl_ms=Upload("t.txt", content))
+
+
+def test_a_part_inside_a_struct_is_not_passed_over():
+    b1, mask = coil(), np.abs(coil()[..., 0]) > 2
+    np.testing.assert_array_equal(b1_input(mat(scan={"tx": b1, "mask": mask})).mask, mask)
+    assert b1_input(mat(tx=b1, options={"mask": 1})).mask is None
+    twice = mat(tx=b1, before={"mask": mask}, after={"mask": ~mask})
+    refused("'before.mask' and 'after.mask'", b1_input, twice)
+    np.testing.assert_array_equal(b1_input(twice, variables="mask=after.mask").mask, ~mask)
+    np.testing.assert_array_equal(b1_input(twice, mask=mask).mask, mask)
+
+
+def test_plain_hdf5_is_not_read_with_its_axes_reversed():
+    """That would transpose SAR matrices, which stay Hermitian and give another SAR."""
+    stream = io.BytesIO()
+    with h5py.File(stream, "w") as file:
+        file["vops"] = scans.sar_matrices(6)
+    for name in ("vops.h5", "vops.mat"):
+        refused("order of its axes", design_shim, coil(), vops=Upload(name, stream.getvalue()))
+
+
+def test_a_mask_that_was_rescaled_marks_the_same_voxels_for_a_shim():
+    mask = np.abs(coil()[..., 0]) > 2
+    np.testing.assert_array_equal(design_shim(coil(), np.where(mask, 0.9999, 1e-5)).mask, mask)
+
+
+def test_real_and_imaginary_files_are_not_paired_in_different_orders(images):
+    files = [
+        nifti(images[..., n], np.eye(4), f"{3 - n}_{half}.nii") for n in range(4) for half in ("real", "imag")
+    ]
+    sidecars = [sidecar(f"{3 - n}_real.json", SpinLockTime=time / 1e3) for n, time in enumerate(TSL_MS)]
+    refused("do not record the same times", t1rho_input, scans.zipped(files + sidecars))
+
+
+def test_linked_folders_are_read_once_and_never_upwards(images, tmp_path):
+    for n, time in enumerate(TSL_MS):
+        folder = tmp_path / ("subject" if n else "elsewhere")
+        files = [nifti(images[..., n], np.eye(4), f"{n}.nii"), sidecar(f"{n}.json", SpinLockTime=time / 1e3)]
+        scans.folder_of(files, folder)
+    scans.folder_of([nifti(images[..., 0], np.eye(4))], tmp_path / "other subject")
+    for name, target in {"first": "elsewhere", "again": "elsewhere", "up": ".", "self": "subject"}.items():
+        (tmp_path / "subject" / name).symlink_to(tmp_path / target)
+    np.testing.assert_array_equal(t1rho_input(tmp_path / "subject").values, images)
+
+
+@pytest.mark.parametrize(
+    ("text", "unit", "time"),
+    [
+        ("T1rho_3D_TSL10", "ms", 10),
+        ("T1rho 500Hz TSL=2.5 ms", "ms", 2.5),
+        ("T1rho_TSL500us", "ms", 0.5),
+        ("T1rho_TSL_0.01s", "ms", 10),
+        ("T1rho_TSL10ms", "s", 0.01),
+        ("T1rho_TSL10_s", "ms", 10),
+        ("T1rho_TSL10 sag_p2", "ms", 10),
+        ("T1rho_TSL2p5", "ms", None),
+        ("T1rho_TSL2,5", "ms", None),
+        ("T1rho 10 500Hz", "ms", None),
+    ],
+)
+def test_a_time_in_a_description_is_read_whole_or_not_at_all(text, unit, time):
+    assert time_in_text(text, unit) == pytest.approx(time)
+
+
+def test_two_scans_are_not_joined_as_one_coil():
+    refused("2 files, with up to 4 channels each", b1_input, [npy(coil()), mat(b1=coil())])
+    np.testing.assert_array_equal(b1_input([npy(coil()[..., [n]]) for n in range(4)]).values, coil())
+    assert "one channel each" in b1_input([npy(coil()[:, :, z]) for z in range(2)]).warnings[0]

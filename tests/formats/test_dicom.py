@@ -153,7 +153,7 @@ def test_an_earlier_result_beside_the_dicom_gives_no_mask(affine):
     earlier = scans.npz(field=np.abs(field[..., 0]), mask=np.ones(field.shape[:3], bool))
     found = b1_input([*uploads(datasets), earlier])
     assert found.mask is None
-    assert "other formats were not" in found.warnings[0]
+    assert "another format was not" in found.warnings[0]
 
 
 def test_several_candidates_are_listed_and_chosen_by_number(images, affine):
@@ -269,3 +269,18 @@ def test_derived_uids_repeat_only_for_the_same_result(images, affine):
     assert once == first_file(uploads(datasets, seed=1), format="dicom")
     assert len({dcmread(io.BytesIO(content)).SOPInstanceUID for content in (once, other)}) == 2
     refused("needs DICOM", fit, images, TSL_MS, format="dicom")
+
+
+def test_images_that_were_compressed_with_loss_are_named(images, affine):
+    found = t1rho_input(uploads(one_series(images, affine, LossyImageCompression="01")))
+    assert "compressed with loss" in found.warnings[0]
+
+
+def test_an_amplitude_in_air_does_not_coarsen_that_of_tissue(images, affine):
+    result = fit(uploads(one_series(images, affine)))
+    result.amplitude[0, 0, 0], result.status[0, 0, 0] = 1e9, 5
+    file = next(file for file in result.files("dicom") if file.filename == "amplitude/0002.dcm")
+    dataset = dcmread(io.BytesIO(b"".join(file.chunks)))
+    np.testing.assert_allclose(
+        dataset.pixel_array.T * dataset.RescaleSlope, result.amplitude[..., 1], atol=0.1
+    )

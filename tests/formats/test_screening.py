@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+from scanside import fit_t1rho, samples
 from tests.formats.reading import fit, refused
 
 TSL_MS = np.array([0.0, 10, 30, 60])
@@ -104,3 +105,16 @@ def test_a_mask_of_floats_marks_the_same_voxels(saved):
 def test_labels_survive_a_rescale():
     result = fit(IMAGES, TSL_MS, labels=(Z + 1) * 0.99998)
     assert [(region.label, region.voxels) for region in result.regions] == [(1, 1600), (2, 1600), (3, 1600)]
+
+
+@pytest.mark.parametrize("lost", [np.s_[36:60, :], np.s_[:, 40:56], np.s_[60:, :], np.s_[70:, :]])
+def test_false_zeros_are_left_out_where_motion_correction_moves_them(lost):
+    knee = samples.knee((96, 96, 1), (0, 10, 30, 60), noise=0.002)
+    images = knee.images.copy()
+    images[..., 2] = np.roll(images[..., 2], 4, axis=0)
+    sound = fit_t1rho(images, knee.tsl_ms)
+    images[(*lost, 0, 2)] = 0
+    result = fit_t1rho(images, knee.tsl_ms)
+    fitted = (knee.labels > 0) & np.isfinite(result.t1rho_ms)
+    assert result.motion.corrected == [2] and fitted.sum() > 2000
+    assert np.mean(np.abs(result.t1rho_ms[fitted] / sound.t1rho_ms[fitted] - 1) > 0.1) < 0.005

@@ -17,7 +17,17 @@ from scipy.io import loadmat
 from scanside import T1rhoResult
 from scanside.formats.t1rho.table import write_csv
 from tests.formats.reading import fit, refused
-from tests.formats.scans import TSL_MS, affine_of, decays, nifti
+from tests.formats.scans import (
+    TSL_MS,
+    affine_of,
+    decays,
+    folder_of,
+    nifti,
+    one_series,
+    sidecar,
+    uploads,
+    zipped,
+)
 
 IMAGES, TRUTH = decays()
 LABELS = (np.arange(600).reshape(12, 10, 5) % 3).astype(np.uint8)
@@ -194,3 +204,32 @@ def test_a_format_that_is_not_used_is_not_imported(tmp_path):
 )
 def test_bad_requests_name_their_fault(arguments, message):
     refused(message, fit, **{"images": IMAGES, "tsl_ms": TSL_MS} | arguments)
+
+
+@pytest.mark.parametrize("name", ["knee.nii", "knee.json", "labels.npz", "times.csv", "link.npz", "maps.nii"])
+def test_force_never_replaces_an_input(name, tmp_path):
+    folder_of([nifti(IMAGES, affine_of(), "knee.nii"), sidecar("knee.json")], tmp_path / "subject")
+    folder = tmp_path / "subject"
+    labels, mask, times = (tmp_path / each for each in ("labels.npz", "maps_status.nii", "times.csv"))
+    np.savez(labels, LABELS)
+    mask.write_bytes(nifti(LABELS, affine_of()).content)
+    times.write_text("1,10,30,60")
+    (tmp_path / "link.npz").symlink_to(labels)
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+    result = fit(folder, times, labels=labels, mask=mask)
+    refused("one of the inputs", result.save, (folder if "knee" in name else tmp_path) / name, force=True)
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == before
+
+
+def test_force_replaces_an_earlier_result_among_the_inputs_but_not_their_archive(tmp_path):
+    folder_of([zipped(uploads(one_series(IMAGES, affine_of())))], tmp_path)
+    for _ in range(2):
+        result = fit(tmp_path)
+        result.save(tmp_path / "maps.zip", format="dicom", force=True)
+    refused("one of the inputs", result.save, tmp_path / "files.zip", force=True)
+
+
+def test_a_folder_may_have_a_point_in_its_name(result, tmp_path):
+    result.save(f"{tmp_path}/results.v2/")
+    result.save(tmp_path / "results.v2", force=True)
+    assert (tmp_path / "results.v2" / "t1rho_ms.nii.gz").exists()

@@ -1,6 +1,7 @@
-"""What the readers of one request share: its limits and its warnings."""
+"""What the readers of one request share: its limits, its warnings and the files that it used."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from scanside.errors import LimitError
 from scanside.settings import settings
@@ -11,6 +12,8 @@ class Reading:
     """Each count is taken from headers, before the memory is."""
 
     warnings: list[str] = field(default_factory=list)
+    paths: set[Path] = field(default_factory=set)
+    """The files on disk whose content was used, which no result may replace."""
     files: int = 0
     unpacked_bytes: int = 0
     decoded_bytes: int = 0

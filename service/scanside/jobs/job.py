@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any, Protocol
 
 from scanside.errors import InputError
@@ -58,9 +58,17 @@ class Job:
     """The formats that an output's suffix can hold, the usual one first. No suffix means a folder."""
     urgent: bool
 
+    def output_suffix(self, path: str | PathLike[str]) -> str:
+        """Empty for a folder. `results.v2` is one if it exists as such, or if a slash ends it."""
+        suffix = suffix_of(path)
+        is_folder = str(path).endswith("/") or (
+            suffix not in self.suffixes and Path(path).expanduser().is_dir()
+        )
+        return "" if is_folder else suffix
+
     def format_for(self, path: str | PathLike[str], wanted: str | None = None) -> str:
         """The format to save at `path`: the one that its suffix stands for, or `wanted` if that fits it."""
-        suffix = suffix_of(path)
+        suffix = self.output_suffix(path)
         if suffix not in self.suffixes:
             known = ", ".join(suffix or "no suffix for a folder" for suffix in self.suffixes)
             raise InputError(f"output: the suffix {quoted(suffix)} names no format. Use one of {known}.")

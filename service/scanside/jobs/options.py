@@ -37,6 +37,8 @@ def _read_times(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     text = re.sub(r"(?<=\d) ?ms\b", "", value)
+    if re.search(r"\d ?: ?\d", text):
+        raise ValueError("is a range. List every time, as 1,10,30,60")
     if re.search(r"\b(?!nan\b|inf\b)[a-z]{2}|[/\\]", text, re.IGNORECASE):
         raise ValueError("is neither a list of numbers nor a file that exists. Give ms, as 1,10,30,60")
     return text

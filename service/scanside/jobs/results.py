@@ -4,7 +4,7 @@ import io
 import json
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -18,7 +18,7 @@ from scanside.formats.files.outgoing import Encoded, json_file
 from scanside.formats.files.saving import save_files, save_folder
 from scanside.formats.files.zips import zipped
 from scanside.formats.limits import Reading
-from scanside.jobs.job import Job, suffix_of
+from scanside.jobs.job import Job
 
 if TYPE_CHECKING:
     from scanside.formats.dicom.origin import Origin
@@ -50,6 +50,8 @@ class BaseResult(ABC):
     job: ClassVar[Job]
     summary: dict[str, Any]
     """Everything but the images, ready for JSON."""
+    read_from: Sequence[Path] = ()
+    """The files on disk that it was made from. `save` never replaces one."""
 
     @property
     def warnings(self) -> list[str]:
@@ -71,21 +73,27 @@ class BaseResult(ABC):
 
     def save(self, path: str | PathLike[str], *, format: str | None = None, force: bool = False) -> None:
         """Writes the whole file or none of it. The suffix picks the format; only `force` overwrites."""
-        target, suffix = Path(path).expanduser(), suffix_of(path)
+        target, suffix = Path(path).expanduser(), self.job.output_suffix(path)
         if format is None and self._format(None) in self.job.suffixes.get(suffix, ()):
             format = self._format(None)
         chosen = self.job.format_for(path, format and self._format(format))
         if not suffix:
-            save_folder(target, self.files(chosen), force, self._earlier(chosen, target, None, ".nii.gz"))
+            save_folder(
+                target,
+                self.files(chosen),
+                force,
+                self._earlier(chosen, target, None, ".nii.gz"),
+                self.read_from,
+            )
         elif suffix.startswith(".nii"):
             stem, ending = target.name[: -len(suffix)], target.name[-len(suffix) :]
             files = {target.with_name(file.filename): file for file in self._nifti(stem, ending)}
             twin = target.with_name(stem + (".nii.gz" if suffix == ".nii" else ".nii"))
             if len(files) > 1 and twin.exists():
                 raise InputError(f"output: would share its sidecar with {str(twin)!r}. Choose another name.")
-            save_files(files, force, self._earlier(chosen, target.parent, stem, ending))
+            save_files(files, force, self._earlier(chosen, target.parent, stem, ending), self.read_from)
         else:
-            save_files({target: self.encode(chosen)}, force)
+            save_files({target: self.encode(chosen)}, force, inputs=self.read_from)
 
     def files(self, format: str) -> list[Encoded]:
         """The files of one format, the main one first."""

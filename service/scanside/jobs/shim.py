@@ -13,7 +13,7 @@ from scanside.formats.files.incoming import Source
 from scanside.formats.parts.gathering import PartFiles
 from scanside.formats.parts.overlays import Loader, read_overlay
 from scanside.formats.parts.request_files import RequestFiles
-from scanside.formats.shim.b1 import TESLA_PER_UNIT, Maps, read_b1, unit_named
+from scanside.formats.shim.b1 import TESLA_PER_UNIT, B1Maps, read_b1, unit_named
 from scanside.formats.shim.convention import Convention
 from scanside.formats.shim.sar import read_vops
 from scanside.formats.shim.tfl_rfmap import GAMMA_RAD_PER_S_T, check_direction
@@ -72,14 +72,16 @@ def prepare(parts: Mapping[str, Sequence[Source]], options: ShimRequest) -> Prep
         reply["drive_unit"] = "V" if in_volts else None
         if in_volts or not convention.is_plain:
             for_the_scanner(reply, convention, in_volts)
-        return ShimResult(reply, Solved(outcome, stack.grid, convention, maps.origin))
+        result = ShimResult(reply, Solved(outcome, stack.grid, convention, maps.origin))
+        result.read_from = [path.absolute() for path in inputs.reading.paths]
+        return result
 
     output_bytes = _OUTPUT_BYTES_PER_VOXEL * math.prod(stack.grid.shape)
     memory_bytes = inputs.reading.memory_bytes + working_bytes(stack.shape, vop_count) + output_bytes
     return Prepared(memory_bytes, recognised, solve)
 
 
-def _unit(maps: Maps, options: ShimRequest) -> str | None:
+def _unit(maps: B1Maps, options: ShimRequest) -> str | None:
     given = unit_named(options.b1_unit or "")
     if given and maps.unit and given != maps.unit:
         raise InputError(f"b1_unit: is {given}, but these files are read in {maps.unit}. Leave it out.")

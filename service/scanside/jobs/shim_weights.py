@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from scanside.formats.arrays.siemens_ptx import SYSTEM
 from scanside.formats.parts.request_files import RequestFiles
-from scanside.formats.shim.b1 import Maps
+from scanside.formats.shim.b1 import B1Maps
 from scanside.formats.shim.convention import Convention
 from scanside.formats.shim.weights import read_weights
 from scanside.jobs.options import ShimRequest
@@ -20,7 +20,7 @@ class SentWeights:
     """The baseline, and any weights to assess."""
 
     def __init__(
-        self, inputs: RequestFiles, options: ShimRequest, maps: Maps, convention: Convention
+        self, inputs: RequestFiles, options: ShimRequest, maps: B1Maps, convention: Convention
     ) -> None:
         self._convention, self._warn = convention, inputs.reading.warn
         baseline = read_weights(inputs, "baseline", options.baseline, maps.stack.count)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scanside.formats.files.incoming import Source
-from scanside.formats.parts.overlays import read_overlay, whole_numbers
+from scanside.formats.parts.overlays import read_overlay
 from scanside.formats.parts.request_files import RequestFiles
 from scanside.formats.t1rho.images import read_images
 from scanside.formats.t1rho.screening import Screening
@@ -64,7 +64,7 @@ def prepare(parts: Mapping[str, Sequence[Source]], options: T1rhoRequest) -> Pre
         began = time.perf_counter()
         with run.stage("read"):
             images = stack.load(run)
-            arrays = {name: whole_numbers(name, load(run), inputs.reading) for name, load in overlays.items()}
+            arrays = {name: load(run) for name, load in overlays.items()}
             screening = Screening(images, tsl_ms, options.skip, inputs.reading)
             images, gaps = screening.screened(source.paired_by_order)
         outcome = fit(
@@ -73,7 +73,9 @@ def prepare(parts: Mapping[str, Sequence[Source]], options: T1rhoRequest) -> Pre
         summary = finished(outcome.summary, recognised, inputs.reading, began) | {
             "spin_lock_hz": spin_lock_hz
         }
-        return T1rhoResult(outcome.maps, summary, stack.grid.affine, outcome.images, source.origin)
+        result = T1rhoResult(outcome.maps, summary, stack.grid.affine, outcome.images, source.origin)
+        result.read_from = [path.absolute() for path in inputs.reading.paths]
+        return result
 
     memory_bytes = inputs.reading.memory_bytes + working_bytes(stack.shape, stack.dtype, options)
     if stack.dtype.kind == "c":  # Its magnitudes may be fitted in its place.

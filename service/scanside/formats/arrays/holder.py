@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from scanside.formats.arrays.lazy import NUMERIC, LazyArray
@@ -24,6 +25,8 @@ class Holder:
     """Of the rescale that loading applies."""
     sidecar: Mapping[str, Any] = field(default_factory=dict)
     stem: str = ""
+    paths: tuple[Path, ...] = ()
+    """Of the file and its sidecar, where they are on disk."""
     vop_types: LazyArray | None = None
     """The kind of each matrix, in a file that mixes local SAR with others."""
 

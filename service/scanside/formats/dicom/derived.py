@@ -63,7 +63,8 @@ def write_maps(
     identity = identity_of(origin, summary, summary["tsl_ms"])
     shared = in_the_study(origin, summary["warnings"]) | _about_the_fit(summary)
     for number, name in enumerate(main_first(maps), series_number(origin, 1)):
-        yield map_series(name, maps[name], unit_of(name), shared | {"SeriesNumber": number}, origin, identity)
+        elements = shared | {"SeriesNumber": number}
+        yield map_series(name, maps[name], unit_of(name), elements, origin, identity, maps["status"])
 
 
 def identity_of(origin: Origin, summary: Mapping[str, Any], *more: Any) -> str:
@@ -76,9 +77,15 @@ def series_number(origin: Origin, place: int) -> int:
 
 
 def map_series(
-    name: str, values: NDArray[Any], unit: str, shared: Elements, origin: Origin, identity: str
+    name: str,
+    values: NDArray[Any],
+    unit: str,
+    shared: Elements,
+    origin: Origin,
+    identity: str,
+    status: NDArray[Any] | None = None,
 ) -> list[Encoded]:
-    step, offset = scale_of(name, values, _MOST_STORED)
+    step, offset = scale_of(name, values, _MOST_STORED, status)
     planes = Run().map(lambda plane: stored(plane, step, offset, _MOST_STORED), list(values.T))
     geometry = {key: list(origin.header.numbers(key)) for key in ("ImageOrientationPatient", "PixelSpacing")}
     elements = shared | geometry | _about_the_map(name, values, unit, step, offset)

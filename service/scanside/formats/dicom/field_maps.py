@@ -86,8 +86,7 @@ def _check_halves(series: Series, slices: Slices) -> None:
     if odd or channels < 2 or mixed or max(map(_instance, angles)) > min(map(_instance, phases)):
         raise IncompleteError(
             f"b1: images are missing: series {series.describe()} does not hold a flip angle and a phase for "
-            "each "
-            "of two or more channels. Send the whole series."
+            "each of two or more channels. Send the whole series."
         )
     if channels > MOST_IMAGES:
         raise InputError(f"b1: has {channels} channels; the most is {MOST_IMAGES}. Send one coil's maps.")

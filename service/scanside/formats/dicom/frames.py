@@ -134,10 +134,11 @@ def _component(header: Header, image_type: str, vendor: str) -> str:
 
 
 def _tagged_ms(header: Header, tag: TimeTag) -> float | None:
+    unit = tag.unit or "ms"
     digits = re.fullmatch(r"\(?(?:0x)?([\dA-F]{4})[, :|]*(?:0x)?([\dA-F]{4})\)?", tag.name, re.IGNORECASE)
     number = int(digits[1] + digits[2], 16) if digits else tag_for_keyword(tag.name)
     if number is not None:
-        value = _number_or_text(header, number)
+        value = _number_or_text(header, number, unit)
     elif "." in tag.name or "[" in tag.name:
         value = protocol_value(header, tag.name)
     elif tag.required:
@@ -147,15 +148,15 @@ def _tagged_ms(header: Header, tag: TimeTag) -> float | None:
         )
     else:
         value = None
-    return None if value is None else in_ms(value, tag.unit or "ms")
+    return None if value is None else in_ms(value, unit)
 
 
-def _number_or_text(header: Header, tag: int) -> float | None:
+def _number_or_text(header: Header, tag: int, unit: str) -> float | None:
     if tag >> 16 == 0x0010:  # The patient's group.
         raise InputError("tsl_tag: names a fact about the patient. Give the tag of the spin-lock time.")
     try:
         values = header.numbers(tag)
     except ValueError:
         text = header.text(tag)
-        return time_in_text(text) if text.isprintable() else None
+        return time_in_text(text, unit) if text.isprintable() else None
     return values[0] if len(values) == 1 else None

@@ -7,13 +7,21 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydicom.uid import AllTransferSyntaxes, ExplicitVRBigEndian, UncompressedTransferSyntaxes
+from pydicom.uid import (
+    AllTransferSyntaxes,
+    ExplicitVRBigEndian,
+    JPEGBaseline8Bit,
+    JPEGExtended12Bit,
+    UncompressedTransferSyntaxes,
+)
 
 from scanside.errors import InputError
 from scanside.formats.dicom.header import KIND, ImageFile
 from scanside.formats.files.file import File
 from scanside.formats.isolated.process import run_isolated
 from scanside.formats.limits import check_size
+
+_ALWAYS_LOSSY = (JPEGBaseline8Bit, JPEGExtended12Bit)
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -24,6 +32,7 @@ class Pixels:
     columns: int
     dtype: np.dtype[Any]
     spare_bits: int
+    lossy: bool
     offset: int | None
     """None where the values are compressed."""
 
@@ -48,7 +57,9 @@ def pixel_layout(file: File, image: ImageFile) -> Pixels:
     plain = image.syntax in UncompressedTransferSyntaxes
     order = ">" if image.syntax == ExplicitVRBigEndian else "<"
     dtype = np.dtype(f"{order}{'i' if number('PixelRepresentation') else 'u'}{bits // 8}")
-    pixels = Pixels(file, shape[0], shape[1], shape[2], dtype, spare_bits, image.pixels_at if plain else None)
+    lossy = image.header.text("LossyImageCompression") == "01" or image.syntax in _ALWAYS_LOSSY
+    offset = image.pixels_at if plain else None
+    pixels = Pixels(file, shape[0], shape[1], shape[2], dtype, spare_bits, lossy, offset)
     check_size(file.part, "arrays would decode", max(pixels.nbytes, file.size))
     if plain and not (
         0 <= image.pixels_length - pixels.nbytes < 2 and image.pixels_at + pixels.nbytes <= file.size
@@ -83,8 +94,7 @@ def _decompressed(batch: Sequence[Pixels]) -> Iterator[NDArray[Any]]:
     except ValueError:
         raise InputError(
             f"{batch[0].file.part}: compressed DICOM pixels are damaged, or of a kind that cannot be "
-            "decoded. "
-            "Export the series again, uncompressed."
+            "decoded. Export the series again, uncompressed."
         ) from None
     for pixels in batch:
         yield np.frombuffer(answer[: pixels.nbytes], pixels.dtype).reshape(pixels.shape)

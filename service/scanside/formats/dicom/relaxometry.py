@@ -65,7 +65,9 @@ def read_series(
         planes=[images[0].position for images in leading.frames],
         source_uids=sorted({frame.uid for frame in frames}),
         series_numbers=[series.number for series in chosen],
-        times_are_spin_lock=bool(re.search("t1.?r(ho)?", first.description + first.sequence, re.IGNORECASE)),
+        times_are_spin_lock=bool(
+            re.search("t1.?rho|t1r(?![a-z])", first.description + first.sequence, re.IGNORECASE)
+        ),
     )
     return combined("images", stacks, half_turn, reading), Times(times[0], source) if source else None, origin
 
@@ -94,8 +96,7 @@ def _check_distinct(slices: Slices, order: Callable[[Frame], tuple[float, ...]])
             if order(earlier) == order(later):
                 raise InputError(
                     f"images: {earlier.name} is duplicated in {later.file.label}, or nothing tells the two "
-                    "apart. "
-                    "Send each image once, with its instance number."
+                    "apart. Send each image once, with its instance number."
                 )
 
 

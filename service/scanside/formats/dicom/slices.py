@@ -120,8 +120,8 @@ def _grid(part: str, slices: list[list[Frame]], across: Any, down: Any, normal: 
     if len(gaps) and gaps.max() > (1 + _OFF_GRID_VOXELS) * gaps.min():
         raise IncompleteError(
             f"{part}: a slice is missing after slice {gaps.argmax() + 1}, or the slices are uneven: the gap "
-            "there "
-            f"is {gaps.max():.4g} mm, and elsewhere {gaps.min():.4g} mm. Send the whole of one even stack."
+            f"there is {gaps.max():.4g} mm, and elsewhere {gaps.min():.4g} mm. Send the whole of one even "
+            "stack."
         )
     offsets = (positions - first.position) @ np.linalg.inv(affine[:3, :3]).T
     offsets[..., 2] -= np.arange(len(slices))[:, None]

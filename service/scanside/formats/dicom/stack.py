@@ -30,6 +30,12 @@ def stack_of(slices: Slices, reading: Reading, rescale: bool = True) -> Stack:
         for image, frame in enumerate(frames):
             places[frame.pixels].append((frame, z, image))
     files = list(places)
+    reading.paths.update(path for pixels in files for path in pixels.file.paths)
+    if any(pixels.lossy for pixels in files):
+        reading.warn(
+            "Some DICOM images were compressed with loss, so their values are not those that were measured. "
+            "Export the originals."
+        )
     scaled = rescale and any(_rescale(frame) != (1, 0) for frames in slices.frames for frame in frames)
     dtype = (
         np.dtype(np.float32)

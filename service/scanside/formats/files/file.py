@@ -26,7 +26,8 @@ class File:
     read: Callable[[], memoryview]
     in_memory: bool = False
     """Whether `read` gives a view, and so takes no memory."""
-    uploaded: bool = True
+    paths: tuple[Path, ...] = ()
+    """Where it, or the archive around it, is on disk. Empty for an upload."""
 
     @property
     def stem(self) -> str:
@@ -52,9 +53,9 @@ class File:
             raise self.damaged(kind) from None
 
 
-def memory_file(part: str, label: str, name: str, content: bytes | memoryview, uploaded: bool = True) -> File:
+def memory_file(part: str, label: str, name: str, content: bytes | memoryview) -> File:
     view = memoryview(content).cast("B") if len(content) else memoryview(b"")
-    return File(part, label, name, view.nbytes, lambda size: bytes(view[:size]), lambda: view, True, uploaded)
+    return File(part, label, name, view.nbytes, lambda size: bytes(view[:size]), lambda: view, True)
 
 
 def disk_file(part: str, path: Path, size: int) -> File:
@@ -63,7 +64,7 @@ def disk_file(part: str, path: Path, size: int) -> File:
             return stream.read(min(count, size))
 
     return File(
-        part, repr(path.name), path.as_posix(), size, head, lambda: memoryview(head(size)), uploaded=False
+        part, repr(path.name), path.as_posix(), size, head, lambda: memoryview(head(size)), paths=(path,)
     )
 
 

@@ -4,20 +4,26 @@ import os
 import re
 import stat
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+from scanside.errors import InputError
 from scanside.formats.files.file import File, disk_file
 from scanside.formats.limits import Reading
 
 
 def walk(part: str, root: Path, reading: Reading) -> Iterator[File]:
-    """A folder's files at every depth, without the litter."""
+    """A folder's files at every depth, without the litter. Linked folders are followed, each once."""
 
     def fail(error: OSError) -> None:
         raise error
 
-    for folder, folders, names in os.walk(root, onerror=fail):
-        folders[:] = [name for name in folders if not is_litter(name)]
+    # A link back up would bring in the folders beside this one, which are other subjects'.
+    seen = {root.resolve(), *root.resolve().parents}
+    for folder, folders, names in os.walk(root, onerror=fail, followlinks=True):
+        inside = {Path(folder, name).resolve(): name for name in sorted(folders) if not is_litter(name)}
+        folders[:] = [name for real, name in inside.items() if real not in seen]
+        seen.update(inside)
         reading.count_files(part, len(names))
         for path in (Path(folder, name) for name in names if not is_litter(name)):
             status = path.stat()
@@ -33,3 +39,14 @@ def is_litter(name: str) -> bool:
 
 def natural_order(name: str) -> list[str]:
     return [piece.zfill(20) if piece.isdigit() else piece for piece in re.split(r"(\d+)", name)]
+
+
+@contextmanager
+def opening(part: str, path: Path) -> Iterator[None]:
+    """Words the failure to open a path, or something inside it."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"{part}: {str(error.filename or path)!r} cannot be opened: {error.strerror}. Check the path."
+        ) from None

@@ -6,6 +6,7 @@ _OTHER_KINDS = {
     b"\x89PNG": "a PNG picture",
     b"\xff\xd8\xff": "a JPEG picture",
     b"II*\0": "a TIFF picture",
+    b"\x89HDF": "HDF5 without MATLAB's header, so the order of its axes is unknown",
     b"NRRD": "an NRRD image",
     b"ObjectType": "a MetaImage",
     b"%PDF": "a PDF document",

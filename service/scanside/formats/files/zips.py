@@ -60,9 +60,9 @@ def _member(archive: File, view: memoryview, entry: zipfile.ZipInfo, number: int
         return content
 
     path = entry.filename.replace("\\", "/")
-    label = f"entry {number}" if archive.uploaded else repr(path.rpartition("/")[2][:100])
+    label = repr(path.rpartition("/")[2][:100]) if archive.paths else f"entry {number}"
     label, name = f"{label} in {archive.label}", f"{archive.name}/{path}"
-    return File(archive.part, label, name, entry.file_size, head, read, stored, archive.uploaded)
+    return File(archive.part, label, name, entry.file_size, head, read, stored, archive.paths)
 
 
 def zipped(files: Iterable[Encoded], filename: str, media_type: str = "application/zip") -> Encoded:

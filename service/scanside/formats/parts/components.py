@@ -51,8 +51,7 @@ def combined(part: str, stacks: Mapping[str, Stack], half_turn: float | None, re
     if first.shape != second.shape or not first.grid.matches(second.grid):
         raise IncompleteError(
             f"{part}: the {pair[0]} images, {first.shape}, and the {pair[1]} images, {second.shape}, differ "
-            "in "
-            "number or position. Send both in full."
+            "in number or position. Send both in full."
         )
     if "c" in (first.dtype.kind, second.dtype.kind):
         raise InputError(

@@ -15,7 +15,7 @@ from scanside.formats.arrays.lazy import NUMERIC, held
 from scanside.formats.files import zips
 from scanside.formats.files.deflate import GZIP, inflate
 from scanside.formats.files.file import File, disk_file, memory_file
-from scanside.formats.files.folders import is_litter, natural_order, walk
+from scanside.formats.files.folders import is_litter, natural_order, opening, walk
 from scanside.formats.files.incoming import Parsed, Source, Upload
 from scanside.formats.files.kinds import kind_of
 from scanside.formats.files.text import read_sidecar
@@ -26,7 +26,7 @@ from scanside.volume import spans_space
 _ARRAY_FORMATS: tuple[tuple[str, Callable[[bytes], bool]], ...] = (
     ("npy", lambda start: start.startswith(b"\x93NUMPY")),
     ("nifti", lambda start: start[344:348] == b"n+1\0" or start[4:8] == b"n+2\0"),
-    ("matlab_hdf5", lambda start: start[124:128] in (b"\0\2IM", b"\2\0MI") or start.startswith(b"\x89HDF")),
+    ("matlab_hdf5", lambda start: start[124:128] in (b"\0\2IM", b"\2\0MI")),
     ("matlab", lambda start: start.startswith(b"MATLAB") or start[124:128] == b"\0\1IM"),
 )
 _DATA_SUFFIXES = (".npy", ".npz", ".nii", ".nii.gz", ".mat", ".dcm", ".ima", ".zip")
@@ -76,16 +76,11 @@ def gather(part: str, sources: Sequence[Source], reading: Reading) -> PartFiles:
 
 
 def _add_path(contents: PartFiles, path: Path, reading: Reading) -> None:
-    try:
+    with opening(contents.part, path):
         if path.is_dir():
             _add_all(contents, list(walk(contents.part, path, reading)), reading)
         else:
             _add(contents, disk_file(contents.part, path, path.stat().st_size), reading)
-    except OSError as error:
-        raise InputError(
-            f"{contents.part}: {str(error.filename or path)!r} cannot be opened: {error.strerror}. "
-            "Check the path."
-        ) from None
 
 
 def _add_all(contents: PartFiles, files: list[File], reading: Reading, depth: int = 0) -> None:
@@ -143,14 +138,15 @@ def _add_archive(contents: PartFiles, file: File, reading: Reading, depth: int) 
 
 def _completed(holder: Holder, file: File) -> Holder:
     """With its name, and with the geometry that an .npz or .mat holds as `affine`."""
+    holder = replace(holder, stem=file.stem, paths=file.paths)
     stored = holder.arrays.get("affine")
     if stored is None or stored.shape != (4, 4) or stored.dtype.kind not in NUMERIC.removesuffix("c"):
-        return replace(holder, stem=file.stem)
+        return holder
     affine = stored.load().astype(np.float64)
     if not spans_space(affine) or affine[3].tolist() != [0, 0, 0, 1]:
         raise file.error("has an affine that places no grid. Save it as NIfTI's 4×4 matrix, or leave it out.")
     arrays = {name: array for name, array in holder.arrays.items() if array is not stored}
-    return replace(holder, stem=file.stem, arrays=arrays, affine=affine, stated_affine=affine)
+    return replace(holder, arrays=arrays, affine=affine, stated_affine=affine)
 
 
 def _pair_sidecars(contents: PartFiles, sources: Sequence[Source]) -> None:
@@ -168,5 +164,8 @@ def _pair_sidecars(contents: PartFiles, sources: Sequence[Source]) -> None:
     if len(set(stems)) < len(stems) and set(stems) & set(sidecars):
         raise InputError(f"{contents.part}: two files with a sidecar have the same name. Give each its own.")
     for index, stem in zip(images, stems, strict=True):
-        if stem in sidecars:
-            contents.holders[index] = replace(contents.holders[index], sidecar=read_sidecar(sidecars[stem]))
+        if file := sidecars.get(stem):
+            holder = contents.holders[index]
+            contents.holders[index] = replace(
+                holder, sidecar=read_sidecar(file), paths=holder.paths + file.paths
+            )

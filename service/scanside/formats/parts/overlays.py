@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,9 @@ def read_overlay(inputs: RequestFiles, part: str, target: Grid) -> Loader | None
     image = _image(inputs, part, target)
     if image is None:
         return None
+    if part in ("mask", "labels"):
+        stored = image
+        image = replace(image, load=lambda run: _whole_numbers(part, stored.load(run), inputs.reading))
     grid = image.grid
     if grid.affine is not None and target.affine is not None and not target.matches(grid):
         return _placed(inputs, part, image, grid.affine, target, target.affine)
@@ -43,7 +47,7 @@ def read_overlay(inputs: RequestFiles, part: str, target: Grid) -> Loader | None
     return lambda run: image.load(run).reshape(target.shape)
 
 
-def whole_numbers(part: str, values: NDArray[Any], reading: Reading) -> NDArray[Any]:
+def _whole_numbers(part: str, values: NDArray[Any], reading: Reading) -> NDArray[Any]:
     """A mask or labels without the fractions that a rescale, an interpolation or a network leaves."""
     if values.dtype.kind != "f":
         return values

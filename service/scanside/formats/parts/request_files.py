@@ -11,7 +11,7 @@ from scanside.formats.arrays import siemens_ptx
 from scanside.formats.arrays.holder import Holder
 from scanside.formats.arrays.lazy import NUMERIC, LazyArray
 from scanside.formats.files.incoming import Source
-from scanside.formats.files.text import SOFTWARE, SOFTWARE_KEY
+from scanside.formats.files.text import SOFTWARE, SOFTWARE_KEY, read_text
 from scanside.formats.limits import Reading
 from scanside.formats.parts.gathering import PartFiles, gather
 from scanside.options import quoted
@@ -56,6 +56,14 @@ class RequestFiles:
     def sent(self, part: str) -> PartFiles | None:
         return self._contents.get(part)
 
+    def sent_text(self, part: str) -> str | None:
+        """Where the part is one file, and holds no array."""
+        contents = self.sent(part)
+        if contents is None or contents.holders or len(contents.others) != 1:
+            return None
+        self.reading.paths.update(contents.others[0].paths)
+        return read_text(contents.others[0])
+
     def dicom_frames(self, tag: TimeTag | None = None) -> list[Frame]:
         """The MR images of the main part. Where there are some, its other images are strays."""
         if self.main.parsed:
@@ -69,9 +77,10 @@ class RequestFiles:
         if frames and others:
             # One may be an earlier result, whose `mask` must not pass for this request's.
             self.main.holders = [holder for holder in self.main.holders if holder not in others]
-            self.reading.warn(
-                f"The DICOM images were read, and {len(others)} files of other formats were not."
+            rest = (
+                f"{len(others)} files of other formats were" if others[1:] else "a file of another format was"
             )
+            self.reading.warn(f"The DICOM images were read, and {rest} not.")
         return frames
 
     def main_arrays(self, fits: Fits) -> list[Found]:
@@ -105,8 +114,20 @@ class RequestFiles:
         """The array that the request or its own name assigns to `part`."""
         if part in self._variables:
             return holder.arrays.get(self._variables[part])
-        claimed = [array for name, array in holder.arrays.items() if self._owner(name) == part]
-        return holder.arrays.get(part) or (claimed[0] if len(claimed) == 1 else None)
+        if part in holder.arrays:
+            return holder.arrays[part]
+        # A single number of that name, such as `options.mask`, is a setting of some other program.
+        claimed = [
+            name
+            for name, array in holder.arrays.items()
+            if self._owner(name) == part and (array.size > 1 or "." not in name)
+        ]
+        if claimed[1:] and part != _NEVER_IMPLIED and (part == self._main_part or not self.sent(part)):
+            raise InputError(
+                f"{part}: {holder.label} holds {quoted(claimed[0])} and {quoted(claimed[1])}. "
+                f"Name the right one with the option variables, as {part}=NAME."
+            )
+        return holder.arrays[claimed[0]] if len(claimed) == 1 else None
 
     def _choose(self, part: str, holder: Holder, fits: Fits) -> Found:
         if not holder.arrays:
@@ -128,11 +149,13 @@ class RequestFiles:
                 f"{part}: {holder.label} has {cause}. It holds {holder.listing()}. "
                 f"Name the right one with the option variables, as {part}=NAME."
             )
+        self.reading.paths.update(holder.paths)
         return Found(holder, array.admit(part, self.reading))
 
     def _owner(self, variable: str) -> str | None:
         chosen = next((part for part, name in self._variables.items() if name == variable), None)
-        name = _ALIASES.get(variable.lower(), variable.lower())
+        field = variable.rpartition(".")[2].lower()
+        name = _ALIASES.get(field, field)
         return chosen or (name if name in self._parts else None)
 
     def _is_companion(self, holder: Holder) -> bool:

@@ -58,6 +58,8 @@ def _stack_of(part: str, arrays: Sequence[Found], axis: int | None, reading: Rea
         _whole(part, found, axis) if len(found.array.shape) > 3 else _single(part, found) for found in arrays
     ]
     first = pieces[0]
+    if part == "b1":
+        _check_one_channel_each(pieces, reading)
     for found, piece in zip(arrays, pieces, strict=True):
         if not first.grid.matches(piece.grid):
             raise InputError(
@@ -79,6 +81,21 @@ def _stack_of(part: str, arrays: Sequence[Found], axis: int | None, reading: Rea
         return stack
 
     return Stack(first.kind, first.grid, ends[-1], dtype, load)
+
+
+def _check_one_channel_each(pieces: Sequence[Stack], reading: Reading) -> None:
+    """Two subjects' maps would pass for a coil of twice the channels. For images, the times give the count."""
+    if (most := max(piece.count for piece in pieces)) > 1:
+        raise InputError(
+            f"b1: there are {len(pieces)} files, with up to {most} channels each, so they look like separate "
+            "scans. Send one scan, or one file per channel, or use --cohort."
+        )
+    first = pieces[0]
+    if first.kind not in ("array", "NIfTI") and 1 < first.grid.shape3[2] <= MOST_IMAGES:
+        reading.warn(
+            f"The {len(pieces)} files were taken as one channel each, with {first.grid.shape3[2]} slices. If "
+            "each holds a scan's channels instead, send one, or use --cohort."
+        )
 
 
 def _single(part: str, found: Found) -> Stack:

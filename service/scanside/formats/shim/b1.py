@@ -19,7 +19,7 @@ TESLA_PER_UNIT = {"nT/V": 1e-9, "uT/V": 1e-6}
 
 
 @dataclass(frozen=True)
-class Maps:
+class B1Maps:
     stack: Stack
     unit: str | None = None
     default_shim: NDArray[Any] | None = None
@@ -29,7 +29,7 @@ class Maps:
     """Whether the slices may run the other way from the first."""
 
 
-def read_b1(inputs: RequestFiles, axis: int | None, series: Sequence[int], numbering: str | None) -> Maps:
+def read_b1(inputs: RequestFiles, axis: int | None, series: Sequence[int], numbering: str | None) -> B1Maps:
     if frames := inputs.dicom_frames():
         from scanside.formats.dicom.field_maps import read_series
 
@@ -55,11 +55,11 @@ def read_b1(inputs: RequestFiles, axis: int | None, series: Sequence[int], numbe
     if stack.dtype.kind != "c":
         sidecar_hint = " A Siemens tfl_rfmap needs its JSON sidecar too." if stack.kind == "NIfTI" else ""
         raise InputError(f"b1: is real, so it has no phase to shim with. Send complex maps.{sidecar_hint}")
-    return Maps(stack, unit_named(str(sidecar.get("Units"))))
+    return B1Maps(stack, unit_named(str(sidecar.get("Units"))))
 
 
-def _measured(raw: Stack, volts: float | None, inputs: RequestFiles) -> Maps:
-    return Maps(tfl_rfmap.field_stack(raw, volts, inputs.reading), "nT/V" if volts else None)
+def _measured(raw: Stack, volts: float | None, inputs: RequestFiles) -> B1Maps:
+    return B1Maps(tfl_rfmap.field_stack(raw, volts, inputs.reading), "nT/V" if volts else None)
 
 
 def unit_named(text: str) -> str | None:

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scanside.errors import InputError
-from scanside.formats.files.text import read_text
 from scanside.formats.parts.request_files import RequestFiles
 from scanside.formats.shim.weights_text import parse_weights
 
@@ -24,9 +23,7 @@ def read_weights(
     inputs: RequestFiles, part: str, typed: Sequence[Sequence[complex]] | None, channels: int
 ) -> NDArray[np.complex128] | None:
     """`(shims, channels)`, from the option's text, a text file or an array."""
-    contents = inputs.sent(part)
-    if typed is None and contents is not None and not contents.holders and len(contents.others) == 1:
-        text = read_text(contents.others[0])
+    if typed is None and (text := inputs.sent_text(part)) is not None:
         try:
             typed = parse_weights(text)
         except ValueError as error:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from scanside.errors import InputError
 from scanside.formats.arrays.lazy import LazyArray
-from scanside.formats.files.text import read_text
 from scanside.formats.parts.request_files import Fits, Found, RequestFiles, refuse_option
 from scanside.formats.parts.stack import Stack
 from scanside.formats.parts.stacking import MOST_IMAGES, by_component, stack_components
@@ -76,9 +75,12 @@ def _from_arrays(inputs: RequestFiles, given: Times | None, tag: TimeTag | None,
             groups[name] = [groups[name][index] for index in order]
             recorded[name] = Times(tuple(sorted(times.ms)), times.source)
     known = [times for times in recorded.values() if times is not None]
-    if not all(same_times(times.ms, known[0].ms) for times in known):
+    # Files that are sorted by their times no longer pair with those that keep the order sent.
+    unpaired = 0 < len(known) < len(groups) and len(arrays) > len(groups)
+    if unpaired or not all(same_times(times.ms, known[0].ms) for times in known):
         raise InputError(
-            f"images: the {' and '.join(groups)} files have different times. Send matching pairs."
+            f"images: the {' and '.join(groups)} files do not record the same times. Send matching pairs, "
+            "each file with its sidecar."
         )
     stack = stack_components("images", groups, axis, inputs)
     leading = next(iter(groups.values()))
@@ -124,11 +126,10 @@ def _check_philips_scaling(arrays: Sequence[Found]) -> None:
 
 
 def _sent_times(inputs: RequestFiles) -> Times | None:
-    contents = inputs.sent("tsl_ms")
-    if contents is None:
+    if inputs.sent("tsl_ms") is None:
         return None
-    if not contents.holders and len(contents.others) == 1:
-        return Times(parse_times(read_text(contents.others[0])), "tsl_ms")
+    if (text := inputs.sent_text("tsl_ms")) is not None:
+        return Times(parse_times(text), "tsl_ms")
     return _times_of(inputs.find("tsl_ms", lambda array: array.size == max(array.shape, default=0) > 1))
 
 
@@ -168,8 +169,7 @@ def _recorded(
             if times and None in per_file:
                 raise InputError(
                     f"tsl_ms: the spin-lock time of {holders[per_file.index(None)].label} is unknown: it has "
-                    "no "
-                    f"sidecar with {quoted(key)}. Send that sidecar, or give tsl_ms."
+                    f"no sidecar with {quoted(key)}. Send that sidecar, or give tsl_ms."
                 )
             if times:
                 return Times(times, key)

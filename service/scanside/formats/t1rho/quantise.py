@@ -7,11 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scanside.formats.t1rho.map_names import unit_of
+from scanside.t1rho.status import Status
 
 _PHASE_SPAN_DEG = 400
 
 
-def scale_of(name: str, values: NDArray[Any], most: int) -> tuple[float, float]:
+def scale_of(
+    name: str, values: NDArray[Any], most: int, status: NDArray[Any] | None = None
+) -> tuple[float, float]:
     """The value of one stored step, and of a stored 0. Fixed by the kind of map wherever its values allow,
     because some consoles show stored values."""
     if values.dtype.kind != "f":
@@ -22,6 +25,13 @@ def scale_of(name: str, values: NDArray[Any], most: int) -> tuple[float, float]:
     usual = {"ms": 0.001 if name.startswith("short") else 0.1, "1": 1e-4}.get(unit)
     if usual and (name.endswith("_se") or name == "nrmsr"):  # Boundless in noise, so they saturate.
         return usual / 10 if unit == "ms" else usual, 0
+    if (
+        unit == "arbitrary"
+        and status is not None
+        and (determined := status != Status.UNDETERMINED.value).any()
+    ):
+        # In air an amplitude can be extrapolated to any size, and would leave tissue a step or two.
+        values = values[determined]
     highest = min(float(np.fmax.reduce(values, axis=None, initial=0)), float(np.finfo(np.float32).max))
     return max(usual or 0, _step_for(highest, most)) or 1, 0
 

@@ -53,10 +53,14 @@ class Screening:
         return np.array(self.times_ms, float)[self._order]
 
     @cached_property
+    def _places(self) -> list[NDArray[np.intp]]:
+        """The sample's indices along each axis."""
+        return list(map(_spread, self._stack.shape[:3], _SAMPLES_PER_AXIS))
+
+    @cached_property
     def _planes(self) -> NDArray[np.float64]:
         """`(voxels, slices, images)`: magnitudes."""
-        stack = self._stack
-        sample = stack[np.ix_(*map(_spread, stack.shape[:3], _SAMPLES_PER_AXIS))][..., self._order]
+        sample = self._stack[np.ix_(*self._places)][..., self._order]
         return np.asarray(np.abs(sample * 1.0), np.float64).reshape(-1, *sample.shape[2:])
 
     @cached_property
@@ -74,16 +78,21 @@ class Screening:
         if len(self._order) < 2 or len(self._sample) < _FEWEST_SAMPLES:
             return self.images, None
         self._refuse_copies()
-        gaps = self._gaps()
-        whole = self._sample if gaps is None else self._sample[self._sample.all(axis=1)]
+        false, gaps = self._false_values(), None
+        whole = self._sample if false is None else self._sample[self._sample.all(axis=1)]
         self._check_decay(whole, refuse=paired_by_order)
-        if self.images.dtype.kind != "c" or not self._phase_turns():
-            return self.images, gaps
+        images = self.images
+        if false is not None:
+            # A mask alone would stay behind when motion correction moves such a value to another voxel.
+            gaps = np.asarray(false.any(axis=-1))
+            images = np.where(false & images.any(axis=-1, keepdims=True), np.float32(np.nan), images)
+        if images.dtype.kind != "c" or not self._phase_turns():
+            return images, gaps
         self.reading.warn(
             "The phase changes from image to image, which a complex fit would take for decay, so the "
             "magnitudes were fitted."
         )
-        return np.abs(self.images), gaps
+        return np.abs(images), gaps
 
     def _refuse_copies(self) -> None:
         sample = self._sample
@@ -119,11 +128,11 @@ class Screening:
                 f"Signal should fall with time, but {cause}. Check the order of the times, or skip that one."
             )
 
-    def _gaps(self) -> NDArray[np.bool_] | None:
+    def _false_values(self) -> NDArray[np.bool_] | None:
         """A lost slice, a threshold or a registration's padding leaves 0; too much gain, the ceiling."""
         sample, ceiling = self._sample, self._sample.max()
         at_ceiling = ((sample == ceiling).sum(axis=0) >= _FEWEST_CLIPPED) & (ceiling in _CEILINGS)
-        gaps = None
+        false = None
         for value, is_faulty, cause in (
             (0, self._false_zeros(), "are 0 where the other images show signal"),
             (ceiling, at_ceiling, f"are clipped at {ceiling:g}"),
@@ -131,7 +140,9 @@ class Screening:
             faulty = np.flatnonzero(is_faulty)
             if faulty.size == 0:
                 continue
-            found = np.logical_or.reduce([self.images[..., self._order[place]] == value for place in faulty])
+            in_faulty = np.isin(np.arange(self.images.shape[-1]), np.take(self._order, faulty))
+            values = (self.images == value) & in_faulty
+            found = values.any(axis=-1)
             lost = np.count_nonzero(found & (self.images != 0).any(axis=-1))
             where = f"in the image{'s' * (faulty.size > 1)} at {listed(self._times[faulty].tolist())}"
             if not self.images[~found].any():
@@ -140,8 +151,8 @@ class Screening:
                 f"{lost:,} voxels were not fitted, since {where} they {cause}. To fit them, send the images "
                 "as they were measured, or use skip."
             )
-            gaps = found if gaps is None else gaps | found
-        return gaps
+            false = values if false is None else false | values
+        return false
 
     def _false_zeros(self) -> NDArray[np.bool_]:
         """Which images are 0 though a later one, or the decay so far, calls for signal."""
@@ -159,7 +170,20 @@ class Screening:
         zeros, low = ((due & cut).sum(axis=0) for cut in (planes == 0, planes < _CLEAR_SIGNAL * level))
         # Noise that takes some voxels to 0 leaves more just above it. A fault may be in one slice or in all.
         excess = zeros - _ZEROS_PER_LOW * (low - zeros)
-        return np.asarray(np.maximum(excess.max(axis=0), excess.sum(axis=0)) >= _FEWEST_ZEROS)
+        faulty = np.maximum(excess.max(axis=0), excess.sum(axis=0)) >= _FEWEST_ZEROS
+        # So does an edge that moved. But noise scatters its zeros, where a fault leaves whole patches.
+        in_patches = self._amid_zeros(due & (planes == 0))
+        return np.asarray(faulty | ((in_patches >= _FEWEST_ZEROS) & (2 * in_patches > zeros.sum(axis=0))))
+
+    def _amid_zeros(self, chosen: NDArray[np.bool_]) -> NDArray[np.intp]:
+        """Per image, how many chosen samples of `_planes` lie in a 3×3 patch of zeros."""
+        stack, (xs, ys, zs) = self._stack, self._places
+        voxel, z, place = np.nonzero(chosen)
+        x, y, around = xs[voxel // len(ys)], ys[voxel % len(ys)], np.array([-1, 0, 1])
+        lone = (x < 1) | (y < 1) | (x > stack.shape[0] - 2) | (y > stack.shape[1] - 2)
+        x, y = (x + around[:, None, None]) % stack.shape[0], (y + around[:, None]) % stack.shape[1]
+        lone |= stack[x, y, zs[z], np.take(self._order, place)].any(axis=(0, 1))
+        return np.bincount(place[~lone], minlength=len(self._order))
 
     def _phase_turns(self) -> bool:
         """Whether, in many bright blocks, some image's phase is clearly not the first one's."""

@@ -13,7 +13,7 @@ MS_PER_UNIT = {"s": 1e3, "ms": 1.0, "us": 1e-3}
 ECHO_TIME = "EchoTime"
 SPIN_LOCK_TIME = "SpinLockTime"
 
-_NUMBER = r"\d+(?:\.\d+)?"
+_TIME = r"(\d+(?:[.p,]\d+)?)(?:[ _]?(ms|us|(?<!_)s)(?:ec)?(?![a-z\d]))?"
 _LONGEST_TIME_S = 3.0
 
 
@@ -55,11 +55,18 @@ def parse_times(text: str) -> tuple[float, ...]:
     return tuple(map(float, items))
 
 
-def time_in_text(text: str) -> float | None:
-    """The time in a description such as `T1rho_TSL10`: the number after TSL, or else the only one."""
-    text = re.sub(r"(?i)T[12]|[23]D", " ", text[:200])
-    numbers = re.findall(rf"(?i)TSL[ _=:-]*({_NUMBER})", text) or re.findall(_NUMBER, text)
-    return float(numbers[0]) if len(numbers) == 1 else None
+def time_in_text(text: str, unit: str) -> float | None:
+    """The time in a description such as `T1rho_TSL10`: the number after TSL, or else the only one.
+
+    It is given in `unit`, which also serves where the text names none.
+    """
+    text = re.sub("t[12]|[23]d", " ", re.sub("[µμ]", "u", text[:200].lower()))
+    found = re.findall(rf"tsl[ _=:-]*{_TIME}", text) or re.findall(_TIME, text)
+    # The `p` of `2p5`, or a comma, may be a decimal mark or may start something else.
+    if len(found) != 1 or re.search("[p,]", found[0][0]):
+        return None
+    number, stated = found[0]
+    return float(number) * MS_PER_UNIT.get(stated, MS_PER_UNIT[unit]) / MS_PER_UNIT[unit]
 
 
 def sidecar_times(sidecar: Mapping[str, Any], key: str, unit: str | None, label: str) -> list[float] | None:
@@ -67,7 +74,7 @@ def sidecar_times(sidecar: Mapping[str, Any], key: str, unit: str | None, label:
     if sidecar.get(key) is None:
         return None
     listed = sidecar[key] if isinstance(sidecar[key], list) else [sidecar[key]]
-    values = [_sidecar_number(value) for value in listed]
+    values = [_sidecar_number(value, unit or "s") for value in listed]
     if not all(map(math.isfinite, values)):
         raise InputError(f"images: {quoted(key)} in the sidecar of {label} is not a number. Correct it.")
     if unit is None and max(values, default=0) > _LONGEST_TIME_S:
@@ -88,9 +95,9 @@ def same_times(one: Sequence[float], other: Sequence[float]) -> bool:
     return len(one) == len(other) and all(math.isclose(*pair, rel_tol=1e-4) for pair in pairs)
 
 
-def _sidecar_number(value: Any) -> float:
+def _sidecar_number(value: Any, unit: str) -> float:
     try:
         return math.nan if isinstance(value, bool) else float(value)
     except (TypeError, ValueError, OverflowError):
-        time = time_in_text(value) if isinstance(value, str) else None
+        time = time_in_text(value, unit) if isinstance(value, str) else None
         return math.nan if time is None else time
