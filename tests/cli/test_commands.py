@@ -65,7 +65,7 @@ def test_not_even_force_overwrites_an_input(tmp_path, capsys):
     assert (
         main(["t1rho", "knee.npz", "--tsl-ms", "times.txt", "-o", str(tmp_path / "knee.npz"), "--force"]) == 2
     )
-    assert "is the input images" in capsys.readouterr().err
+    assert "is one of the inputs" in capsys.readouterr().err
     assert (tmp_path / "knee.npz").read_bytes() == scan
 
 

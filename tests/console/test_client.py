@@ -158,6 +158,31 @@ def test_a_dicom_folder_comes_back_as_dicom(client, tmp_path):
         client.fit_t1rho(folder, scans.TSL_MS).encode("dicom")
 
 
+def test_a_remote_shim_comes_back_as_dicom(server, measured):
+    series = measured / "b1/head-7t/tfl_rfmap_dicom.zip"
+    with scanside.Client(server.url) as client:
+        remote = client.design_shim(series, format="dicom")
+    assert content(remote, None) == content(scanside.design_shim(series), "dicom")
+
+
+@pytest.mark.parametrize("name", ['a "b".npy', "a\\b\r\n.npy", "Müller ρ.npy"])
+def test_a_file_of_any_name_is_sent_and_not_overwritten(client, tmp_path, name):
+    np.save(tmp_path / name, HEAD.b1)
+    scan = (tmp_path / name).rename(tmp_path / f"{name}.npz")
+    for given in (scan, tmp_path):
+        result = client.design_shim(given)
+        np.testing.assert_array_equal(result.weights, scanside.design_shim(HEAD.b1).weights)
+        with pytest.raises(scanside.InputError, match="one of the inputs"):
+            result.save(scan, force=True)
+
+
+def test_the_key_may_be_in_a_file(guarded, tmp_path, monkeypatch):
+    (tmp_path / "key").write_text(f"{guarded.key}\n")
+    monkeypatch.setenv("SCANSIDE_API_KEY_FILE", str(tmp_path / "key"))
+    with scanside.Client(guarded.url) as client:
+        assert client.design_shim(HEAD.b1).shims
+
+
 def test_sidecars_go_along_and_the_folders_name_does_not(client, tmp_path):
     folder = tmp_path / "Patient Name"
     files = [scans.nifti(KNEE.images[..., n], scans.affine_of(), f"{n}.nii") for n in range(6)]
@@ -167,7 +192,7 @@ def test_sidecars_go_along_and_the_folders_name_does_not(client, tmp_path):
     options = {"tsl_tag": "SpinLockDuration"}
     assert untimed(client.fit_t1rho(paths, **options)) == untimed(scanside.fit_t1rho(paths, **options))
     form = as_form(JOBS["t1rho"], {"images": [*paths, folder]}, JOBS["t1rho"].options())
-    assert not any(b"Patient" in name.encode() + sent for _, name, sent in form.files)
+    assert not any(b"Patient" in name.encode() + b"".join(sent) for _, name, sent in form.files)
 
 
 @pytest.mark.parametrize(

@@ -68,7 +68,6 @@ def _add_switches(job: Job, parser: ArgumentParser) -> None:
         "-o",
         "--output",
         action=Once,
-        type=Path,
         metavar="PATH",
         help=f"The suffix picks the format: {suffixes}",
     )

@@ -37,14 +37,15 @@ def _run(job: Job, given: JobArguments) -> int:
 
         return run_cohort(job, given, options, solve)
 
-    output: Path | None = given.switches.output
+    output: str | None = given.switches.output
     chosen = options.model_dump(include={"format"})["format"]
     wanted = chosen if "format" in options.model_fields_set else None
     if output is not None:
         # Checked before the work, which may be long; `save` checks again.
         chosen = job.format_for(output, wanted)
         options = options.model_copy(update={"format": chosen})
-        _refuse_overwriting(output, given)
+        if Path(output).is_file() and not given.switches.force:
+            raise InputError(f"output: {output} exists. Choose another name, or add --force to overwrite it.")
     elif chosen not in _PRINTABLE_FORMATS and (wanted or not given.switches.json):
         raise InputError(f"output: is needed for format {chosen}. Add -o PATH.")
 
@@ -62,18 +63,6 @@ def _run(job: Job, given: JobArguments) -> int:
         if output is not None:
             print(f"Saved {output}")
     return 0
-
-
-def _refuse_overwriting(output: Path, given: JobArguments) -> None:
-    if not output.is_file():
-        return
-    for part, paths in given.parts.items():
-        if any(path.is_file() and path.samefile(output) for path in paths):
-            raise InputError(
-                f"output: {output} is the input {part}, which would be lost. Choose another name."
-            )
-    if not given.switches.force:
-        raise InputError(f"output: {output} exists. Choose another name, or add --force to overwrite it.")
 
 
 def _solve(job: Job, parts: dict[str, list[Path]], options: Options) -> Result:

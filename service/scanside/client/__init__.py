@@ -7,7 +7,7 @@ from typing import Any, Self, cast
 
 from scanside.client.connection import Connection, Progress
 from scanside.client.forms import as_form
-from scanside.client.results import RemoteT1rhoResult
+from scanside.client.results import RemoteShimResult, RemoteT1rhoResult
 from scanside.formats.files.incoming import Source
 from scanside.jobs.arguments import split_arguments
 from scanside.jobs.catalog import SHIM, T1RHO
@@ -21,9 +21,10 @@ from scanside.options import Options
 class Client:
     """A scanside service at `url`, such as `https://scanside.example.org:8000`.
 
-    `key` is by default `SCANSIDE_API_KEY`. While the service is full, a request is sent again for up to
-    `retry_s`. `timeout_s` is the longest silence to wait through. `ca_file` replaces the system's certificate
-    authorities. Data goes through a `proxy` only if it is named here, whatever the environment says.
+    `key` is by default `SCANSIDE_API_KEY`, or in `SCANSIDE_API_KEY_FILE`. While the service is full, a
+    request is sent again for up to `retry_s`. `timeout_s` is the longest silence to wait through. `ca_file`
+    replaces the system's certificate authorities. Data goes through a `proxy` only if it is named here,
+    whatever the environment says.
     """
 
     def __init__(
@@ -72,14 +73,14 @@ class Client:
         def post(**fields: str) -> bytes:
             return self._connection.post(job.name, replace(form, fields=form.fields | fields), progress)
 
-        result: ShimResult | T1rhoResult
+        # DICOM needs the source's headers, which only the service has read.
+        dicom_zip = post() if asked["format"] == "dicom" else None
+        result: RemoteShimResult | RemoteT1rhoResult
         if job is SHIM:
-            result = ShimResult.from_npz(post(format="npz"))
+            result = RemoteShimResult.from_npz(post(format="npz"))
         else:
-            # DICOM needs the source's headers, which only the service has read.
-            dicom_zip = post() if asked["format"] == "dicom" else None
             with_images = asked["with_images"] or asked["format"] == "html"
             result = RemoteT1rhoResult.from_npz(post(format="npz", with_images=str(with_images)))
-            result.dicom_zip = dicom_zip
+        result.dicom_zip, result.read_from = dicom_zip, form.read_from
         result.summary["options"] |= asked
         return result

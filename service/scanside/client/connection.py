@@ -9,17 +9,21 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import httpx
 
 from scanside.client.forms import Form
 from scanside.errors import BusyError, InputError, LimitError, ScansideError, SetupError, StoppedError
+from scanside.formats.files.folders import opening
+from scanside.formats.files.outgoing import Encoded
 
 Progress = Callable[[str, int, int], None]
 
 _CONNECT_S = 10
 _POLL_S = 0.25
+_PIECE_BYTES = 2**19
 _ERRORS: dict[int, type[ScansideError]] = {
     401: SetupError,
     403: SetupError,
@@ -41,7 +45,7 @@ class Connection:
         proxy: str | None,
     ) -> None:
         address = _address(url)
-        key = (os.environ.get("SCANSIDE_API_KEY", "") if key is None else key).strip()
+        key = (_site_key() if key is None else key).strip()
         if not (key.isascii() and key.isprintable()):
             raise InputError("key: must be one line of ASCII text. Copy it again from the service.")
         self._retry_s = retry_s
@@ -49,7 +53,7 @@ class Connection:
             base_url=address,
             headers={"Authorization": f"Bearer {key}"} if key else None,
             timeout=httpx.Timeout(timeout_s, connect=min(timeout_s, _CONNECT_S)),
-            verify=ssl.create_default_context(cafile=ca_file),
+            verify=_trust(address, ca_file),
             proxy=proxy,
             trust_env=False,  # HTTP_PROXY is set for the internet, and would be handed the patient's images.
         )
@@ -71,21 +75,32 @@ class Connection:
 
     def _post_once(self, job: str, form: Form, progress: Progress | None) -> bytes:
         request_id = uuid.uuid4().hex
-        # As `data`, fields with no file beside them would not be sent as multipart.
-        entries: list[tuple[str, Any]] = [(name, (None, text)) for name, text in form.fields.items()]
-        entries += [(part, (name, io.BytesIO(content))) for part, name, content in form.files]
+        body = form.encoded(boundary=uuid.uuid4().hex)
+        headers = {
+            "X-Request-ID": request_id,
+            "Content-Type": body.media_type,
+            "Content-Length": str(body.size),
+        }
         try:
-            with self._reporting(request_id, progress):
-                response = self._http.post(f"v1/{job}", files=entries, headers={"X-Request-ID": request_id})
+            with (
+                self._reporting(request_id, progress),
+                self._http.stream("POST", f"v1/{job}", content=_pieces(body), headers=headers) as response,
+            ):
+                # A portal's sign-in page also has status 200.
+                if response.status_code != httpx.codes.OK or "content-disposition" not in response.headers:
+                    response.read()
+                    raise _as_error(response)
+                content = io.BytesIO()
+                content.writelines(response.iter_bytes())
+                return content.getvalue()
         except httpx.RequestError as error:
             host, cause = self._http.base_url.netloc.decode(), str(error) or type(error).__name__
-            raise SetupError(
-                f"server: no reply from {host} ({cause}). Check the address, and that the service is running."
-            ) from None
-        # A portal's sign-in page also has status 200.
-        if response.status_code != httpx.codes.OK or "content-disposition" not in response.headers:
-            raise _as_error(response)
-        return response.content
+            remedy = (
+                "Use the name in its certificate, and give its authority as ca_file or SSL_CERT_FILE"
+                if "CERTIFICATE" in cause
+                else "Check the address, whether it is http or https, and that the service is running"
+            )
+            raise SetupError(f"server: no reply from {host} ({cause}). {remedy}.") from None
 
     @contextmanager
     def _reporting(self, request_id: str, progress: Progress | None) -> Iterator[None]:
@@ -108,6 +123,30 @@ class Connection:
         finally:
             ended.set()
             poller.join()
+
+
+def _pieces(body: Encoded) -> Iterator[Any]:
+    for view in (memoryview(chunk).cast("B") for chunk in body.chunks if len(chunk)):
+        for start in range(0, len(view), _PIECE_BYTES):
+            yield view[start : start + _PIECE_BYTES]
+
+
+def _site_key() -> str:
+    """As the service on this machine would find it, but for the file that it makes by default."""
+    key, file = os.environ.get("SCANSIDE_API_KEY"), os.environ.get("SCANSIDE_API_KEY_FILE")
+    if key or not file:
+        return key or ""
+    with opening("SCANSIDE_API_KEY_FILE", Path(file)):
+        return Path(file).expanduser().read_text("utf-8-sig", "replace")
+
+
+def _trust(address: httpx.URL, ca_file: str | os.PathLike[str] | None) -> ssl.SSLContext:
+    if address.scheme == "http":  # Loading the system's authorities takes as long as a job.
+        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        return ssl.create_default_context(cafile=ca_file)
+    except OSError as error:
+        raise InputError(f"ca_file: cannot be used ({error.strerror}). Give a PEM file.") from None
 
 
 def _address(url: str) -> httpx.URL:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from scanside.errors import InputError
 from scanside.formats.arrays.npy import npy_chunks
-from scanside.formats.files.folders import walk
+from scanside.formats.files.file import File
+from scanside.formats.files.folders import opening, walk
 from scanside.formats.files.incoming import Source, Upload
 from scanside.formats.files.outgoing import Encoded
 from scanside.formats.files.zips import zipped
@@ -17,12 +17,29 @@ from scanside.formats.limits import Reading
 from scanside.jobs.job import Job, suffix_of
 from scanside.options import Options
 
+Chunks = Sequence[bytes | memoryview]
+
+_ESCAPES = str.maketrans({'"': "%22", "\r": "%0D", "\n": "%0A", "\\": "%5C"})
+
 
 @dataclass(frozen=True)
 class Form:
     fields: dict[str, str]
-    files: list[tuple[str, str, bytes]]
+    files: list[tuple[str, str, Chunks]]
     """The part, the file's name and its content."""
+    read_from: list[Path]
+
+    def encoded(self, boundary: str) -> Encoded:
+        """As views of the arrays. httpx's encoder would need a copy of each."""
+        entries = [(f'name="{name}"', [text.encode()]) for name, text in self.fields.items()] + [
+            (f'name="{part}"; filename="{name.translate(_ESCAPES)}"', list(content))
+            for part, name, content in self.files
+        ]
+        chunks: list[bytes | memoryview] = []
+        for names, content in entries:
+            head = f"--{boundary}\r\nContent-Disposition: form-data; {names}\r\n\r\n"
+            chunks += [head.encode(errors="replace"), *content, b"\r\n"]
+        return Encoded(f"multipart/form-data; boundary={boundary}", "", [*chunks, f"--{boundary}--".encode()])
 
 
 def as_form(job: Job, parts: Mapping[str, Sequence[Source]], options: Options) -> Form:
@@ -36,8 +53,9 @@ def as_form(job: Job, parts: Mapping[str, Sequence[Source]], options: Options) -
             sources.setdefault(name, []).append(np.array(value))
         else:
             fields[name] = _text(name, value)
-    files = [(part, *file) for part, given in sources.items() for file in _files(part, given)]
-    return Form(fields, files)
+    read: list[Path] = []
+    files = [(part, *file) for part, given in sources.items() for file in _files(part, given, read)]
+    return Form(fields, files, [path.absolute() for path in read])
 
 
 def _text(name: str, value: Any) -> str:
@@ -54,37 +72,36 @@ def _range(ends: tuple[float, float]) -> str:
     return f"{ends[0]}:{ends[1]}"
 
 
-def _files(part: str, sources: Sequence[Source]) -> Iterator[tuple[str, bytes]]:
+def _files(part: str, sources: Sequence[Source], read: list[Path]) -> Iterator[tuple[str, Chunks]]:
     paths = {source for source in sources if isinstance(source, Path)}
     # The service is not told the names of folders, since they may be a patient's.
     numbers: dict[Path, int] = {}
     for source in sources:
         if isinstance(source, Upload):
-            yield source.name or "file", bytes(source.content)
+            yield source.name or "file", [source.content]
         elif isinstance(source, np.ndarray):
-            yield "array.npy", b"".join(npy_chunks(source))
+            yield "array.npy", npy_chunks(source)
         elif isinstance(source, Path):
-            try:
+            with opening(part, source):
                 number = numbers.setdefault(source if source.is_dir() else source.parent, len(numbers))
-                for name, content in _from_disk(part, source, paths):
-                    yield f"{number}/{name}", content
-            except OSError as error:
-                raise InputError(
-                    f"{part}: {str(error.filename or source)!r} cannot be opened: {error.strerror}. "
-                    "Check the path."
-                ) from None
+                if source.is_dir():
+                    files = list(walk(part, source, Reading()))
+                    read += [Path(file.name) for file in files]
+                    yield f"{number}/folder.zip", _zipped(source, files)
+                    continue
+                for path in _with_sidecar(source, paths):
+                    read.append(path)
+                    yield f"{number}/{path.name}", [path.read_bytes()]
 
 
-def _from_disk(part: str, path: Path, given: Collection[Path]) -> Iterator[tuple[str, bytes]]:
-    if path.is_dir():
-        files = (
-            Encoded("", Path(file.name).relative_to(path).as_posix(), [file.read()])
-            for file in walk(part, path, Reading())
-        )
-        yield "folder.zip", b"".join(zipped(files, "").chunks)
-        return
-    yield path.name, path.read_bytes()
+def _zipped(folder: Path, files: Sequence[File]) -> Chunks:
+    entries = (Encoded("", Path(file.name).relative_to(folder).as_posix(), [file.read()]) for file in files)
+    return zipped(entries, "").chunks
+
+
+def _with_sidecar(path: Path, given: Collection[Path]) -> Iterator[Path]:
+    yield path
     if (suffix := suffix_of(path)).startswith(".nii"):
         sidecar = path.with_name(path.name[: -len(suffix)] + ".json")
         if sidecar.is_file() and sidecar not in given:
-            yield sidecar.name, sidecar.read_bytes()
+            yield sidecar
