@@ -233,7 +233,7 @@ def mat(compress=False, **variables):
     return Upload("arrays.mat", written(savemat, variables, do_compression=compress))
 
 
-def mat73(**variables):
+def mat73(storage=None, **variables):
     """As MATLAB lays out HDF5: a text header, axes in reverse, and complex numbers as pairs."""
 
     def add(group, fields):
@@ -245,9 +245,8 @@ def mat73(**variables):
             else:
                 array = np.ascontiguousarray(np.atleast_2d(value).T)
                 pairs = [("real", array.real.dtype), ("imag", array.real.dtype)]
-                group.create_dataset(
-                    name, data=array.view(pairs) if array.dtype.kind == "c" else array, compression=1
-                )
+                data = array.view(pairs) if array.dtype.kind == "c" else array
+                group.create_dataset(name, data=data, **({"compression": 1} if storage is None else storage))
 
     stream = io.BytesIO()
     with h5py.File(stream, "w", userblock_size=512) as file:

@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
-from scipy.io import loadmat
+from scipy.io import loadmat, whosmat
 from scipy.spatial.transform import Rotation
 
 from scanside import design_shim
-from scanside.formats.arrays import matlab
+from scanside.formats.arrays import matlab, matlab_writer
 from scanside.formats.files.file import memory_file
 from scanside.formats.files.incoming import Upload
 from scanside.formats.limits import Reading
@@ -72,6 +72,29 @@ def test_matlab_reader_agrees_with_scipy(array):
         theirs = loadmat(io.BytesIO(content))
         np.testing.assert_array_equal(ours["a"].load(), theirs["a"])
         np.testing.assert_array_equal(ours["s.inner"].load(), theirs["s"]["inner"][0, 0])
+
+
+@pytest.mark.parametrize("dtype", ["?", "u1", "i2", "u8", "f2", "f4", "f8", "c8", "c16"])
+@pytest.mark.parametrize("order", "CF")
+def test_matlab_writer_agrees_with_scipy(dtype, order):
+    values = np.random.default_rng(0).integers(3, size=(5, 3, 7, 2)) @ ([1, 1j] if "c" in dtype else [1, 0])
+    variables = {"a_long_name": values.astype(dtype, order), "b": np.eye(4)[:, ::2], "text": '{"x": 1}'}
+    ours = io.BytesIO(b"".join(matlab_writer.write(variables, "").chunks))
+    theirs = io.BytesIO(mat(**variables).content)
+    assert whosmat(ours) == whosmat(theirs)
+    for name in variables:
+        np.testing.assert_array_equal(loadmat(ours)[name], loadmat(theirs)[name], strict=True)
+
+
+def test_matlab_73_is_read_however_its_chunks_are_stored():
+    b1 = coil((13, 10, 3))
+    for storage in (
+        {"compression": 3, "chunks": (3, 2, 4, 5)},
+        {"compression": 3, "shuffle": True, "fletcher32": True},
+        {"compression": 3, "chunks": (4, 3, 10, 13)},
+        {},
+    ):
+        np.testing.assert_array_equal(b1_input(mat73(storage, b1=b1)).values, b1)
 
 
 def test_a_large_matlab_73_variable_is_loaded_on_its_own():

@@ -284,3 +284,30 @@ def test_an_amplitude_in_air_does_not_coarsen_that_of_tissue(images, affine):
     np.testing.assert_allclose(
         dataset.pixel_array.T * dataset.RescaleSlope, result.amplitude[..., 1], atol=0.1
     )
+
+
+@pytest.mark.parametrize(
+    "syntax", [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian, uid.ExplicitVRBigEndian]
+)
+@pytest.mark.parametrize("open_ended", [(True, True), (True, False), (False, True)])
+def test_sequences_and_items_of_undefined_length(open_ended, syntax, images, affine):
+    dataset = enhanced(one_series(images, affine))
+    dataset.IconImageSequence = [scans.image(images[:4, :4, 0, 0], affine, 0)]
+    dataset.ReferencedStudySequence = []
+    for element in dataset.iterall():
+        if element.VR == "SQ":
+            element.is_undefined_length = open_ended[0]
+            for item in element.value:
+                item.is_undefined_length_sequence_item = open_ended[1]
+    assert_reads(in_syntax(dataset, syntax), images, affine)
+
+
+@pytest.mark.parametrize(
+    "element", [b"\x09\0\1\x10P\0\0\0", b"\x09\0\1\x10LOP\0"], ids=["implicit", "explicit"]
+)
+def test_a_private_sequence_that_an_archive_did_not_know(element, images, affine):
+    item = b"\xfe\xff\0\xe0\xff\xff\xff\xff" + element + bytes(80) + b"\xfe\xff\x0d\xe0" + bytes(4)
+    unknown = b"\x09\0\0\x10UN\0\0\xff\xff\xff\xff" + item + b"\xfe\xff\xdd\xe0" + bytes(4)
+    name = b"\x10\0\x10\0PN"
+    files = [file.content.replace(name, unknown + name, 1) for file in uploads(one_series(images, affine))]
+    assert_reads(files, images, affine)

@@ -13,7 +13,7 @@ import numpy as np
 from pydantic_core import to_json
 
 from scanside.errors import InputError
-from scanside.formats.arrays import matlab, npy
+from scanside.formats.arrays import matlab_writer, npy
 from scanside.formats.files.outgoing import Encoded, json_file
 from scanside.formats.files.saving import save_files, save_folder
 from scanside.formats.files.zips import zipped
@@ -106,7 +106,9 @@ class BaseResult(ABC):
                 arrays = {name: np.array(text) for name, text in texts.items()} | self._arrays()
                 return [npy.write_npz(arrays, f"{name}.npz")]
             case "mat":
-                return [matlab.write({**self._arrays(), "summary": self._summary_text()}, f"{name}.mat")]
+                return [
+                    matlab_writer.write({**self._arrays(), "summary": self._summary_text()}, f"{name}.mat")
+                ]
             case "nifti":
                 return self._nifti(None, ".nii.gz")
             case "html":

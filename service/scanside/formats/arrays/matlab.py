@@ -4,11 +4,10 @@ SciPy's reader cannot tell what a struct will take before loading it, and a dama
 process. So the headers are walked here.
 """
 
-import io
 import itertools
 import math
 import struct
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -16,12 +15,10 @@ import numpy as np
 from isal import isal_zlib
 from numpy.typing import NDArray
 
-from scanside.errors import InputError
 from scanside.formats.arrays.holder import Holder
 from scanside.formats.arrays.lazy import LazyArray, native
 from scanside.formats.files.deflate import inflate
 from scanside.formats.files.file import MOST_DEFLATE_RATIO, File
-from scanside.formats.files.outgoing import Encoded
 from scanside.formats.limits import Reading
 
 KIND = "a MATLAB file"
@@ -30,22 +27,11 @@ _MOST_ELEMENTS = 50_000
 _FILE_HEADER = 128
 _ARRAY_HEADER = 1024
 _ZLIB = 15
-_MATRIX, _COMPRESSED = 14, 15
+MATRIX, _COMPRESSED = 14, 15
 _STRUCT_CLASS = 2
-_COMPLEX_FLAG = 0x800
-_ELEMENT_TYPES = {1: "i1", 2: "u1", 3: "i2", 4: "u2", 5: "i4", 6: "u4", 7: "f4", 9: "f8", 12: "i8", 13: "u8"}
-_CLASS_TYPES = {
-    6: "f8",
-    7: "f4",
-    8: "i1",
-    9: "u1",
-    10: "i2",
-    11: "u2",
-    12: "i4",
-    13: "u4",
-    14: "i8",
-    15: "u8",
-}
+COMPLEX_FLAG = 0x800
+ELEMENT_TYPES = {1: "i1", 2: "u1", 3: "i2", 4: "u2", 5: "i4", 6: "u4", 7: "f4", 9: "f8", 12: "i8", 13: "u8"}
+CLASS_TYPES = dict(enumerate(("f8", "f4", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"), 6))
 
 Element = tuple[int, memoryview]
 
@@ -60,7 +46,7 @@ def read(file: File, reading: Reading) -> Holder:
         for kind, body in parser.elements(view[_FILE_HEADER:]):
             if kind == _COMPRESSED:
                 arrays.update(parser.compressed(body))
-            elif kind == _MATRIX:
+            elif kind == MATRIX:
                 arrays.update(parser.variable(body, len(body), body.toreadonly))
             else:
                 raise file.damaged(KIND)
@@ -110,7 +96,7 @@ class _Parser:
         header = self.elements(start)
         (flags,) = struct.unpack_from(f"{self.byte_order}I", next(header)[1])
         kind = flags & 0xFF
-        if kind not in _CLASS_TYPES and kind != _STRUCT_CLASS:
+        if kind not in CLASS_TYPES and kind != _STRUCT_CLASS:
             return {}
         shape = tuple(self.numbers(next(header))[:32].tolist())
         name = field or bytes(next(header)[1]).decode("latin-1")
@@ -118,8 +104,8 @@ class _Parser:
             return self.fields(name, size, whole) if math.prod(shape) == 1 and name.count(".") < 2 else {}
         if min(shape) < 0 or not math.prod(shape) <= size <= 16 * math.prod(shape) + _ARRAY_HEADER:
             raise self.file.damaged(KIND)
-        dtype = np.dtype(_CLASS_TYPES[kind])
-        dtype = np.result_type(dtype, np.complex64) if flags & _COMPLEX_FLAG else dtype
+        dtype = np.dtype(CLASS_TYPES[kind])
+        dtype = np.result_type(dtype, np.complex64) if flags & COMPLEX_FLAG else dtype
         # MATLAB keeps its own bookkeeping in a variable with no name.
         return (
             {name: LazyArray(shape, dtype, partial(self.load, whole, shape, dtype), copies=2)} if name else {}
@@ -150,16 +136,4 @@ class _Parser:
             return values
 
     def numbers(self, element: Element) -> NDArray[Any]:
-        return np.frombuffer(element[1], self.byte_order + _ELEMENT_TYPES[element[0]])
-
-
-def write(variables: Mapping[str, Any], filename: str) -> Encoded:
-    from scipy.io import savemat
-    from scipy.io.matlab import MatWriteError
-
-    content = io.BytesIO()
-    try:
-        savemat(content, variables)
-    except MatWriteError:
-        raise InputError("format: a map is too large for a MATLAB file. Use npz or nifti.") from None
-    return Encoded("application/x-matlab-data", filename, [content.getbuffer()])
+        return np.frombuffer(element[1], self.byte_order + ELEMENT_TYPES[element[0]])

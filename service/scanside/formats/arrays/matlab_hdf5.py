@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scanside.formats.arrays.holder import Holder
-from scanside.formats.arrays.lazy import LazyArray, held, native
+from scanside.formats.arrays.lazy import LazyArray, held
 from scanside.formats.arrays.matlab import KIND
 from scanside.formats.files.file import File
 from scanside.formats.isolated.process import run_isolated
 from scanside.formats.limits import Reading
 from scanside.settings import settings
 
-# Each load starts a process, so arrays come back with the listing while they take little more than the file.
+# Each load sends the file again, so arrays come back with the listing while they take little more than it.
 _EAGER_BYTES_PER_FILE_BYTE = 4
 
 
@@ -26,13 +26,10 @@ def read(file: File, reading: Reading) -> Holder:
     reading.memory_bytes += 3 * file.size + room
     arrays = {}
     with file.parsing(KIND):
-        answer = run_isolated("hdf5:listing", room, [file.read()], room)
-        position = 8 + int(np.frombuffer(answer[:8], np.int64)[0])
-        for name, shape, dtype, eager in json.loads(bytes(answer[8:position])):
+        answer = iter(run_isolated("hdf5:listing", room, [file.read()], room))
+        for name, shape, dtype, eager in json.loads(next(answer).tobytes()):
             if eager:
-                values = _values(answer[position:], tuple(shape), np.dtype(dtype))
-                position += values.nbytes
-                arrays[name] = held(values)
+                arrays[name] = held(_values(next(answer), tuple(shape), np.dtype(dtype)))
             else:
                 load = partial(_load, file, name, tuple(shape), np.dtype(dtype))
                 arrays[name] = LazyArray(tuple(shape), np.dtype(dtype), load, copies=3)
@@ -42,9 +39,9 @@ def read(file: File, reading: Reading) -> Holder:
 def _load(file: File, name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     with file.parsing(KIND):
         size = math.prod(shape) * dtype.itemsize
-        return native(_values(run_isolated("hdf5:variable", name, [file.read()], size), shape, dtype))
+        return _values(run_isolated("hdf5:variable", name, [file.read()], size)[0], shape, dtype)
 
 
-def _values(content: memoryview, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+def _values(content: NDArray[np.uint8], shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     # HDF5 lists MATLAB's axes in reverse, so its row-major values are MATLAB's column-major ones.
-    return np.frombuffer(content, dtype, math.prod(shape)).reshape(shape, order="F")
+    return content.view(dtype).reshape(shape, order="F")

@@ -15,7 +15,7 @@ from scanside.formats.arrays.holder import Holder
 from scanside.formats.arrays.lazy import MOST_TRAILING_BYTES, NUMERIC, LazyArray, raw_array
 from scanside.formats.files.deflate import GZIP, gzipped, inflate
 from scanside.formats.files.file import MOST_DEFLATE_RATIO, File, MemoryStream
-from scanside.formats.files.outgoing import Encoded
+from scanside.formats.files.outgoing import Encoded, column_major
 from scanside.formats.limits import Reading
 from scanside.volume import Affine, Grid, spans_space
 
@@ -111,7 +111,7 @@ def write(array: NDArray[Any], grid: Grid, filename: str, description: str, comm
         header.extensions.append(Nifti1Extension("comment", comment.encode()))
     start = io.BytesIO()
     header.write_to(start)
-    chunks: list[bytes | memoryview] = [start.getvalue(), array.ravel("F").view(np.uint8).data]
+    chunks: list[bytes | memoryview] = [start.getvalue(), column_major(array)]
     if not filename.lower().endswith(".gz"):
         return Encoded("application/octet-stream", filename, chunks)
     return Encoded("application/gzip", filename, gzipped(chunks))

@@ -96,6 +96,5 @@ def _decompressed(batch: Sequence[Pixels]) -> Iterator[NDArray[Any]]:
             f"{batch[0].file.part}: compressed DICOM pixels are damaged, or of a kind that cannot be "
             "decoded. Export the series again, uncompressed."
         ) from None
-    for pixels in batch:
-        yield np.frombuffer(answer[: pixels.nbytes], pixels.dtype).reshape(pixels.shape)
-        answer = answer[pixels.nbytes :]
+    for pixels, values in zip(batch, answer, strict=True):
+        yield values.view(pixels.dtype).reshape(pixels.shape)

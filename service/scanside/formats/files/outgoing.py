@@ -4,7 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic_core import to_json
+
+_SLAB_ROWS = 16
 
 
 @dataclass(frozen=True)
@@ -24,3 +28,13 @@ def json_file(fields: Mapping[str, Any], filename: str, indent: int | None = Non
     return Encoded(
         "application/json", filename, [to_json(fields, indent=indent, inf_nan_mode="null") + b"\n"]
     )
+
+
+def column_major(array: NDArray[Any]) -> memoryview:
+    """The values' bytes with the first axis fastest: a view where they lie so already."""
+    if not array.flags.f_contiguous:
+        # In slabs that stay in the cache, which takes a third of the time.
+        source, array = array, np.empty_like(array, order="F")
+        for start in range(0, len(array), _SLAB_ROWS):
+            array[start : start + _SLAB_ROWS] = source[start : start + _SLAB_ROWS]
+    return array.ravel("F").view(np.uint8).data

@@ -1,1 +1,1 @@
-"""What runs in a child process. These modules import little, because each run waits for them."""
+"""Native decoders, which a damaged file can crash or hang, and the child processes that they run in."""

@@ -84,7 +84,7 @@ def _stack_of(part: str, arrays: Sequence[Found], axis: int | None, reading: Rea
 
 
 def _check_one_channel_each(pieces: Sequence[Stack], reading: Reading) -> None:
-    """Two subjects' maps would pass for a coil of twice the channels. For images, the times give the count."""
+    """Two subjects' maps would pass for a coil of twice the channels."""
     if (most := max(piece.count for piece in pieces)) > 1:
         raise InputError(
             f"b1: there are {len(pieces)} files, with up to {most} channels each, so they look like separate "
