@@ -146,9 +146,18 @@ def test_a_bad_site_model_stops_the_start_with_its_cause(tmp_path):
         assert "format_version" in server.output().splitlines()[-1]
 
 
-def test_the_doctor_passes_a_sound_installation(capsys):
+@pytest.mark.parametrize("convention", [{}, {"conjugate_weights": "true", "channel_order": "3,1,4,2"}])
+def test_the_doctor_passes_a_sound_installation(capsys, site, convention):
+    site(**convention)
     assert main(["doctor"]) == 0
     assert capsys.readouterr().out.count("finds the known") == 2
+
+
+def test_the_doctor_reads_the_site_file(capsys, site, tmp_path):
+    (tmp_path / "site.toml").write_text("[mrd]\nprot = 9002")
+    site(site=tmp_path / "site.toml")
+    assert main(["doctor"]) == 1
+    assert "FAILED  site" in capsys.readouterr().out
 
 
 def test_the_doctor_fails_an_installation_that_is_slightly_wrong(capsys, monkeypatch):

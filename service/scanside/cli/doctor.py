@@ -29,6 +29,7 @@ def doctor() -> None:
     checks: dict[str, Callable[[], str]] = {
         "software": _software,
         "settings": _settings,
+        "site": _site,
         "models": _models,
         "gpu": _gpu,
         "shim": _shim,
@@ -62,6 +63,21 @@ def _settings() -> str:
     )
 
 
+def _site() -> str:
+    """Also the scanner's convention, which no known answer can check."""
+    from scanside.gateways.site import read_site
+
+    path, order = settings().site, settings().channel_order
+    doors = read_site(path) if path else None
+    facts = [f"weights {'conjugated' if settings().conjugate_weights else 'not conjugated'}"]
+    facts.append(
+        f"channels in the order {', '.join(map(str, order))}" if order else "channels as in the maps"
+    )
+    facts.append(f"DICOM on port {doors.dicom.port}" if doors and doors.dicom else "no DICOM node")
+    facts.append(f"MRD on port {doors.mrd.port}" if doors and doors.mrd else "no MRD server")
+    return ", ".join(facts)
+
+
 def _models() -> str:
     return f"\n{'':17}".join(
         f"{model.identity} ({model.source}) on {model.device}" for model in load_models()
@@ -82,14 +98,16 @@ def _gpu() -> str:
 
 def _shim() -> str:
     """Maps built so that one known drive, and no other, gives a perfectly uniform field."""
-    rng = np.random.default_rng(0)
-    truth = rng.uniform(0.7, 1.3, 8) * np.exp(2j * np.pi * rng.random(8))
+    order = np.array(settings().channel_order or range(1, 9)) - 1
+    shape, rng = (24, 24, len(order)), np.random.default_rng(0)
+    truth = rng.uniform(0.7, 1.3, len(order)) * np.exp(2j * np.pi * rng.random(len(order)))
     truth /= np.linalg.norm(truth)
-    ripple = 0.3 * (rng.standard_normal((24, 24, 8)) + 1j * rng.standard_normal((24, 24, 8)))
+    ripple = 0.3 * (rng.standard_normal(shape) + 1j * rng.standard_normal(shape))
     b1 = ripple + (1 - ripple @ truth)[..., None] * truth.conj()
 
     result = scanside.design_shim(b1, np.ones((24, 24), bool))
     weights = result.weights[0] / np.linalg.norm(result.weights[0])
+    truth = truth[order].conj() if settings().conjugate_weights else truth[order]
     common_phase = np.exp(1j * np.angle(np.vdot(truth, weights)))
     return _verdict("the known weights", np.linalg.norm(weights - common_phase * truth), result.device)
 

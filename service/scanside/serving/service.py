@@ -139,10 +139,11 @@ class Service:
                 self.start_error = error
                 return
             self._warm.set()
-            facts = {"memory_budget_bytes": self.admission.budget_bytes}
-            log.info(
-                "Ready", extra={"facts": facts | {model.identity: model.device for model in self.models}}
-            )
+            facts = {model.identity: model.device for model in self.models}
+            if self.status == "ready":
+                log.info(
+                    "Ready", extra={"facts": {"memory_budget_bytes": self.admission.budget_bytes, **facts}}
+                )
             while not self.draining.wait(_IDLE_AFTER_S):
                 if not self._tickets and time.monotonic() > self._last_ended + _IDLE_AFTER_S:
                     self._last_ended = math.inf
