@@ -3,6 +3,7 @@
 import json
 import os
 
+import nibabel
 import numpy as np
 import pytest
 from playwright.sync_api import expect
@@ -161,6 +162,21 @@ def test_the_next_scan_keeps_nothing_of_the_last(open_console, tmp_path):
     expect(console.main.locator("canvas")).to_have_count(0)
     console.run()
     assert json.loads(console.download("json"))["input"]["parts"] == []
+
+
+def test_times_typed_for_one_scan_do_not_override_those_that_the_next_records(open_console, tmp_path):
+    np.save(tmp_path / "first.npy", KNEE.images)
+    nibabel.save(nibabel.Nifti1Image(KNEE.images, np.eye(4)), tmp_path / "second.nii")
+    (tmp_path / "second.json").write_text(json.dumps({"SpinLockTime": [time / 1e3 for time in KNEE.tsl_ms]}))
+    console = open_console("t1rho", refusals=[422])
+    console.drop(tmp_path / "first.npy")
+    console.set(tsl_ms="1 2 4 8 16 32", noise_sigma=3, model="stretched")
+    console.drop(tmp_path / "second.nii")
+    console.main.locator("[data-part=images] input").set_input_files(tmp_path / "second.json")
+    console.run()
+    summary = json.loads(console.download("json"))
+    assert summary["tsl_ms"] == pytest.approx(KNEE.tsl_ms)
+    assert (summary["options"]["noise_sigma"], summary["options"]["model"]) == (None, "stretched")
 
 
 def test_progress_a_full_service_and_cancel(open_console):

@@ -96,6 +96,8 @@ class Form:
             raise InputError(f"{name}: given more than once. Give it once.")
         elif name in parts and name not in options:
             raise InputError(f"{name}: came as text. Send it as a file, as in `curl -F {name}=@FILE`.")
+        elif name not in options and filename is not None:
+            raise InputError(f"{unknown_name(name, parts)} The scan itself is the part {next(iter(parts))}.")
         elif name not in options:
             raise unknown_name(name, {*parts, *options})
 

@@ -9,6 +9,8 @@ const LITTER = /(^|\/)(\.|__MACOSX\/)/;
 
 const tidied = (files) => files.filter(({ name }) => !LITTER.test(name)).sort((a, b) => byName(a.name, b.name));
 
+const isSidecar = ({ name }) => name.toLowerCase().endsWith(".json");
+
 export const sizeOf = (files) => files.reduce((sum, { file }) => sum + file.size, 0);
 
 /** Call it during the drop event: its items are gone afterwards. */
@@ -44,7 +46,7 @@ export function chooser(text, onFiles, { folder = false, ...attributes } = {}) {
 }
 
 function described(files) {
-  const [first] = files;
+  const first = files.find((file) => !isSidecar(file)) ?? files[0];
   const name = files.length > 1 && first.name.includes("/") ? first.name.split("/")[0] : first.name;
   return [
     h("span", { class: "file-name", title: name }, name),
@@ -69,9 +71,11 @@ export class Slot {
     show(this.chosen, files.length > 0 && described(files));
   }
 
+  /** Sidecars that come by themselves join the images that are there. */
   choose(files) {
-    const replaced = this.files.length > 0;
-    this.set(files);
+    const images = files.length > 0 && files.every(isSidecar) ? this.files.filter((file) => !isSidecar(file)) : [];
+    const replaced = this.files.length > 0 && !images.length;
+    this.set([...images, ...files]);
     this.onChange(replaced);
   }
 }

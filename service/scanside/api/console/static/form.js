@@ -54,6 +54,13 @@ export class Form {
     );
   }
 
+  clear(names) {
+    for (const name of names) {
+      if (name in this.slots) this.slots[name].set([]);
+      else this.fields[name].input.value = "";
+    }
+  }
+
   /** Only what differs from the service's defaults. */
   request() {
     const parts = Object.entries(this.slots).map(([name, slot]) => [name, slot.files]);

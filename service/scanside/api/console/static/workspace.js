@@ -60,7 +60,7 @@ export class Workspace {
   /** Nothing of the last scan may stay on the screen, or in the request, beside the next one. */
   filesChanged(slot, replaced) {
     const { form, job } = this;
-    if (slot === form.main && replaced) job.subjectParts.forEach((part) => form.slots[part].set([]));
+    if (slot === form.main && replaced) form.clear(job.ofTheScan);
     this.activity.cancel();
     form.blame();
     /** Parts drawn on the page, which go in place of files. */
@@ -184,7 +184,7 @@ export class Workspace {
     await this.activity.run(async (signal) => {
       const file = await (await get(`console/samples/${this.job.name}.zip`)).blob();
       signal.throwIfAborted();
-      Object.values(this.form.slots).forEach((slot) => slot.set([]));
+      this.form.clear([...Object.keys(this.form.slots), ...this.job.ofTheScan]);
       this.form.main.set([{ file, name: this.job.sample }]);
     });
     if (this.form.main.files[0]?.name !== this.job.sample) return;

@@ -24,7 +24,7 @@ export default {
   // A switch's first state, or a text box's hint.
   starts: { uncertainty: true, tsl_ms: "from the files" },
   fileParts: [],
-  subjectParts: ["mask", "labels"],
+  ofTheScan: ["mask", "labels", "tsl_ms", "series", "noise_sigma", "spin_lock_hz", "time_axis"],
   viewFields: { with_images: "true" },
   describe: (input) => `Times ${numbers(input.tsl_ms)} ms (${input.tsl_from})`,
   canShow: (arrays) =>
