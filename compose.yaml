@@ -1,6 +1,7 @@
 # docker compose up                                                 the service, at http://localhost:8000
 # docker compose --profile monitoring up                            with Prometheus, at http://localhost:9090
 # docker compose -f compose.yaml -f docker/compose.gpu.yaml up      on an NVIDIA GPU
+# docker compose -f compose.yaml -f docker/compose.dicom.yaml up    with the DICOM node
 # docker compose exec scanside cat /var/lib/scanside/api-key        the key that it made
 #
 # SCANSIDE_* settings go in scanside.env, beside this file.

@@ -14,8 +14,8 @@ RUN sh docker/install.sh /opt/scanside "${EXTRAS}"
 
 FROM ${BASE}
 COPY --from=build /opt/scanside /opt/scanside
-# The one place that it writes to: its key, and the kernels that it compiles for this machine's CPU.
-RUN install -d -o 65534 -g 65534 -m 700 /var/lib/scanside
+# The one place that it writes to: its key, the kernels that it compiles for this CPU, and a DICOM node's spool.
+RUN install -d -o 65534 -g 65534 -m 700 /var/lib/scanside /var/lib/scanside/spool
 VOLUME /var/lib/scanside
 ENV PATH=/opt/scanside/bin:/usr/local/bin:/usr/bin:/bin \
     HOME=/var/lib/scanside \

@@ -46,6 +46,13 @@ groups:
         annotations:
           summary: Over 1% of voxels cannot be fitted. Check the images that the scanner sends.
 
+      - alert: ScansideUndelivered
+        expr: scanside_spool_undelivered > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: DICOM results have not reached their destination. `scanside spool` gives the reason.
+
       - alert: ScansideGpuHot
         expr: scanside_gpu_temperature_celsius > 85
         for: 5m

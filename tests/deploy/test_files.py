@@ -44,13 +44,34 @@ def test_compose_has_a_gpu_and_prometheus_as_options():
     assert services["scanside"]["deploy"]["resources"]["reservations"]["devices"][0]["driver"] == "nvidia"
 
 
+def test_compose_keeps_the_spool_on_a_volume_that_prometheus_does_not_get():
+    services = compose("-f", "compose.yaml", "-f", "docker/compose.dicom.yaml", "--profile", "monitoring")
+    volumes = {volume["target"]: volume["source"] for volume in services["scanside"]["volumes"]}
+    assert volumes["/var/lib/scanside/spool"] not in [v["source"] for v in services["prometheus"]["volumes"]]
+    assert str(Path(services["scanside"]["environment"]["SCANSIDE_SITE"]).parent) in volumes
+    assert [port["target"] for port in services["scanside"]["ports"]] == [8000, 11112]
+
+
+def manifests(overlay):
+    built = list(yaml.safe_load_all(tool("kustomize", "build", f"deploy/kubernetes/{overlay}")))
+    for resource in built:
+        kubernetes_validate.validate(resource, "1.33", strict=True)
+    return {resource["kind"]: resource for resource in built}
+
+
+def test_the_dicom_node_is_one_pod_with_a_lasting_disk():
+    resources = manifests("dicom")
+    deployment = resources["Deployment"]["spec"]
+    assert "HorizontalPodAutoscaler" not in resources
+    assert (deployment["replicas"], deployment["strategy"]) == (1, {"type": "Recreate"})
+    claim = {"claimName": resources["PersistentVolumeClaim"]["metadata"]["name"]}
+    assert {"name": "state", "persistentVolumeClaim": claim} in deployment["template"]["spec"]["volumes"]
+
+
 @pytest.mark.parametrize(("overlay", "gpus"), [("base", None), ("gpu", 1)])
 def test_the_manifests_are_valid_and_name_real_settings(overlay, gpus):
-    built = yaml.safe_load_all(tool("kustomize", "build", f"deploy/kubernetes/{overlay}"))
-    resources = {resource["kind"]: resource for resource in built}
+    resources = manifests(overlay)
     assert set(resources) == {"Deployment", "Service", "HorizontalPodAutoscaler", "PodDisruptionBudget"}
-    for resource in resources.values():
-        kubernetes_validate.validate(resource, "1.33", strict=True)
     (container,) = resources["Deployment"]["spec"]["template"]["spec"]["containers"]
     assert container["resources"]["limits"].get("nvidia.com/gpu") == gpus
     assert container["image"].endswith("-gpu") == bool(gpus)
@@ -83,6 +104,7 @@ SERIES = {
     'scanside_request_seconds_bucket{kind="shim",le="+Inf"}': ("0+10x20", "0+10x20"),
     'scanside_fit_status_total{status="failed"}': ("0+1x20", "0+50x20"),
     'scanside_voxels_total{kind="t1rho"}': ("0+1000x20", "0+1000x20"),
+    "scanside_spool_undelivered": ("0x20", "1x20"),
     "scanside_gpu_temperature_celsius": ("60x20", "90x20"),
     "scanside_gpu_memory_used_bytes": ("50x20", "99x20"),
     "scanside_gpu_memory_total_bytes": ("100x20", "100x20"),
@@ -115,5 +137,5 @@ def test_the_metrics_pass_promtool_and_are_the_ones_that_the_alerts_name():
         until(lambda: any(line["message"] == "Job ended" for line in server.log()))
         metrics = httpx.get(f"{server.url}/metrics").text
     tool("promtool", "check", "metrics", input=metrics)
-    named = set(re.findall(r"scanside_(?!gpu)\w+", ALERTS.read_text()))
+    named = set(re.findall(r"scanside_(?!gpu|spool)\w+", ALERTS.read_text()))
     assert {name for name in named if name not in metrics} == set()
