@@ -1,64 +1,64 @@
-"""`python -m benchmarks [AREA ...]` prints each area's comparisons as a Markdown table."""
+"""`python -m benchmarks [AREA ...] [job=shim] [size=slice,whole] [case=biexp] [door=http]` prints Markdown.
 
-import pkgutil
+The keywords narrow the area `matrix`, and imply it. A case is picked by a part of its name.
+"""
+
 import platform
-import subprocess
 import sys
+import time
+import traceback
 from importlib import import_module
-from pathlib import Path
 
-from benchmarks.harness import Comparison
+from benchmarks.harness import Findings, compile_bytecode, own_process
+from benchmarks.tables import print_comparisons, print_findings
 from scanside.runtime.pool import usable_cores
 
-
-def amount(value: float, unit: str) -> str:
-    if unit == "B":
-        return f"{value / 1e6:.3g} MB" if value < 1e9 else f"{value / 1e9:.3g} GB"
-    if unit == "s" and value < 1:
-        return f"{value * 1e3:.3g} ms"
-    return f"{value:,.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
-
-
-def times(ratio: float) -> str:
-    return f"{ratio:,.0f}×" if ratio >= 100 else f"{ratio:.3g}×"
-
-
-def row(result: Comparison) -> str:
-    cost = result.ours / result.theirs
-    if result.speedup_at_least is not None:
-        ratio, met = f"{times(1 / cost)} faster", 1 / cost >= result.speedup_at_least
-        target = f"≥ {times(result.speedup_at_least)}"
-    elif result.cost_at_most is not None:
-        ratio, met, target = times(cost), cost <= result.cost_at_most, f"≤ {times(result.cost_at_most)}"
-    else:
-        faster = result.unit == "s" and cost < 1
-        ratio, met, target = f"{times(1 / cost)} faster" if faster else times(cost), True, ""
-    ours, theirs = amount(result.ours, result.unit), amount(result.theirs, result.unit)
-    verdict = target if met else f"{target}, missed"
-    return f"| {result.what} | {ours} | {result.peer} | {theirs} | {ratio} | {verdict} |"
+AREAS = (
+    "t1rho",
+    "shim",
+    "motion",
+    "cli",
+    "http",
+    "formats",
+    "gateways",
+    "console",
+    "serving",
+    "training",
+    "matrix",
+)
+KEYWORDS = ("job", "size", "case", "door")
 
 
-def report(area: str) -> None:
-    module = import_module(f"benchmarks.{area}")
-    if not hasattr(module, "run"):
-        return
-    print(f"\n## {area}\n\n| What | scanside | Against | Its figure | Ratio | Target |\n{'|---' * 6}|")
-    for result in module.run():
-        print(row(result), flush=True)
+def report(area: str, narrowed: dict[str, list[str]], findings: Findings) -> Findings:
+    began = time.perf_counter()
+    print(f"\n## {area}")
+    try:
+        module = import_module(f"benchmarks.{area}")
+        if area == "matrix":
+            module.report(findings, **narrowed)
+        else:
+            print_comparisons(module.run(), findings)
+    except Exception as error:  # The other areas' figures are still worth having.
+        traceback.print_exc()
+        findings.failed.append(f"{area}: {error!r}")
+    print(f"\nThis area took {time.perf_counter() - began:.0f} s.", flush=True)
+    return findings
 
 
 def main() -> None:
-    known = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])]
-    areas = sys.argv[1:] or [name for name in known if name not in ("__main__", "gpu")]
-    if unknown := set(areas) - set(known):
-        sys.exit(f"No benchmark named {', '.join(sorted(unknown))}.")
-    if len(areas) == 1:
-        report(areas[0])
-        return
+    pairs = [word.partition("=") for word in sys.argv[1:]]
+    narrowed = {name: value.split(",") for name, equals, value in pairs if equals}
+    areas = dict.fromkeys("matrix" if equals else name for name, equals, _ in pairs) or AREAS
+    if unknown := {*areas} - {*AREAS, "gpu"} | {*narrowed} - {*KEYWORDS}:
+        sys.exit(f"{min(unknown)} is unknown. The areas are {', '.join(AREAS)}.\n\n{__doc__}")
     print(f"{platform.machine()}, {usable_cores()} cores, Python {platform.python_version()}", flush=True)
-    # One process each, so that no area inherits another's threads or heap.
-    codes = [subprocess.run([sys.executable, "-m", "benchmarks", area]).returncode for area in areas]
-    sys.exit(any(codes))
+    compile_bytecode()
+    findings = Findings()
+    for area in areas:
+        with own_process() as fresh:  # So that no area inherits another's threads or heap.
+            findings = fresh.submit(import_module(__spec__.name).report, area, narrowed, findings).result()
+    print_findings(findings)
+    sys.exit(bool(findings.failed))
 
 
 if __name__ == "__main__":

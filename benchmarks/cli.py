@@ -1,47 +1,45 @@
-"""Commands from start to exit, beside `python -c "import numpy"`."""
+"""Start-up, and what only the command line has, beside `python -c "import numpy"`."""
 
-import subprocess
+import statistics
 import sys
 import tempfile
-from functools import partial
 from pathlib import Path
 
-import nibabel
 import numpy as np
 
-from benchmarks.harness import Comparison, seconds
-from scanside import samples
-
-SCANSIDE = Path(sys.executable).with_name("scanside")
-TIMES = ",".join(map(str, samples.PAPER_TSL_MS))
-COMMANDS = {
-    "`scanside --help`": ("--help", 3),
-    "`scanside t1rho --help`": ("t1rho --help", None),
-    "One slice, .npy to .npz": (f"t1rho slice.npy --tsl-ms {TIMES} -o out.npz --force", None),
-    "A knee, .nii to .npz": (f"t1rho knee.nii --tsl-ms {TIMES} -o out.npz --force", 14),
-    "A knee, .nii to .nii.gz": (f"t1rho knee.nii --tsl-ms {TIMES} -o out.nii.gz --force", None),
-    "Ten knees as a cohort": (f"t1rho cohort --cohort --tsl-ms {TIMES} -o results --force", None),
-    "A head's 32 shims, .npz to .json": ("shim head.npz --mode slice -o out.json --force", None),
-}
+from benchmarks import subjects
+from benchmarks.harness import SCANSIDE, Comparison, Cost, command_cost
+from tests.formats import scans
+from tests.servers import running
 
 
-def write_inputs(folder):
-    knee, head = samples.knee((256, 256, 24)), samples.head((96, 96, 32))
-    nibabel.save(nibabel.Nifti1Image(knee.images, np.diag([0.7, 0.7, 4, 1])), folder / "knee.nii")
-    np.save(folder / "slice.npy", knee.images[:, :, 12])
-    np.savez(folder / "head.npz", b1=head.b1, mask=head.mask)
-    (folder / "cohort").mkdir()
-    for subject in range(10):
-        (folder / "cohort" / f"{subject}.nii").hardlink_to(folder / "knee.nii")
+def commands(knee, url):
+    """What each is, its arguments, its repeats and its target."""
+    times = f"--tsl-ms {','.join(map(str, knee.tsl_ms))} --force"
+    yield "`scanside --help`", "--help", 9, 3
+    yield "`scanside t1rho --help`", "t1rho --help", 5, None
+    yield "A knee, .nii to .npz", f"t1rho knee.nii {times} -o out.npz", 9, 14
+    yield "A knee, .nii to .nii.gz files", f"t1rho knee.nii {times} -o out.nii.gz", 3, None
+    yield "A knee, with `--server`", f"t1rho knee.nii {times} -o out.npz --server {url}", 3, None
+    yield "Ten knees as a cohort", f"t1rho cohort --cohort {times} -o results", 3, None
+    yield "`scanside doctor`", "doctor", 1, None
+
+
+def _median(costs):
+    return Cost(statistics.median(cost.seconds for cost in costs), max(cost.peak_bytes for cost in costs))
 
 
 def run():
-    with tempfile.TemporaryDirectory() as folder:
-        write_inputs(Path(folder))
-        call = partial(subprocess.run, cwd=folder, check=True, capture_output=True)
-        for what, (arguments, target) in COMMANDS.items():
-            ours, floor = seconds(
-                partial(call, [SCANSIDE, *arguments.split()]),
-                partial(call, [sys.executable, "-c", "import numpy"]),
-            )
-            yield Comparison(what, ours, "importing NumPy", floor, cost_at_most=target)
+    knee = subjects.knee("whole")
+    with tempfile.TemporaryDirectory() as name, running() as server:
+        folder = scans.folder_of(
+            [scans.nifti(knee.values, np.diag([0.7, 0.7, 4, 1]), "knee.nii")], Path(name)
+        )
+        (folder / "cohort").mkdir()
+        for subject in range(10):
+            (folder / "cohort" / f"{subject}.nii").hardlink_to(folder / "knee.nii")
+        for what, arguments, repeats, target in commands(knee, server.url):
+            both = [SCANSIDE, *arguments.split()], [sys.executable, "-c", "import numpy"]
+            rounds = [[command_cost(command, folder) for command in both] for _ in range(repeats + 1)]
+            ours, floor = map(_median, zip(*rounds[1:], strict=True))
+            yield Comparison.of(what, ours, "importing NumPy", floor, cost_at_most=target)

@@ -1,18 +1,15 @@
-"""The HTML report beside its fit, the client beside plain HTTP, and the page on a whole knee in Chromium."""
+"""The console page on a whole knee, in Chromium."""
 
 import statistics
 import sys
 import tempfile
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-import scanside
 from benchmarks import loopback
-from benchmarks.harness import Comparison, seconds
+from benchmarks.harness import Comparison, timed
 from scanside import samples
-from tests import measured
 from tests.console.browser import CHROMIUM, Console, chromium
 from tests.formats import scans
 from tests.servers import running
@@ -43,39 +40,11 @@ _WATCH = f"""(type) => {{
 
 
 def run():
-    yield from _reports()
+    if CHROMIUM is None:
+        print("The page is not timed: there is no chromium on PATH.", file=sys.stderr)
+        return
     with running() as server:
-        yield _client(server)
-        if CHROMIUM is None:
-            print("The page is not timed: there is no chromium on PATH.", file=sys.stderr)
-            return
         yield from _page(server)
-
-
-def _reports():
-    knee, head = samples.knee(loopback.KNEE_SHAPE), samples.head((96, 96, 32))
-    flat = samples.knee((256, 256, 1))
-    jobs = {
-        "knee, 256×256×24×6": partial(scanside.fit_t1rho, knee.images, knee.tsl_ms, labels=knee.labels),
-        "one knee slice": partial(scanside.fit_t1rho, flat.images, flat.tsl_ms),
-        "one knee slice, model auto": partial(scanside.fit_t1rho, flat.images, flat.tsl_ms, model="auto"),
-        "head by slice": partial(scanside.design_shim, head.b1, head.mask, mode="slice"),
-        "one head slice": partial(scanside.design_shim, **loopback.one_slice()),
-    }
-    if measured.DATA.is_dir():
-        jobs["measured knee"] = partial(scanside.fit_t1rho, *measured.knee())
-        jobs["measured head"] = partial(scanside.design_shim, *measured.b1_set("head-7t")[:2])
-    for name, job in jobs.items():
-        whole, alone = seconds(lambda job=job: job().encode("html"), job)
-        yield Comparison(f"Fit and report: {name}", whole, "the fit", alone, cost_at_most=10)
-
-
-def _client(server):
-    knee = samples.knee(loopback.KNEE_SHAPE)
-    plain = partial(loopback.knee_call(knee).answer, loopback.connect(server))
-    with scanside.Client(server.url) as client:
-        ours, theirs = seconds(lambda: client.fit_t1rho(knee.images, knee.tsl_ms), plain, repeats=5)
-    return Comparison("Client: knee, 256×256×24×6", ours, "plain HTTP, encoded beforehand", theirs)
 
 
 def _page(server):
@@ -95,7 +64,7 @@ def _page(server):
         rounds = []
         # The page has read the files by the press, as the plain request has encoded its body.
         for _ in range(8):
-            plain = loopback.timed(lambda: call.answer(loopback.connect(server)))
+            plain = timed(lambda: call.answer(loopback.connect(server)))
             rounds.append((console.main.evaluate(_FIRST_PICTURE), plain))
             console.settle()
         ours, plain = map(statistics.median, zip(*rounds[1:], strict=True))

@@ -1,11 +1,12 @@
-"""Reading and writing each format, beside the plain use of its library."""
+"""Each file format: how a subject is written in it, and the plain use of its library, which is its floor."""
 
 import gzip
 import io
 import json
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -13,162 +14,175 @@ import h5py
 import nibabel
 import numpy as np
 import pydicom
-from pydicom.uid import JPEGLosslessSV1
 from scipy.io import loadmat, savemat
-from scipy.ndimage import affine_transform
 
-import scanside
-from benchmarks.harness import Comparison, seconds
+from benchmarks.harness import compare
 from scanside.formats.files.incoming import Upload
-from scanside.volume import resample
 from tests import measured
 from tests.formats import scans
-from tests.formats.reading import b1_input, t1rho_input
-from tests.formats.scans import TSL_MS
+from tests.formats.reading import t1rho_input
 
 AFFINE = scans.affine_of("sagittal")
 
 
-def run() -> Iterator[Comparison]:
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        yield from _dicom_in(folder)
-        for size, shape in (("one slice", (256, 256, 1)), ("256×256×24", (256, 256, 24))):
-            images = _noisy(shape)
-            yield from _arrays_in(size, images.astype(np.float32), folder)
-            yield from _maps_out(size, images)
-        yield from _masks()
-        yield from _weights_out()
+@dataclass(frozen=True)
+class Files:
+    write: Callable
+    """From a subject to its uploads."""
+    storescu: str | None = None
+    """For DICOM files, the switch that has dcmtk send them as they are."""
 
 
-def _compare(
-    what: str, ours: Callable, peer: str, theirs: Callable, repeats: int = 5, **target
-) -> Comparison:
-    our_time, their_time = seconds(ours, theirs, repeats=repeats)
-    return Comparison(what, our_time, peer, their_time, **target)
+def read_plainly(path):
+    """By the format's usual library, with no checks and no sorting."""
+    match path.suffix:
+        case ".npy":
+            return np.load(path)
+        case ".npz":
+            with np.load(path) as stored:
+                return dict(stored)
+        case ".nii" | ".gz":
+            return np.asarray(nibabel.load(path, mmap=False).dataobj)
+        case ".mat" if h5py.is_hdf5(path):
+            with h5py.File(path) as stored:
+                return [array[()] for array in stored.values()]
+        case ".mat":
+            return loadmat(path)
+        case ".zip":
+            with zipfile.ZipFile(path) as archive:
+                return [_read_dicom(io.BytesIO(archive.read(name))) for name in archive.namelist()]
+        case ".json" | ".txt":
+            return path.read_text()
+    return _read_dicom(path)
 
 
-def _noisy(shape):
-    rng = np.random.default_rng(0)
-    signal = 1500 * np.exp(-np.array(TSL_MS, np.float32) / 40)
-    return np.asfortranarray((signal + rng.integers(0, 60, (*shape, 4), np.int16)).astype(np.int16))
+def _read_dicom(file):
+    dataset = pydicom.dcmread(file)
+    frames = dataset.get("PerFrameFunctionalGroupsSequence", ())
+    return dataset.pixel_array, [frame.PlanePositionSequence[0].ImagePositionPatient for frame in frames]
 
 
-def _pydicom_loop(path):
-    if path.is_dir():
-        return np.stack([pydicom.dcmread(file).pixel_array for file in path.iterdir()])
-    with zipfile.ZipFile(path) as archive:
-        return np.stack(
-            [pydicom.dcmread(io.BytesIO(archive.read(name))).pixel_array for name in archive.namelist()]
-        )
+def write_plainly(format, arrays, summary):
+    """A report's floor is the JSON, as is that of the formats of text."""
+    match format:
+        case "npz":
+            return scans.written(np.savez, **arrays)
+        case "mat":
+            return scans.written(savemat, arrays)
+        case "nifti":
+            return [gzip.compress(scans.nifti(values, AFFINE).content, 1) for values in arrays.values()]
+        case "dicom":
+            stacks = (np.nan_to_num(np.atleast_3d(values)).astype(np.uint16) for values in arrays.values())
+            return scans.uploads(scans.image(plane.T, AFFINE, 0) for stack in stacks for plane in stack.T)
+    return json.dumps(summary)
 
 
-def _pydicom_frames(path):
-    dataset = pydicom.dcmread(path)
-    groups = dataset.PerFrameFunctionalGroupsSequence
-    places = [
-        (g.PlanePositionSequence[0].ImagePositionPatient, g.MREchoSequence[0].EffectiveEchoTime)
-        for g in groups
+def _main(subject):
+    return {"b1" if subject.tsl_ms is None else "images": subject.values}
+
+
+def _series(subject):
+    count = subject.values.shape[2] * subject.values.shape[3]
+    return scans.one_series(subject.values, AFFINE, subject.tsl_ms, ImagesInAcquisition=count)
+
+
+def _series_per_time(subject):
+    slices = subject.values.shape[2]
+    return scans.uploads(
+        scans.series_per_time(subject.values, AFFINE, subject.tsl_ms, ImagesInAcquisition=slices)
+    )
+
+
+def _nifti_per_time(subject):
+    for index, time_ms in enumerate(subject.tsl_ms):
+        yield scans.nifti(subject.values[..., index], AFFINE, f"{'abcdef'[index]}.nii")
+        yield scans.sidecar(f"{'abcdef'[index]}.json", Locked=time_ms / 1e3)
+
+
+def _magnitude_and_phase(subject):
+    ramp = np.linspace(-3.14, 3.14, len(subject.values), dtype=np.float32)[:, None, None, None]
+    yield scans.nifti(subject.values, AFFINE, "knee_part-mag.nii")
+    yield scans.nifti(np.broadcast_to(ramp, subject.values.shape), AFFINE, "knee_part-phase.nii")
+
+
+def _tfl_rfmap(subject):
+    b1 = subject.values * subject.regions[..., None]
+    tenths = (np.abs(b1) * (1700 / np.abs(b1).max())).astype(np.uint16)
+    phase = ((2048.5 + np.angle(b1) * (1800 / np.pi)) * (tenths > 0)).astype(np.uint16)
+    halves = ((tenths, "flip angle map, TraRefAmpl: 300.0 V"), (phase, "relative phase map"))
+    planes = [(half[:, :, z, c], z, said) for half, said in halves for z, c in np.ndindex(b1.shape[2:])]
+    tags = {"SequenceName": "*tfl2d1_16", "SeriesDescription": "tfl_rfmap", "ImageType": None}
+    return scans.uploads(
+        scans.image(plane, scans.affine_of(), z, 2, InstanceNumber=number, ImageComments=said, **tags)
+        for number, (plane, z, said) in enumerate(planes, 1)
+    )
+
+
+def _oblique_mask(subject):
+    middle, step = (np.array(subject.regions.shape) - 1) / 2, np.eye(4)
+    step[:3, :3] = scans.AXES["oblique"]
+    step[:3, 3] = middle - step[:3, :3] @ middle
+    return [scans.nifti(np.ones(subject.regions.shape, np.uint8), AFFINE @ step, "mask.nii")]
+
+
+def compressed_dicom(syntax, storescu):
+    def write(subject):
+        return [
+            Upload(str(n), scans.compressed(image, syntax).content)
+            for n, image in enumerate(_series(subject))
+        ]
+
+    return Files(write, storescu)
+
+
+def as_acquired(*names):
+    return Files(lambda _: [Upload(Path(name).name, (measured.DATA / name).read_bytes()) for name in names])
+
+
+def unzipped(name):
+    def write(_):
+        with zipfile.ZipFile(measured.DATA / name) as archive:
+            return [Upload(str(n), archive.read(entry)) for n, entry in enumerate(archive.namelist())]
+
+    return Files(write, "-xe")
+
+
+NPY = Files(lambda subject: [scans.npy(subject.values)])
+NPZ = Files(lambda subject: [scans.npz(scan=subject.values, roi=subject.regions > 0)])
+COMPRESSED_NPZ = Files(lambda subject: [scans.npz(np.savez_compressed, **_main(subject))])
+NII = Files(lambda subject: [scans.nifti(subject.values, AFFINE)])
+NII_GZ = Files(lambda subject: [scans.gzipped(*NII.write(subject))])
+NII_WITH_SIDECAR = Files(
+    lambda subject: [
+        *NII.write(subject),
+        scans.sidecar("images.json", Locked=[1e3 * time_ms for time_ms in subject.tsl_ms]),
     ]
-    return dataset.pixel_array, places
+)
+NII_PER_TIME = Files(_nifti_per_time)
+NII_MAGNITUDE_AND_PHASE = Files(_magnitude_and_phase)
+OBLIQUE_MASK = Files(_oblique_mask)
+TIMES_FILE = Files(lambda subject: [Upload("times.txt", "\n".join(map(str, subject.tsl_ms)).encode())])
+MAT_V6 = Files(lambda subject: [scans.mat(**_main(subject))])
+MAT_V7 = Files(lambda subject: [scans.mat(compress=True, **_main(subject))])
+MAT_V73 = Files(lambda subject: [scans.mat73(**_main(subject))])
+DICOM = Files(lambda subject: scans.uploads(_series(subject)), "-xe")
+DICOM_PER_TIME = Files(_series_per_time, "-xe")
+ENHANCED_DICOM = Files(lambda subject: scans.uploads([scans.enhanced(_series(subject))]), "-xe")
+ZIPPED_DICOM = Files(lambda subject: [scans.zipped(DICOM.write(subject))])
+TFL_RFMAP = Files(_tfl_rfmap, "-xe")
 
 
-def _dicom_in(folder):
-    def compare(what, read, path, repeats=3, **target):
-        ours, theirs = partial(read, path), partial(_pydicom_loop, path)
-        return _compare(f"read {what}", ours, "pydicom loop", theirs, repeats, **target)
-
-    knee = scans.uploads(scans.one_series(_noisy((512, 512, 80)), AFFINE))
-    yield compare(
-        "DICOM knee, 320 files", t1rho_input, scans.folder_of(knee, folder / "knee"), cost_at_most=1
-    )
-    small = _noisy((256, 256, 24))
-    scans.folder_of([scans.zipped(scans.uploads(scans.one_series(small, AFFINE)))], folder)
-    yield compare("zipped DICOM, 96 files", t1rho_input, folder / "files.zip")
-    frames = scans.uploads([scans.enhanced(scans.one_series(small, AFFINE))])
-    path = scans.folder_of(frames, folder / "enhanced") / frames[0].name
-    yield _compare(
-        "read enhanced DICOM, 96 frames",
-        partial(t1rho_input, path),
-        "pydicom",
-        partial(_pydicom_frames, path),
-    )
-    series = scans.one_series(_noisy((512, 512, 24)), AFFINE)
-    jpeg = [Upload(str(n), scans.compressed(d, JPEGLosslessSV1).content) for n, d in enumerate(series)]
-    yield compare(
-        "lossless JPEG DICOM, 96 files", t1rho_input, scans.folder_of(jpeg, folder / "jpeg"), repeats=1
-    )
-    if measured.DATA.is_dir():
-        yield compare("measured knee, 16 files", t1rho_input, measured.DATA / "t1rho/knee/dicom.zip")
+def run():
+    """The reader alone, on a clinical knee. The matrix has the formats within whole jobs."""
+    slab = scans.decays((512, 512, 4))[0]
+    files = scans.uploads(scans.one_series(np.tile(slab, (1, 1, 20, 1)), AFFINE))
+    with tempfile.TemporaryDirectory() as name:
+        folder = scans.folder_of(files, Path(name))
         yield compare(
-            "measured tfl_rfmap, 512 files", b1_input, measured.DATA / "b1/head-7t/tfl_rfmap_dicom.zip"
+            "Read a DICOM knee, 512×512×80×4",
+            partial(t1rho_input, folder),
+            "pydicom loop",
+            lambda: np.stack([read_plainly(path)[0] for path in folder.iterdir()]),
+            repeats=3,
+            cost_at_most=1,
         )
-
-
-def _arrays_in(size, images, folder):
-    def from_npz(path):
-        with np.load(path) as stored:
-            return stored["images"]
-
-    def from_nifti(path):
-        return np.asarray(nibabel.load(path, mmap=False).dataobj)
-
-    def from_hdf5(path):
-        with h5py.File(path) as stored:
-            return stored["images"][()]
-
-    plain = scans.nifti(images, AFFINE)
-    for what, file, peer, load in (
-        (".npy", scans.npy(images), "numpy.load", np.load),
-        (".npz", scans.npz(images=images), "numpy.load", from_npz),
-        ("compressed .npz", scans.npz(np.savez_compressed, images=images), "numpy.load", from_npz),
-        (".nii", plain, "nibabel", from_nifti),
-        (".nii.gz", scans.gzipped(plain), "nibabel", from_nifti),
-        (".mat -v7", scans.mat(compress=True, images=images), "loadmat", loadmat),
-        (".mat -v7.3", scans.mat73(images=images), "h5py", from_hdf5),
-    ):
-        path = scans.folder_of([file], folder) / file.name
-        yield _compare(
-            f"read {what}, {size}", partial(t1rho_input, path, tsl_ms=TSL_MS), peer, partial(load, path), 3
-        )
-
-
-def _maps_out(size, images):
-    result = scanside.fit_t1rho(scans.uploads(scans.one_series(images, AFFINE)), labels=images[..., 0] % 4)
-    maps = result.maps
-
-    def as_nifti():
-        return [gzip.compress(nibabel.Nifti1Image(values, AFFINE).to_bytes(), 1) for values in maps.values()]
-
-    def as_dicom():
-        planes = (plane.T for values in maps.values() for plane in np.nan_to_num(values).astype(np.uint16).T)
-        return scans.uploads([scans.image(plane, AFFINE, 0) for plane in planes])
-
-    for format, peer, write in (
-        ("npz", "numpy.savez", partial(scans.written, np.savez, **maps)),
-        ("nifti", "nibabel, gzip level 1", as_nifti),
-        ("dicom", "pydicom loop", as_dicom),
-        ("mat", "savemat", partial(scans.written, savemat, maps)),
-        ("json", "json.dumps", partial(json.dumps, result.summary)),
-        ("csv", "json.dumps", partial(json.dumps, result.summary)),
-    ):
-        yield _compare(f"write {format}, {size}", partial(result.encode, format), peer, write, repeats=3)
-
-
-def _masks():
-    mask = np.asfortranarray(_noisy((256, 256, 24))[..., 0] % 2, np.uint8)
-    for what, turn in (("mirrored", np.diag([-1.0, 1, 1])), ("oblique", scans.AXES["oblique"])):
-        step = np.eye(4)
-        step[:3, :3], step[:3, 3] = turn, (np.eye(3) - turn) @ [127.5, 127.5, 11.5]
-        ours = partial(resample, mask, AFFINE, AFFINE @ step, mask.shape)
-        yield _compare(
-            f"place a {what} mask", ours, "scipy.ndimage", partial(affine_transform, mask, step, order=0)
-        )
-
-
-def _weights_out():
-    b1 = scans.coil((64, 64, 32), 8)
-    result = scanside.design_shim(b1, np.ones(b1.shape[:3], bool), mode="slice")
-    for format in ("json", "text", "pulseq"):
-        floor = partial(json.dumps, result.summary)
-        yield _compare(f"write 32 shims as {format}", partial(result.encode, format), "json.dumps", floor)

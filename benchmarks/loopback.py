@@ -1,19 +1,17 @@
 """A lean HTTP client, and the bare FastAPI echo that `python -m benchmarks.loopback` serves."""
 
-import io
 import json
 import socket
 import sys
 import threading
-import time
-import zipfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from http.client import HTTPConnection
 
 import numpy as np
 
+from benchmarks import replies
 from scanside import samples
 from tests.api.wire import form
 from tests.formats import scans
@@ -45,9 +43,20 @@ class Call:
         assert status == 200, content[:300]
         return content
 
+    def ask(self, address):
+        """The answer, over a connection of its own."""
+        with closing(HTTPConnection(*address)) as connection:
+            return self.answer(connection)
+
 
 def connect(server):
     return HTTPConnection(*server.address, timeout=300)
+
+
+def check_health(connection):
+    connection.request("GET", "/health/ready")
+    reply = connection.getresponse()
+    assert (reply.status, bool(reply.read())) == (200, True)
 
 
 def one_slice():
@@ -76,19 +85,7 @@ def dicom_call(knee, **fields):
 
 def essence(status, content):
     """What two replies to one request must share: everything but timings and ids."""
-    if not content.startswith(b"PK"):
-        return status, json.loads(content) | {"timing_ms": None, "request_id": None}
-    archive = zipfile.ZipFile(io.BytesIO(content))
-    assert archive.testzip() is None
-    return status, {
-        entry.filename: entry.CRC for entry in archive.infolist() if "summary" not in entry.filename
-    }
-
-
-def timed(call):
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
+    return status, replies.essence("json", content)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import numpy as np
 import SimpleITK as sitk
 from scipy.spatial.transform import Rotation
 
-from benchmarks.harness import Comparison, seconds
+from benchmarks.harness import Comparison, compare
 from scanside.runtime.pool import usable_cores
 from scanside.runtime.run import Run
 from scanside.t1rho.fit import fit
@@ -57,8 +57,9 @@ def check_cost(what, images, tsl_ms, voxel_mm, *, mask=None, target=None):
     def mono(motion):
         return lambda: fit(images, tsl_ms, T1rhoOptions(motion=motion), Run(), mask=mask, voxel_mm=voxel_mm)
 
-    checked, unchecked = seconds(mono("auto"), mono("none"), repeats=15)
-    return Comparison(f"Mono fit, still: {what}", checked, "motion=none", unchecked, cost_at_most=target)
+    return compare(
+        f"Mono fit, still: {what}", mono("auto"), "motion=none", mono("none"), 15, cost_at_most=target
+    )
 
 
 def run():
@@ -86,9 +87,8 @@ def run():
     def theirs():
         found["theirs"] = simpleitk(moved, voxel_mm)
 
-    ours_s, theirs_s = seconds(ours, theirs, repeats=3)
     peer = "SimpleITK, stock"
-    yield Comparison("Find and correct motion: 256×256×24×6", ours_s, peer, theirs_s, speedup_at_least=5)
+    yield compare("Find and correct motion: 256×256×24×6", ours, peer, theirs, 3, speedup_at_least=5)
     worst = {name: move_errors(estimate, moves).max(1) for name, estimate in found.items()}
     for row, (what, unit) in enumerate([("shift", "mm"), ("rotation", "°")]):
         errors = worst["ours"][row], peer, worst["theirs"][row]

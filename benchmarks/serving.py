@@ -12,10 +12,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import psutil
 
-from benchmarks.harness import Comparison
+from benchmarks.harness import Comparison, timed
 from benchmarks.loopback import (
     KNEE_SHAPE,
     Call,
+    check_health,
     connect,
     dicom_call,
     essence,
@@ -23,7 +24,6 @@ from benchmarks.loopback import (
     one_slice,
     repeating,
     shim_call,
-    timed,
 )
 from scanside import samples
 from tests.api.test_service import PAST_A_LIMIT
@@ -31,12 +31,6 @@ from tests.api.wire import open_request
 from tests.servers import running
 
 MIB = 2**20
-
-
-def check_health(connection):
-    connection.request("GET", "/health/ready")
-    reply = connection.getresponse()
-    assert (reply.status, bool(reply.read())) == (200, True)
 
 
 def shim_latency(count=500):

@@ -95,26 +95,15 @@ def assert_stored(images, expected):
     np.testing.assert_allclose(stored * step, np.nan_to_num(np.maximum(expected, step)), atol=0.51 * step)
 
 
-def storescu(port, folder, called="SCANSIDE", options=(), **keywords):
-    command = [
-        _program("storescu"),
-        "-aet",
-        "MR1",
-        "-aec",
-        called,
-        "+sd",
-        "+r",
-        *options,
-        LOOPBACK,
-        str(port),
-    ]
-    return subprocess.Popen([*command, folder], env=DCMTK_AT_ITS_BEST, **keywords)
+def storescu(port, folder, called="SCANSIDE", calling="MR1", options=(), **keywords):
+    command = [_program("storescu"), "-aet", calling, "-aec", called, "+sd", "+r", *options]
+    return subprocess.Popen([*command, LOOPBACK, str(port), folder], env=DCMTK_AT_ITS_BEST, **keywords)
 
 
 @contextmanager
 def storescp(port, folder):
     folder.mkdir(exist_ok=True)
-    with _serving([_program("storescp"), "+B", "-od", folder, str(port)], port):
+    with _serving([_program("storescp"), "+B", "+xa", "-od", folder, str(port)], port):
         yield
 
 

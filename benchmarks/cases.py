@@ -1,0 +1,241 @@
+"""Every feature of the two jobs, once. `matrix.py` crosses these with the sizes and the doors."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from pydicom import uid
+
+from benchmarks import formats, subjects
+from benchmarks.formats import as_acquired, compressed_dicom, unzipped
+from benchmarks.subjects import SIZES, acquired_b1, measured_head, stored_knee
+from scanside.jobs.catalog import SHIM, T1RHO
+from scanside.jobs.job import Job
+from scanside.samples import PAPER_TSL_MS
+from tests.measured import DATA
+from tests.shim.cases import random_vops
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    job: Job
+    name: str
+    subject: Callable
+    """From a size to a `Subject`."""
+    arguments: dict
+    """The call's parts and options. A part is `Files` or a function of the subject, as an option may be."""
+    sizes: tuple[str, ...]
+    is_measured: bool
+    cost_at_most: float | None
+    """A target for the Python door over its floor, on one knee or head."""
+
+    @property
+    def can_run(self):
+        return DATA.is_dir() or not self.is_measured
+
+
+def values(subject):
+    return subject.values
+
+
+def regions(subject):
+    return subject.regions
+
+
+def _case(job, usual, plain, name, subject=None, *, sizes=SIZES, measured=False, at_most=None, **arguments):
+    """An argument of None takes one of the plain call's away."""
+    given = {key: value for key, value in (plain | arguments).items() if value is not None}
+    return Case(job, name, subject or usual, given, sizes, measured, at_most)
+
+
+def _fortran(subject):
+    return np.asfortranarray(subject.values)
+
+
+def _last_axis_first(subject):
+    return np.ascontiguousarray(np.moveaxis(subject.values, -1, 0))
+
+
+def _ramp(subject):
+    return subject.regions * np.linspace(0.8, 1.2, len(subject.values), dtype=np.float32)[:, None, None]
+
+
+def _vops(subject, count=100):
+    return random_vops(0, count, subject.values.shape[-1])
+
+
+def _centre_phases(subject):
+    middle = subject.values[tuple(length // 2 for length in subject.regions.shape)]
+    return np.exp(-1j * np.angle(middle))
+
+
+fit = partial(_case, T1RHO, subjects.knee, {"images": values, "tsl_ms": lambda subject: subject.tsl_ms})
+fit_dicom = partial(fit, subject=stored_knee, images=formats.DICOM, tsl_ms=None)
+shim = partial(_case, SHIM, subjects.head, {"b1": values, "mask": regions, "mode": "slice"})
+AS_ACQUIRED = {"sizes": ("whole",), "measured": True}
+# Writing ten knees in these would take minutes.
+UP_TO_A_KNEE = {"sizes": ("slice", "whole")}
+
+T1RHO_CASES = [
+    fit("mono"),
+    fit("stretched", model="stretched"),
+    fit("biexp", model="biexp"),
+    fit("auto", model="auto"),
+    fit("dl", method="dl"),
+    fit("nls", method="nls"),
+    fit("rnls", method="rnls", at_most=10),
+    fit(
+        "biexp, rnls with no spatial penalty", model="biexp", method="rnls", prior_weight=2, spatial_weight=0
+    ),
+    fit("biexp, ultrafast", model="biexp", preset="ultrafast"),
+    fit("biexp, superfast, the paper's bounds", model="biexp", preset="superfast", bounds="paper"),
+    fit("stretched, relaxed, bounds", model="stretched", preset="relaxed", bounds="beta=0.3:1"),
+    fit("Rician", noise="rician", at_most=2.5),
+    fit("biexp, Rician", model="biexp", noise="rician", noise_sigma=20, at_most=2.5),
+    fit("uncertainty", uncertainty=True, at_most=1.3),
+    fit("motion none, skip", motion="none", skip="first"),
+    fit("motion rigid", motion="rigid"),
+    fit("a knee that moved", subjects.moved_knee),
+    fit("mask of the cartilage", mask=lambda subject: subject.regions == 3),
+    fit("labels, csv out", labels=regions, valid_ms="0:100", format="csv"),
+    fit("complex", images=lambda subject: subject.values * np.complex64(0.6 + 0.8j), at_most=2.5),
+    fit("int16", images=lambda subject: subject.values.astype(np.int16)),
+    fit("Fortran order", images=_fortran),
+    fit("times first", images=_last_axis_first, time_axis=0),
+    fit("noise alone", subjects.noise_alone),
+    fit("4 times", subjects.knee_4_times),
+    fit("32 times", subjects.knee_32_times),
+    fit("2 to 55 ms", subjects.knee_2_to_55_ms),
+    fit("biexp, 2 to 55 ms", subjects.knee_2_to_55_ms, model="biexp"),
+    fit("measured knee", subjects.measured_knee, measured=True),
+    fit("measured knee, stretched", subjects.measured_knee, measured=True, model="stretched"),
+    fit(".npy in, times in a file, json out", images=formats.NPY, tsl_ms=formats.TIMES_FILE, format="json"),
+    fit(".npz in, images out", images=formats.NPZ, variables="images=scan,mask=roi", with_images=True),
+    fit("compressed .npz in", stored_knee, images=formats.COMPRESSED_NPZ),
+    fit(".nii in, oblique mask", images=formats.NII, mask=formats.OBLIQUE_MASK),
+    fit(".nii.gz in", stored_knee, images=formats.NII_GZ),
+    fit(".nii per time in", images=formats.NII_PER_TIME, tsl_ms=None, tsl_tag="Locked", tsl_unit="s"),
+    fit(".nii and sidecar in", images=formats.NII_WITH_SIDECAR, tsl_ms=None, tsl_tag="Locked", tsl_unit="us"),
+    fit(".nii magnitude and phase in", images=formats.NII_MAGNITUDE_AND_PHASE),
+    fit(".mat -v6 in, mat out", images=formats.MAT_V6, format="mat"),
+    fit(".mat -v7 in", stored_knee, images=formats.MAT_V7),
+    fit(".mat -v7.3 in", stored_knee, images=formats.MAT_V73),
+    fit("nifti out", format="nifti", spin_lock_hz=500),
+    fit("html report", format="html", at_most=10),
+    fit("html report, auto, labels", model="auto", labels=regions, format="html", at_most=10),
+    fit_dicom("DICOM in and out", format="dicom"),
+    fit_dicom("zipped DICOM in", images=formats.ZIPPED_DICOM, series="7"),
+    fit_dicom("enhanced DICOM in", images=formats.ENHANCED_DICOM),
+    fit_dicom(
+        "DICOM series per time in",
+        images=formats.DICOM_PER_TIME,
+        tsl_ms=PAPER_TSL_MS,
+        tsl_tag="SeriesDescription",
+        tsl_unit="ms",
+    ),
+    fit_dicom("lossless JPEG DICOM in", images=compressed_dicom(uid.JPEGLosslessSV1, "-xs"), **UP_TO_A_KNEE),
+    fit_dicom("JPEG-LS DICOM in", images=compressed_dicom(uid.JPEGLSLossless, "-xt"), **UP_TO_A_KNEE),
+    fit_dicom("JPEG 2000 DICOM in", images=compressed_dicom(uid.JPEG2000Lossless, "-xv"), **UP_TO_A_KNEE),
+    fit_dicom("RLE DICOM in", images=compressed_dicom(uid.RLELossless, "-xr"), **UP_TO_A_KNEE),
+    fit_dicom(
+        "measured knee's DICOM in",
+        subject=subjects.acquired_knee,
+        images=as_acquired("t1rho/knee/dicom.zip"),
+        **AS_ACQUIRED,
+    ),
+    fit_dicom(
+        "measured phantom's DICOM in, 32 times",
+        subject=subjects.t2_phantom,
+        images=as_acquired("t1rho/phantom-t2/philips_dicom.zip"),
+        **AS_ACQUIRED,
+    ),
+    fit("measured prostate", subjects.prostate, **AS_ACQUIRED),
+]
+
+SHIM_CASES = [
+    shim("volume", mode=None),
+    shim("slice"),
+    shim("multiband 4", mode="multislice", multiband=4, sizes=SIZES[1:]),
+    shim("slice groups", mode="multislice", slice_groups="0-15; 16-31", sizes=SIZES[1:]),
+    shim("cnn", method="cnn"),
+    shim("mls", method="mls"),
+    shim("cov, no power limit", objective="cov", max_power_ratio="inf"),
+    shim("efficiency", objective="efficiency"),
+    shim("sar-efficiency", objective="sar-efficiency", vops=_vops, vop_axis="first", vop_convention="maps"),
+    shim(
+        "1,000 VOPs",
+        vops=lambda subject: np.moveaxis(_vops(subject, 1000), 0, -1),
+        vop_axis="last",
+        vop_convention="scanner",
+        max_sar_ratio=1.2,
+    ),
+    shim(
+        "absolute limits",
+        vops=_vops,
+        global_q=lambda subject: _vops(subject).mean(0),
+        target=20,
+        max_power=4,
+        max_amplitude=1,
+        max_local_sar=50,
+        max_global_sar=16,
+    ),
+    shim("phase only", phase_only=True),
+    shim("channels off, baseline given", channels_off="3", baseline=_centre_phases),
+    shim("voxel weights, target map", voxel_weights=_ramp, target_map=_ramp),
+    shim("weights assessed", mode=None, weights=_centre_phases),
+    shim("trade-off of power", tradeoff="power"),
+    shim("trade-off of SAR, 4 points", vops=_vops, tradeoff="sar", tradeoff_points=4),
+    shim("no mask", mask=None),
+    shim("Fortran order", b1=_fortran),
+    shim("complex128, channels first", b1=lambda s: _last_axis_first(s).astype(complex), channel_axis=0),
+    shim("16 channels", subjects.head_16_channels),
+    shim("32 channels", subjects.head_32_channels),
+    shim("32 channels, volume", subjects.head_32_channels, mode=None),
+    shim("head-7t", measured_head("head-7t"), measured=True),
+    shim("head-7t, volume", measured_head("head-7t"), measured=True, mode=None),
+    shim("head-9t4-16ch, 80 VOPs", measured_head("head-9t4-16ch"), measured=True, vops=lambda s: s.vops),
+    shim(".npz in, npz out", b1=formats.NPZ, mask=None, variables="b1=scan,mask=roi", format="npz"),
+    shim(".nii in, nifti out", b1=formats.NII, format="nifti"),
+    shim(".mat -v6 in, mat out", b1=formats.MAT_V6, format="mat"),
+    shim("tfl_rfmap DICOM in and out", b1=formats.TFL_RFMAP, mask=None, series="2", format="dicom"),
+    shim("text out, in volts", format="text", b1_unit="nt/v", flip_angle_deg=90, pulse_ms=1),
+    shim("pulseq out", format="pulseq", b1_unit="ut/v", flip_angle_deg=30, pulse_ms=2, pulse_integral=0.5),
+    shim("html report", format="html", at_most=10),
+    shim(
+        "head-7t's tfl_rfmap DICOM in",
+        measured_head("head-7t"),
+        b1=unzipped("b1/head-7t/tfl_rfmap_dicom.zip"),
+        mask=None,
+        **AS_ACQUIRED,
+    ),
+    *(
+        shim(
+            f"spine-coil from dcm2niix, {numbering} slices, SarDataUser",
+            acquired_b1("spine-coil"),
+            b1=as_acquired("b1/spine-coil/axial_TB1TFL.nii.gz", "b1/spine-coil/axial_TB1TFL.json"),
+            vops=as_acquired("b1/spine-coil/SarDataUser.mat"),
+            vop_type="6",
+            slice_numbering=numbering,
+            **AS_ACQUIRED,
+        )
+        for numbering in ("default", "reversed")
+    ),
+    shim(
+        "AdjDataUser and SysDataUser in",
+        acquired_b1("siemens-adj-phantom"),
+        b1=as_acquired("b1/siemens-adj-phantom/AdjDataUser.mat"),
+        baseline=as_acquired("b1/siemens-adj-phantom/SysDataUser.mat"),
+        mask=None,
+        **AS_ACQUIRED,
+    ),
+    shim(
+        "cardiac .mat in, 419 VOPs",
+        acquired_b1("cardiac"),
+        b1=as_acquired("b1/cardiac/b1_data.mat"),
+        vops=as_acquired("b1/cardiac/VOPs.mat"),
+        **AS_ACQUIRED,
+    ),
+]
+
+CASES = T1RHO_CASES + SHIM_CASES

@@ -1,0 +1,171 @@
+"""Every case, at each size, through each door. A table per job and size, with a row per case."""
+
+import gc
+import tempfile
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+
+from benchmarks import peers
+from benchmarks.cases import CASES
+from benchmarks.doors import DOORS, Cell, Doors, for_the_node
+from benchmarks.harness import Findings, own_process
+from benchmarks.loopback import bare_echo
+from benchmarks.requests import Request, Shelf
+from benchmarks.site import open_site
+from benchmarks.subjects import SIZES
+from benchmarks.tables import amount, print_head, print_row, times
+from scanside.errors import ScansideError
+from scanside.jobs.catalog import JOBS, SHIM
+
+_TITLES = {
+    "t1rho": {"slice": "one slice", "whole": "a knee", "tenfold": "ten knees"},
+    "shim": {"slice": "one slice", "whole": "a head", "tenfold": "ten times a head"},
+}
+_PEERS = {"t1rho": "SciPy loop", "shim": "SigPy"}
+_DOOR_TITLES = dict(zip(DOORS, ("Python", "HTTP", "Client", "CLI", "DICOM node", "MRD"), strict=True))
+_SIGPY_SLICES = {"slice": 1, "whole": 4, "tenfold": 1}
+_SCIPY_BUDGET_S = 0.25
+# Below this, memory is mostly fixed cost, and its ratio says little.
+_LEAST_RANKED_BYTES = 10e6
+_LEGEND = """A cell has the time, its ratio to the door's floor, and its peak memory in MB over idle.
+Data, which is the floor for memory, is the input's and the result's arrays.
+
+| Door | Its floor |
+|---|---|
+| Python | The plain job on arrays, with the same model or mode, + the usual library for the case's formats |
+| HTTP, Client, MRD | Python + a bare FastAPI echo of as many bytes |
+| CLI | Python + `python -c "import numpy"` |
+| DICOM node | Python + storescu to storescp, for the images and the results |"""
+
+
+@dataclass
+class Row:
+    data_bytes: int
+    peer_s: float
+    cells: dict[str, Cell]
+
+
+def report(findings: Findings, job=JOBS, size=SIZES, case=("",), door=DOORS):
+    """Each keyword lists what to run. A case is picked by a part of its name."""
+    chosen = [
+        each
+        for each in CASES
+        if each.can_run and each.job.name in job and any(word.lower() in each.name.lower() for word in case)
+    ]
+    node_cases = [each for each in CASES if for_the_node(each) is not None]
+    rules = [(each.job.name, for_the_node(each)) for each in node_cases] or [("shim", {})]
+    door = [name for name in DOORS if name == "python" or name in door]
+    print(f"\n{_LEGEND}")
+    with (
+        open_site(rules) as site,
+        bare_echo() as echo,
+        own_process() as sigpy,
+        closing(Doors(site, echo, node_cases)) as doors,
+    ):
+        _warm_up(doors, chosen, door)
+        rows = {}
+        for name, at in product(_TITLES, (each for each in SIZES if each in size)):
+            if not (cases := [each for each in chosen if each.job.name == name and at in each.sizes]):
+                continue
+            print(f"\n### {(title := f'{name}, {_TITLES[name][at]}')}")
+            print_head("Case", "Data", f"{_PEERS[name]}, over Python", *map(_DOOR_TITLES.get, door))
+            for request in _requests(cases, at):
+                if at == "slice":  # One slice has kernels of its own.
+                    doors.warm_up(request)
+                what = f"{title}: {request.case.name}"
+                if cells := _cells(doors, request, door, what, findings):
+                    rows[request.case, at] = Row(doors.data_bytes, _peer_seconds(request, sigpy), cells)
+                    _print(request.case.name, rows[request.case, at], door)
+                    _rank(findings, what, at, request.case, rows)
+
+
+def _requests(cases, size):
+    with tempfile.TemporaryDirectory() as folder:
+        shelf = Shelf(size, Path(folder))
+        for index, case in enumerate(cases):
+            shelf.keep_only(cases[index:])
+            yield Request(case, shelf)
+
+
+def _warm_up(doors, cases, names):
+    """Loads each case's kernels and libraries, here and in the service, and finds the CLI's idle level."""
+    for job in JOBS.values():
+        if "cli" in names and any(case.job is job for case in cases):
+            for request in _requests([next(case for case in CASES if case.job is job)], "tiny"):
+                doors.python(request)
+                doors.cli(request)
+    for request in _requests(cases, "tiny"):
+        doors.warm_up(request)
+    gc.freeze()  # Collecting among the imports would slow each measurement of memory.
+    idle = "".join(
+        f", and `scanside {job}` {amount(size, 'B')}" for job, size in doors.idle_command_bytes.items()
+    )
+    print(f"\nImporting NumPy takes {amount(doors.import_numpy_s, 's')}{idle}.")
+
+
+def _cells(doors, request, names, what, findings):
+    cells = {}
+    for name in names:
+        try:
+            if cell := getattr(doors, name)(request):
+                cells[name] = cell
+        except (AssertionError, ScansideError, OSError) as error:
+            findings.failed.append(f"{what}, {_DOOR_TITLES[name]}: {error}")
+            if not cells:
+                break
+    return cells
+
+
+def _peer_seconds(request, sigpy):
+    """On the subject's arrays. With `auto`, the loop would fit all three models."""
+    subject, shelf, key = request.subject, request.shelf, (request.case.subject,)
+    if request.job is SHIM:
+        arguments = subject.values, subject.regions, _SIGPY_SLICES[shelf.size]
+        return shelf.peer(
+            (*key, SHIM.name), lambda: sigpy.submit(peers.sigpy_cost, *arguments).result().seconds
+        )
+    return sum(
+        shelf.peer(
+            (*key, model.name),
+            lambda name=model.name: peers.scipy_seconds(
+                name, subject.values, subject.tsl_ms, _SCIPY_BUDGET_S
+            ),
+        )
+        for model in request.job.options.parse(request.options).signal_models
+    )
+
+
+def _print(name, row, doors):
+    def text(cell):
+        return (
+            f"{amount(cell.seconds, 's')}, {cell.seconds / cell.floor_s:.1f}×, {cell.peak_bytes / 1e6:,.0f}"
+        )
+
+    peer = f"{amount(row.peer_s, 's')}, {times(row.peer_s / row.cells['python'].seconds)}"
+    cells = (text(row.cells[door]) if door in row.cells else "" for door in doors)
+    print_row(name, f"{row.data_bytes / 1e6:,.1f}", peer, *cells)
+
+
+def _rank(findings, what, size, case, rows):
+    row, tenth = rows[case, size], rows.get((case, "whole")) if size == "tenfold" else None
+    python = row.cells["python"]
+    findings.note(
+        f"Time over the peer's: {_PEERS[case.job.name]}",
+        what,
+        python.seconds / row.peer_s,
+    )
+    if size == "whole" and case.cost_at_most and python.seconds > case.cost_at_most * python.floor_s:
+        findings.missed.append(
+            f"{what}: {times(python.seconds / python.floor_s)}, not ≤ {times(case.cost_at_most)}"
+        )
+    for door, cell in row.cells.items():
+        where = f"{what}, {_DOOR_TITLES[door]}"
+        findings.note(f"Time over the floor, {_DOOR_TITLES[door]}", what, cell.seconds / cell.floor_s)
+        if row.data_bytes > _LEAST_RANKED_BYTES:
+            findings.note("Memory over the data", where, cell.peak_bytes / row.data_bytes)
+        if tenth and (less := tenth.cells.get(door)):
+            findings.note("Time for ten times the voxels", where, cell.seconds / less.seconds)
+            if less.peak_bytes > _LEAST_RANKED_BYTES:
+                findings.note("Memory for ten times the voxels", where, cell.peak_bytes / less.peak_bytes)
