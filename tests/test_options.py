@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 
 from scanside import InputError
+from scanside.errors import SetupError
 from scanside.options import AnyCase, Numbers, Options
+from scanside.serving.keys import api_key
+from scanside.settings import settings
 
 
 class Example(Options):
@@ -58,3 +61,28 @@ def test_choices_in_any_case_and_a_lifted_limit():
 def test_refusals_name_the_option(given, message):
     with pytest.raises(InputError, match=message):
         Example.parse(given)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        ("conjugate", "true", "did you mean SCANSIDE_CONJUGATE_WEIGHTS"),
+        ("tls_certificate", "cert.pem", "did you mean SCANSIDE_TLS_CERT"),
+        ("key", "sesame", "unknown setting"),
+        ("device", "gpu", "auto, cpu, cuda"),
+        ("memory_budget_bytes", "8Gi", "8GiB"),
+        ("request_timeout_s", "15m", "seconds"),
+        ("site", "{absent}.toml", "no file .*/{absent}.toml"),
+    ],
+)
+def test_a_wrong_setting_is_refused_with_its_remedy(site, name, value, message):
+    site(**{name: value})
+    with pytest.raises(SetupError, match=f"SCANSIDE_{name.upper()}: .*{message}"):
+        settings()
+
+
+def test_an_empty_key_is_not_taken_for_no_key(site):
+    site(api_key="", threads="")
+    assert settings().threads is None
+    with pytest.raises(SetupError, match="not empty"):
+        api_key("127.0.0.1")

@@ -27,6 +27,16 @@ Size = Annotated[ByteSize, Field(gt=0)]
 """Bytes, or text such as `512MiB` or `8GB`."""
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
+_PLAINER = {
+    "string_pattern_mismatch": "is no device. Give auto, cpu, cuda or cuda:N",
+    "float_parsing": "is not a number. Give seconds with no unit, as in 900",
+    "int_parsing": "is not a whole number. Write digits alone",
+    "bool_parsing": "is neither true nor false. Give one of the two",
+    **dict.fromkeys(("byte_size", "byte_size_unit"), "is no size. Give bytes, or write it as 8GiB or 500MB"),
+    "path_not_file": "there is no file {path}. Check the path",
+    "path_not_directory": "there is no folder {path}. Check the path",
+}
+
 
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True)
@@ -106,20 +116,26 @@ def settings() -> Settings:
         return Settings.model_validate(_from_the_environment())
     except ValidationError as error:
         fault = error.errors()[0]
-        name = f"SCANSIDE_{fault['loc'][0]}: ".upper() if fault["loc"] else ""
-        raise SetupError(f"{name}{cause_of(fault)}.") from None
+        if not fault["loc"]:
+            raise SetupError(f"{cause_of(fault)}.") from None
+        name, cause = f"SCANSIDE_{fault['loc'][0]}".upper(), _PLAINER.get(fault["type"], "{cause}")
+        path = Path(str(fault["input"])).absolute()
+        raise SetupError(f"{name}: {cause.format(cause=cause_of(fault), path=path)}.") from None
 
 
 def _from_the_environment() -> dict[str, str]:
+    """An unknown name is refused: a slip would drop TLS, a key or a scanner's convention in silence."""
     values = {}
     for variable, value in os.environ.items():
         prefix, _, name = variable.lower().partition("_")
-        if prefix != "scanside":
+        if prefix != "scanside" or not name:
             continue
         if name not in Settings.model_fields:
-            # A near miss would drop a key or a scanner's convention in silence. Others may be other tools'.
-            for meant in get_close_matches(name, Settings.model_fields, n=1, cutoff=0.8):
-                raise SetupError(f"{variable}: unknown setting. Did you mean SCANSIDE_{meant.upper()}?")
-        elif value:
+            (nearest,) = get_close_matches(name, Settings.model_fields, n=1, cutoff=0)
+            raise SetupError(
+                f"{variable}: unknown setting. Unset it, or did you mean SCANSIDE_{nearest.upper()}?"
+            )
+        # An empty key is most likely a script's unset variable, and must not pass for "no key needed".
+        if value or name == "api_key":
             values[name] = value
     return values

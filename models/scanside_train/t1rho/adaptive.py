@@ -28,6 +28,8 @@ _OUTSIDE_WEIGHT = 0.01
 
 class AdaptiveLesson:
     gradient_limit: float | None = 1.0
+    threads: int | None = 1
+    """Its tensors are too small to share out, and on a busy machine threads would wait for each other."""
 
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe

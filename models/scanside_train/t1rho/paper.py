@@ -36,6 +36,7 @@ PUBLISHED = Design()
 
 class PaperLesson:
     gradient_limit: float | None = None
+    threads: int | None = None
 
     def __init__(self, recipe: Recipe, design: Design = PUBLISHED) -> None:
         self.recipe, self.design = recipe, design

@@ -39,7 +39,7 @@ def epochs(lesson: Lesson, checkpoint: Path | None = None) -> Iterator[Losses]:
         history = [Losses(*losses) for losses in state["history"]]
     yield from history
     for epoch in range(len(history), recipe.epochs):
-        with _without_denormals():
+        with _tuned_cpu(lesson.threads):
             history.append(Losses(_train_epoch(lesson, optimiser, epoch, device), _validate(lesson, device)))
         if checkpoint:
             state = {"network": network.state_dict(), "optimiser": optimiser.state_dict()}
@@ -92,10 +92,13 @@ def _validate(lesson: Lesson, device: torch.device) -> float:
 
 
 @contextmanager
-def _without_denormals() -> Iterator[None]:
-    """Signals that have decayed to almost nothing would slow a CPU down several times."""
+def _tuned_cpu(threads: int | None) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads or before)
+    # Signals that have decayed to almost nothing would slow a CPU down several times.
     torch.set_flush_denormal(True)
     try:
         yield
     finally:
         torch.set_flush_denormal(False)
+        torch.set_num_threads(before)

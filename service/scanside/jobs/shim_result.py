@@ -124,8 +124,8 @@ class ShimResult(BaseResult):
     def _html(self) -> str:
         from scanside.report.shim import html
 
-        text = self._weights_text("text")
-        return html(self.summary, self._fields, self.affine, text)
+        digits, scale = weight_files.written_digits(self._weights_text("text"))
+        return html(self.summary, self._fields, self.affine, digits, scale)
 
     def _own_files(self, format: str) -> list[Encoded]:
         if format == "dicom":

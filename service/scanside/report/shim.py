@@ -27,19 +27,14 @@ def figure(summary: Mapping[str, Any], fields: Fields, affine: Affine | None) ->
     return draw(_strips(summary, fields, affine), notes)
 
 
-def html(summary: Mapping[str, Any], fields: Fields, affine: Affine | None, weights_text: str) -> str:
-    """`weights_text` is the `text` format, whose digits hold the limits as they are printed."""
+def html(
+    summary: Mapping[str, Any], fields: Fields, affine: Affine | None, digits: list[list[str]], scale: str
+) -> str:
+    """`digits` and `scale` are those of the `text` format, which hold the limits as they are printed."""
     from scanside.report.pages import render
 
-    lines = weights_text.splitlines()
-    return render(
-        "shim",
-        summary,
-        _strips(summary, fields, affine),
-        legend=_legend(summary),
-        digits=[line.split() for line in lines if not line.startswith("#")],
-        scale=next(line.removeprefix("# scale: ") for line in lines if line.startswith("# scale: ")),
-    )
+    strips = _strips(summary, fields, affine)
+    return render("shim", summary, strips, legend=_legend(summary), digits=digits, scale=scale)
 
 
 def _legend(summary: Mapping[str, Any]) -> str:

@@ -1,6 +1,5 @@
 """A shim for the console: the predicted field, and the weights as images to read and type in."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +9,7 @@ from scanside.formats.dicom.derived import identity_of, in_the_study, map_series
 from scanside.formats.dicom.notices import write_notice
 from scanside.formats.dicom.origin import Origin
 from scanside.formats.files.outgoing import Encoded
+from scanside.formats.shim.weights import written_digits
 from scanside.wording import join_ranges
 
 # Each limit's option, its words, and the metric that it bounds.
@@ -32,8 +32,7 @@ def write_shim(field: NDArray[Any], summary: Mapping[str, Any], text: str, origi
         "SeriesNumber": series_number(origin, 1),
     }
     unit = summary["field_unit"] or summary["input"]["unit"] or "arbitrary"
-    rows = [line.split() for line in text.splitlines() if not line.startswith("#")]
-    scale = re.findall(r"^# scale: (\S+)", text, re.MULTILINE)[0]
+    rows, scale = written_digits(text)
     sheets = [_sheet(index, digits, scale, summary) for index, digits in enumerate(rows)]
     if summary["warnings"]:
         sheets.append(["Warnings", *(line for warning in summary["warnings"] for line in (warning, ""))])
@@ -45,6 +44,7 @@ def write_shim(field: NDArray[Any], summary: Mapping[str, Any], text: str, origi
 def _sheet(index: int, digits: list[str], scale: str, summary: Mapping[str, Any]) -> list[str]:
     shim, warnings = summary["shims"][index], summary["warnings"]
     slices = join_ranges((index + 1 for index in shim["slices"]), " to ")
+    drive = f"{scale} {summary['drive_unit'] or ''}".strip()
     pairs = zip(digits[::2], digits[1::2], strict=True)
     return [
         f"scanside shim {index + 1} of {len(summary['shims'])}",
@@ -53,9 +53,7 @@ def _sheet(index: int, digits: list[str], scale: str, summary: Mapping[str, Any]
         "",
         "Channel\tMagnitude\tPhase, degrees",
         *(f"{channel}\t{magnitude}\t{phase}" for channel, (magnitude, phase) in enumerate(pairs, 1)),
-        f"Drive each channel at {scale} {summary['drive_unit'] or ''} times its magnitude.".replace(
-            "  ", " "
-        ),
+        f"Drive each channel at {drive} times its magnitude.",
         "",
         "\tThis shim\tLimit",
         *_limits(shim["metrics"], summary),

@@ -1,6 +1,6 @@
 """What comes out of a writer."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +22,12 @@ class Encoded:
     @property
     def size(self) -> int:
         return sum(memoryview(chunk).nbytes for chunk in self.chunks)
+
+    def pieces(self, most_bytes: int = 2**19) -> Iterator[memoryview]:
+        """As views, by default so small that sending one holds up no other request."""
+        for view in (memoryview(chunk).cast("B") for chunk in self.chunks if len(chunk)):
+            for start in range(0, len(view), most_bytes):
+                yield view[start : start + most_bytes]
 
 
 def json_file(fields: Mapping[str, Any], filename: str, indent: int | None = None) -> Encoded:

@@ -58,6 +58,13 @@ def write_text(shims: RoundedShims, notes: Sequence[str]) -> str:
     )
 
 
+def written_digits(text: str) -> tuple[list[list[str]], str]:
+    """Each shim's numbers, and the common scale, as `write_text` wrote them: the limits hold for those."""
+    lines = text.splitlines()
+    scale = next(line.removeprefix("# scale: ") for line in lines if line.startswith("# scale: "))
+    return [line.split() for line in lines if not line.startswith("#")], scale
+
+
 def write_pulseq(shims: RoundedShims, notes: Sequence[str]) -> str:
     """The `RF_SHIMS` table of a Pulseq 1.5.1 file: id, channels, then magnitude and radians."""
     lines = [_comments(shims, notes), "extension RF_SHIMS 1\n"]

@@ -10,24 +10,17 @@ from scanside.errors import InputError
 from scanside.formats.arrays.lazy import LazyArray
 from scanside.formats.parts.request_files import Fits, Found, RequestFiles, refuse_option
 from scanside.formats.parts.stack import Stack
-from scanside.formats.parts.stacking import MOST_IMAGES, by_component, stack_components
+from scanside.formats.parts.stacking import by_component, stack_components
 from scanside.formats.t1rho.ordering import check_names, refuse_several_series
+from scanside.formats.t1rho.time_sources import recorded_times, sent_times, settled_times, times_of
 from scanside.formats.t1rho.times import (
-    ECHO_TIME,
-    SPIN_LOCK_TIME,
     Times,
     TimeTag,
-    parse_times,
     same_times,
-    sidecar_times,
 )
-from scanside.options import quoted
-from scanside.wording import listed
 
 if TYPE_CHECKING:
     from scanside.formats.dicom.origin import Origin
-
-_MOST_LISTED = 12
 
 
 @dataclass(frozen=True)
@@ -48,14 +41,14 @@ def read_images(
     axis: int | None,
     series: Sequence[int],
 ) -> Images:
-    given = _sent_times(inputs) if tsl_ms is None else Times(tuple(tsl_ms), "tsl_ms")
+    given = sent_times(inputs) if tsl_ms is None else Times(tuple(tsl_ms), "tsl_ms")
     if frames := inputs.dicom_frames(tag):
         from scanside.formats.dicom.relaxometry import read_series
 
         refuse_option("time_axis", axis, "DICOM")
-        given = given or _times_of(inputs.find("tsl_ms", lambda array: True))
+        given = given or times_of(inputs.find("tsl_ms", lambda array: True))
         stack, recorded, origin = read_series(frames, series, tag, given is not None, inputs.reading)
-        times = _settled(
+        times = settled_times(
             inputs, given, recorded, stack, trust_pairing=True, explained=origin.times_are_spin_lock
         )
         return Images(stack, times, recorded is None or times is given, origin=origin)
@@ -67,7 +60,9 @@ def _from_arrays(inputs: RequestFiles, given: Times | None, tag: TimeTag | None,
     arrays = inputs.main_arrays(_images_test(inputs, given, axis))
     _check_philips_scaling(arrays)
     groups = by_component(arrays)
-    recorded = {name: _recorded(inputs, group, tag, needed=given is None) for name, group in groups.items()}
+    recorded = {
+        name: recorded_times(inputs, group, tag, needed=given is None) for name, group in groups.items()
+    }
     for name, times in recorded.items():
         separate = times is not None and len(times.ms) == len(groups[name]) > 1
         if times and separate and (given is None or same_times(sorted(given.ms), sorted(times.ms))):
@@ -87,8 +82,8 @@ def _from_arrays(inputs: RequestFiles, given: Times | None, tag: TimeTag | None,
     if given is None and known and len(leading) > 1:
         refuse_several_series(known[0].ms)
     if given is None and not known:
-        given = _times_of(inputs.find("tsl_ms", lambda array: True))
-    times = _settled(inputs, given, known[0] if known else None, stack, trust_pairing=len(leading) > 1)
+        given = times_of(inputs.find("tsl_ms", lambda array: True))
+    times = settled_times(inputs, given, known[0] if known else None, stack, trust_pairing=len(leading) > 1)
     paired_by_order = len(leading) > 1 and times is given
     if paired_by_order:
         check_names(
@@ -123,100 +118,6 @@ def _check_philips_scaling(arrays: Sequence[Found]) -> None:
             "images: these Philips images were converted with display scaling, which differs between series. "
             "Convert them with dcm2niix -p y, or send the DICOM."
         )
-
-
-def _sent_times(inputs: RequestFiles) -> Times | None:
-    if inputs.sent("tsl_ms") is None:
-        return None
-    if (text := inputs.sent_text("tsl_ms")) is not None:
-        return Times(parse_times(text), "tsl_ms")
-    return _times_of(inputs.find("tsl_ms", lambda array: array.size == max(array.shape, default=0) > 1))
-
-
-def _times_of(found: Found | None) -> Times | None:
-    if found is None:
-        return None
-    array = found.array
-    if array.dtype.kind not in "iuf" or array.size != max(array.shape, default=1) or array.size > MOST_IMAGES:
-        raise InputError(
-            f"tsl_ms: is not a list of up to {MOST_IMAGES} real numbers. Give one time per image."
-        )
-    return Times(tuple(map(float, array.load().ravel().tolist())), "tsl_ms")
-
-
-def _recorded(
-    inputs: RequestFiles, arrays: Sequence[Found], tag: TimeTag | None, needed: bool
-) -> Times | None:
-    """The times in the files themselves. Where the request gives its own, flawed ones do not matter."""
-    holders = [found.holder for found in arrays]
-    try:
-        embedded = [inputs.named("tsl_ms", holder) for holder in holders]
-        if all(embedded):
-            lists = [
-                _times_of(Found(holder, array))
-                for holder, array in zip(holders, embedded, strict=True)
-                if array
-            ]
-            return Times(tuple(time for times in lists if times for time in times.ms), "tsl_ms in the file")
-        keys = [(tag.name, tag.unit)] if tag else []
-        if not (tag and tag.required):
-            keys += [(SPIN_LOCK_TIME, None), (ECHO_TIME, None)]
-        for key, unit in keys:
-            per_file = [sidecar_times(holder.sidecar, key, unit, holder.label) for holder in holders]
-            times = tuple(time for values in per_file for time in values or ())
-            if key == ECHO_TIME and len(set(times)) < 2:
-                break
-            if times and None in per_file:
-                raise InputError(
-                    f"tsl_ms: the spin-lock time of {holders[per_file.index(None)].label} is unknown: it has "
-                    f"no sidecar with {quoted(key)}. Send that sidecar, or give tsl_ms."
-                )
-            if times:
-                return Times(times, key)
-    except InputError:
-        if needed:
-            raise
-    return None
-
-
-def _settled(
-    inputs: RequestFiles,
-    given: Times | None,
-    recorded: Times | None,
-    stack: Stack,
-    trust_pairing: bool,
-    explained: bool = False,
-) -> Times:
-    """With `trust_pairing` each file records its own time, and the same list in another order defers."""
-    times = given or recorded
-    if times is None:
-        raise InputError(
-            f"tsl_ms: the spin-lock times of the {stack.count} images are unknown: the files do not record "
-            "them. Give tsl_ms, or set tsl_tag to where they are recorded."
-        )
-    if given and recorded:
-        if trust_pairing and same_times(sorted(given.ms), recorded.ms):
-            times = Times(tuple(sorted(given.ms)), recorded.source)
-        elif not same_times(given.ms, recorded.ms):
-            inputs.reading.warn(
-                f"The files record {listed(recorded.ms)} ({recorded.source}), but tsl_ms was used in their "
-                "place."
-            )
-    elif times.source == ECHO_TIME and not explained:
-        inputs.reading.warn(
-            "The times were read from EchoTime. Unless the sequence stores its spin-lock time there, "
-            "the maps are of T2 or T2*, not of T1ρ."
-        )
-    if len(times.ms) != stack.count:
-        elsewhere = ", or set time_axis" if len(times.ms) in stack.grid.shape else ""
-        if len(inputs.main.holders) > 1:
-            labels = ", ".join(holder.label for holder in inputs.main.holders[:_MOST_LISTED])
-            elsewhere = f", or keep other files apart from the images; those read begin with {labels}"
-        raise InputError(
-            f"tsl_ms: has {len(times.ms)} times, but the images, of shape {stack.shape}, have {stack.count}. "
-            f"Give one time per image{elsewhere}."
-        )
-    return times
 
 
 def _frequency_hz(arrays: Sequence[Found]) -> float | None:

@@ -1,0 +1,115 @@
+"""Where a series' times come from: the request or the files, and which wins."""
+
+from collections.abc import Sequence
+
+from scanside.errors import InputError
+from scanside.formats.parts.request_files import Found, RequestFiles
+from scanside.formats.parts.stack import Stack
+from scanside.formats.parts.stacking import MOST_IMAGES
+from scanside.formats.t1rho.times import (
+    ECHO_TIME,
+    SPIN_LOCK_TIME,
+    Times,
+    TimeTag,
+    parse_times,
+    same_times,
+    sidecar_times,
+)
+from scanside.options import quoted
+from scanside.wording import listed
+
+_MOST_LISTED = 12
+
+
+def sent_times(inputs: RequestFiles) -> Times | None:
+    if inputs.sent("tsl_ms") is None:
+        return None
+    if (text := inputs.sent_text("tsl_ms")) is not None:
+        return Times(parse_times(text), "tsl_ms")
+    return times_of(inputs.find("tsl_ms", lambda array: array.size == max(array.shape, default=0) > 1))
+
+
+def times_of(found: Found | None) -> Times | None:
+    if found is None:
+        return None
+    array = found.array
+    if array.dtype.kind not in "iuf" or array.size != max(array.shape, default=1) or array.size > MOST_IMAGES:
+        raise InputError(
+            f"tsl_ms: is not a list of up to {MOST_IMAGES} real numbers. Give one time per image."
+        )
+    return Times(tuple(map(float, array.load().ravel().tolist())), "tsl_ms")
+
+
+def recorded_times(
+    inputs: RequestFiles, arrays: Sequence[Found], tag: TimeTag | None, needed: bool
+) -> Times | None:
+    """The times in the files themselves. Where the request gives its own, flawed ones do not matter."""
+    holders = [found.holder for found in arrays]
+    try:
+        embedded = [inputs.named("tsl_ms", holder) for holder in holders]
+        if all(embedded):
+            lists = [
+                times_of(Found(holder, array))
+                for holder, array in zip(holders, embedded, strict=True)
+                if array
+            ]
+            return Times(tuple(time for times in lists if times for time in times.ms), "tsl_ms in the file")
+        keys = [(tag.name, tag.unit)] if tag else []
+        if not (tag and tag.required):
+            keys += [(SPIN_LOCK_TIME, None), (ECHO_TIME, None)]
+        for key, unit in keys:
+            per_file = [sidecar_times(holder.sidecar, key, unit, holder.label) for holder in holders]
+            times = tuple(time for values in per_file for time in values or ())
+            if key == ECHO_TIME and len(set(times)) < 2:
+                break
+            if times and None in per_file:
+                raise InputError(
+                    f"tsl_ms: the spin-lock time of {holders[per_file.index(None)].label} is unknown: it has "
+                    f"no sidecar with {quoted(key)}. Send that sidecar, or give tsl_ms."
+                )
+            if times:
+                return Times(times, key)
+    except InputError:
+        if needed:
+            raise
+    return None
+
+
+def settled_times(
+    inputs: RequestFiles,
+    given: Times | None,
+    recorded: Times | None,
+    stack: Stack,
+    trust_pairing: bool,
+    explained: bool = False,
+) -> Times:
+    """With `trust_pairing` each file records its own time, and the same list in another order defers."""
+    times = given or recorded
+    if times is None:
+        raise InputError(
+            f"tsl_ms: the spin-lock times of the {stack.count} images are unknown: the files do not record "
+            "them. Give tsl_ms, or set tsl_tag to where they are recorded."
+        )
+    if given and recorded:
+        if trust_pairing and same_times(sorted(given.ms), recorded.ms):
+            times = Times(tuple(sorted(given.ms)), recorded.source)
+        elif not same_times(given.ms, recorded.ms):
+            inputs.reading.warn(
+                f"The files record {listed(recorded.ms)} ({recorded.source}), but tsl_ms was used in their "
+                "place."
+            )
+    elif times.source == ECHO_TIME and not explained:
+        inputs.reading.warn(
+            "The times were read from EchoTime. Unless the sequence stores its spin-lock time there, "
+            "the maps are of T2 or T2*, not of T1ρ."
+        )
+    if len(times.ms) != stack.count:
+        elsewhere = ", or set time_axis" if len(times.ms) in stack.grid.shape else ""
+        if len(inputs.main.holders) > 1:
+            labels = ", ".join(holder.label for holder in inputs.main.holders[:_MOST_LISTED])
+            elsewhere = f", or keep other files apart from the images; those read begin with {labels}"
+        raise InputError(
+            f"tsl_ms: has {len(times.ms)} times, but the images, of shape {stack.shape}, have {stack.count}. "
+            f"Give one time per image{elsewhere}."
+        )
+    return times
