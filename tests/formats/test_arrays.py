@@ -338,3 +338,25 @@ def test_two_scans_are_not_joined_as_one_coil():
     refused("2 files, with up to 4 channels each", b1_input, [npy(coil()), mat(b1=coil())])
     np.testing.assert_array_equal(b1_input([npy(coil()[..., [n]]) for n in range(4)]).values, coil())
     assert "one channel each" in b1_input([npy(coil()[:, :, z]) for z in range(2)]).warnings[0]
+
+
+def test_channels_in_a_shells_order_are_refused(tmp_path):
+    b1 = coil(channels=12)
+    files = [nifti(b1[..., n], np.eye(4), f"sub7_ch{n + 1}_7T.nii") for n in range(12)]
+    refused("order 10, 11, 12, 1, 2", b1_input, sorted(files, key=lambda file: file.name))
+    for sent in (files, scans.folder_of(files, tmp_path)):
+        np.testing.assert_array_equal(b1_input(sent).values, b1)
+
+
+@pytest.mark.parametrize("scaled", [lambda turns: turns, lambda turns: 2 * turns, lambda turns: turns + 0.5])
+def test_a_normalised_phase_is_not_taken_for_radians(scaled):
+    b1 = coil()
+    phase = scaled(np.angle(b1) / (2 * np.pi))
+    files = [nifti(np.abs(b1), np.eye(4), "b1_mag.nii"), nifti(phase, np.eye(4), "b1_phase.nii")]
+    refused("no header gives its unit", b1_input, files)
+
+
+@pytest.mark.parametrize("phases", [[0, 90, 180, 270], [0, -90, 180, 90], np.pi / 2 * np.arange(4)])
+def test_a_list_of_phases_is_not_taken_for_amplitudes(phases):
+    refused("list of phases", design_shim, coil(), baseline=phases)
+    assert design_shim(coil(), baseline=[1, 2, 3, 4]).baseline.scale == pytest.approx(30**0.5)

@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -39,6 +39,12 @@ def is_litter(name: str) -> bool:
 
 def natural_order(name: str) -> list[str]:
     return [piece.zfill(20) if piece.isdigit() else piece for piece in re.split(r"(\d+)", name)]
+
+
+def numbers_in(names: Iterable[str]) -> Iterator[tuple[float, ...]]:
+    """Each name's last number, then each one's last but one, and so on."""
+    numbers = [list(map(float, re.findall(r"\d+(?:\.\d+)?", name[-200:]))) for name in names]
+    return zip(*map(reversed, numbers), strict=False)
 
 
 @contextmanager

@@ -26,5 +26,13 @@ class Parsed:
     frames: "Sequence[Frame]"
 
 
-Source = NDArray[Any] | Path | Upload | Parsed
+@dataclass(frozen=True)
+class SizedArray:
+    """Images whose voxel size is known, and whose position is not."""
+
+    values: NDArray[Any]
+    voxel_mm: tuple[float, ...] | None
+
+
+Source = NDArray[Any] | SizedArray | Path | Upload | Parsed
 """An array, a file or folder on disk, a file that came over the network, or the DICOM node's images."""

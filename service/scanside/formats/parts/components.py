@@ -23,6 +23,8 @@ _WORDS = {
 }
 # Half a turn in the units that scanners store: rad, degrees, Siemens' 12 and 13 bits, mrad.
 _HALF_TURNS = (math.pi, 180.0, 2048.0, 4096.0, 1000 * math.pi)
+# A phase that fills one of these was most likely scaled to it, and is not in radians.
+_NORMALISED_RANGES = ((0, 1), (-1, 1), (-0.5, 0.5))
 
 
 def component_in(words: Iterable[str]) -> str | None:
@@ -80,7 +82,8 @@ def combined(part: str, stacks: Mapping[str, Stack], half_turn: float | None, re
 
 def _half_turn_of_values(part: str, phase: NDArray[Any]) -> float:
     low, high = float(np.fmin.reduce(phase, axis=None)), float(np.fmax.reduce(phase, axis=None))
-    if -1.01 * math.pi <= low <= high <= 2.01 * math.pi and phase.dtype.kind == "f":
+    normalised = any(np.allclose((low, high), ends, 0, 0.02 * np.ptp(ends)) for ends in _NORMALISED_RANGES)
+    if -1.01 * math.pi <= low <= high <= 2.01 * math.pi and phase.dtype.kind == "f" and not normalised:
         return math.pi
     for half in _HALF_TURNS:
         starts_right = min(abs(low), abs(low + half)) < 0.04 * half
@@ -88,5 +91,5 @@ def _half_turn_of_values(part: str, phase: NDArray[Any]) -> float:
             return half
     raise InputError(
         f"{part}: the phase runs from {low:g} to {high:g}, and no header gives its unit. "
-        "Send it in radians, or send the magnitude alone."
+        "Send it in radians, or send complex images or the magnitude alone."
     )

@@ -16,7 +16,7 @@ from scanside.formats.files import zips
 from scanside.formats.files.deflate import GZIP, inflate
 from scanside.formats.files.file import File, disk_file, memory_file
 from scanside.formats.files.folders import is_litter, natural_order, opening, walk
-from scanside.formats.files.incoming import Parsed, Source, Upload
+from scanside.formats.files.incoming import Parsed, SizedArray, Source, Upload
 from scanside.formats.files.kinds import kind_of
 from scanside.formats.files.text import read_sidecar
 from scanside.formats.limits import Reading
@@ -70,7 +70,10 @@ def gather(part: str, sources: Sequence[Source], reading: Reading) -> PartFiles:
             contents.parsed.append(source)
         else:
             label = f"array {number}" if len(sources) > 1 else "the array"
-            contents.holders.append(Holder("array", label, {"": held(source)}))
+            sized = source if isinstance(source, SizedArray) else SizedArray(source, None)
+            contents.holders.append(
+                Holder("array", label, {"": held(sized.values)}, nominal_mm=sized.voxel_mm)
+            )
     _pair_sidecars(contents, sources)
     return contents
 

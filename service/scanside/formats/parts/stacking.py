@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scanside.errors import InputError
+from scanside.formats.files.folders import numbers_in
 from scanside.formats.limits import Reading
 from scanside.formats.parts.components import MAGNITUDE, PHASE, combined, component_in, half_turn_of_rescale
 from scanside.formats.parts.request_files import Found, RequestFiles
@@ -60,6 +61,7 @@ def _stack_of(part: str, arrays: Sequence[Found], axis: int | None, reading: Rea
     first = pieces[0]
     if part == "b1":
         _check_one_channel_each(pieces, reading)
+        _check_channel_order([found.holder.stem for found in arrays])
     for found, piece in zip(arrays, pieces, strict=True):
         if not first.grid.matches(piece.grid):
             raise InputError(
@@ -96,6 +98,18 @@ def _check_one_channel_each(pieces: Sequence[Stack], reading: Reading) -> None:
             f"The {len(pieces)} files were taken as one channel each, with {first.grid.shape3[2]} slices. If "
             "each holds a scan's channels instead, send one, or use --cohort."
         )
+
+
+def _check_channel_order(names: Sequence[str]) -> None:
+    """A shell lists `ch10` before `ch2`, and each weight would then drive another channel."""
+    for column in numbers_in(names):
+        if sorted(column) == [min(column) + step for step in range(len(column))]:
+            if list(column) == sorted(column):
+                return
+            raise InputError(
+                f"b1: by their names the channels come in the order {', '.join(f'{n:g}' for n in column)}. "
+                "Send them in rising order, or send their folder."
+            )
 
 
 def _single(part: str, found: Found) -> Stack:

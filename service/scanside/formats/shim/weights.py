@@ -44,7 +44,20 @@ def read_weights(
             f"{part}: has shape {shape}, but the maps have {channels} channels. "
             "Give one complex weight for each, or magnitudes and degrees as text."
         )
-    return found.array.load().astype(np.complex128).reshape(-1, channels)
+    weights = found.array.load().astype(np.complex128).reshape(-1, channels)
+    if found.array.dtype.kind != "c" and _are_ring_phases(weights[0].real):
+        raise InputError(
+            f"{part}: looks like a list of phases, which would be taken for amplitudes. "
+            "Give one complex weight for each channel, or magnitudes and degrees as text."
+        )
+    return weights
+
+
+def _are_ring_phases(values: NDArray[np.float64]) -> bool:
+    """Whether they go round a circle in equal steps, either way, in degrees or in radians."""
+    with np.errstate(invalid="ignore"):
+        turns = np.diff(values) * np.array([[1], [-1]]) / np.array([[[360]], [[2 * np.pi]]]) % 1
+    return len(values) > 2 and bool(np.isclose(turns, 1 / len(values), rtol=0.01).all(axis=-1).any())
 
 
 def write_text(shims: RoundedShims, notes: Sequence[str]) -> str:

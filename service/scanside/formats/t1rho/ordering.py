@@ -1,10 +1,10 @@
 """Catches images that are paired with the wrong times, which would fit to plausible wrong maps."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 
 from scanside.errors import InputError
+from scanside.formats.files.folders import numbers_in
 from scanside.formats.limits import Reading
 from scanside.formats.t1rho.times import same_times
 from scanside.wording import listed
@@ -24,8 +24,7 @@ def check_names(
     names: Sequence[str], times_ms: Sequence[float], sorted_by_name: bool, reading: Reading
 ) -> None:
     """A shell lists `tsl10` before `tsl5`, so numbers in the names can show that the order is wrong."""
-    numbers = [list(map(float, re.findall(r"\d+(?:\.\d+)?", name[-200:]))) for name in names]
-    for column in zip(*map(reversed, numbers), strict=False):
+    for column in numbers_in(names):
         if same_times(column, times_ms):
             return
         if same_times(sorted(column), sorted(times_ms)):
