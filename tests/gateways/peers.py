@@ -6,7 +6,9 @@ import os
 import shutil
 import socket
 import subprocess
+import threading
 from contextlib import contextmanager, suppress
+from socketserver import ThreadingTCPServer
 
 import httpx
 import numpy as np
@@ -102,17 +104,36 @@ def storescu(port, folder, called="SCANSIDE", calling="MR1", options=(), **keywo
 
 @contextmanager
 def storescp(port, folder):
+    """It cannot bind to one address, so it is started for each connection, as by inetd."""
     folder.mkdir(exist_ok=True)
-    with _serving([_program("storescp"), "+B", "+xa", "-od", folder, str(port)], port):
-        yield
+    command = [_program("storescp"), "--inetd", "+B", "+xa", "-od", folder]
+
+    def serve(connection, *_):
+        subprocess.run(command, stdin=connection, env=DCMTK_AT_ITS_BEST)
+
+    with _Inetd((LOOPBACK, port), serve) as server:
+        threading.Thread(target=server.serve_forever, args=[0.05]).start()
+        try:
+            yield
+        finally:
+            server.shutdown()
+
+
+class _Inetd(ThreadingTCPServer):
+    allow_reuse_address = True
 
 
 @contextmanager
 def orthanc(port, folder):
-    """Gives a function that fetches all that it holds."""
+    """Gives a function that fetches all that it holds. It cannot bind to loopback, but serves no other."""
     url, storage = f"http://{LOOPBACK}:{(http_port := free_port())}", str(folder / "orthanc")
     fields = {"DicomAet": "MR1", "DicomPort": port, "HttpPort": http_port, "DicomCheckCalledAet": True}
     fields |= {"StorageDirectory": storage, "IndexDirectory": storage, "SyncStorageArea": False}
+    fields |= dict.fromkeys(("RemoteAccessAllowed", "DicomAlwaysAllowStore", "DicomAlwaysAllowEcho"), False)
+    fields |= {
+        "DicomCheckModalityHost": True,
+        "DicomModalities": {"node": ["SCANSIDE", LOOPBACK, free_port()]},
+    }
     (folder / "orthanc.json").write_text(json.dumps(fields))
     with (
         _serving([_program("Orthanc"), folder / "orthanc.json"], http_port),
@@ -131,8 +152,7 @@ def _serving(command, port):
         with suppress(OSError), socket.create_connection((LOOPBACK, port)):
             return True
 
-    quiet = subprocess.DEVNULL
-    with subprocess.Popen(command, env=DCMTK_AT_ITS_BEST, stdout=quiet, stderr=quiet) as process:
+    with subprocess.Popen(command, env=DCMTK_AT_ITS_BEST, stderr=subprocess.DEVNULL) as process:
         try:
             until(is_up)
             yield

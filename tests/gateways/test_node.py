@@ -214,6 +214,19 @@ def test_only_listed_callers_and_wanted_images_get_in(node, console, spool):
         assert not console.associate().is_established
 
 
+def test_an_exam_that_cannot_be_looked_at_holds_up_no_other(node, console, spool, monkeypatch):
+    def is_proven(series, rule):
+        return True if series[0].number == 7 else 1 / 0
+
+    monkeypatch.setattr("scanside.gateways.dicom.desk.is_proven", is_proven)
+    console.listen()
+    with node(retry_s=NEVER_QUIET):
+        console.send([counted(series=8, PatientID=str(patient))[0] for patient in range(8)] + counted())
+        until(lambda: len(spool.files("*/*.dcm")) == len(spool.files("*/note.json")) == 8, timeout_s=120)
+    assert all("stuck" in note.read_text() for note in spool.files("*/note.json"))
+    assert_stored(named(console.received, "t1rho_ms"), expected())
+
+
 def test_a_spool_is_one_services_own_and_of_this_version(node, serving, spool, tmp_path):
     with node(), pytest.raises(SetupError, match="another service"), node():
         pass

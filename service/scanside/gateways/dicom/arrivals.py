@@ -47,6 +47,8 @@ def arrival_of(file: File, caller: str, site: DicomSite) -> Arrival | None:
     if not group_series(frames):
         return None
     first = frames[0]
+    if not first.uid:  # Images are told apart by it.
+        raise file.damaged(KIND)
     patient = (caller, image.header.text("PatientID"), image.header.text("PatientName"), first.study_uid)
     # The rule's place in the file is left out of what is stored, since the file may be edited meanwhile.
     series = name_for(*patient, first.series_uid, str(first.series), rule.job, repr(rule.match))

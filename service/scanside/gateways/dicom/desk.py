@@ -18,6 +18,7 @@ from scanside.gateways.dicom.completeness import is_proven
 from scanside.gateways.dicom.holdings import Held, Scan, scans_of
 from scanside.gateways.dicom.spool import NOTE, OPEN, Spool, images_in, write_note
 from scanside.gateways.dicom.work import Outcome, Worker
+from scanside.gateways.listening import FAILED
 from scanside.gateways.site import DicomSite
 from scanside.serving.service import Service
 
@@ -58,7 +59,7 @@ class Desk:
             for pool in self._pools.values():
                 pool.shutdown(cancel_futures=True)
 
-    def take(self, arrival: Arrival, content: bytes, sender: threading.Thread) -> None:
+    def take(self, arrival: Arrival, content: memoryview, sender: threading.Thread) -> None:
         """Returns once the image is safe. Of two with one UID, the first is kept."""
         with self._lock:
             self._forget_dropped()
@@ -124,9 +125,18 @@ class Desk:
                 held.wake()
         filled = [held for held in self.held.values() if held.images]
         for exam in {held.exam for held in filled if held.due <= now and not held.busy}:
-            for scan in scans_of([held for held in filled if held.exam == exam]):
+            self._look_at([held for held in filled if held.exam == exam], now)
+
+    def _look_at(self, exam: list[Held], now: float) -> None:
+        try:
+            for scan in scans_of(exam):
                 if not any(held.busy for held in scan.held) and any(held.due <= now for held in scan.held):
                     self._consider(scan, now)
+        except Exception:  # One exam must not hold up the others.
+            log.exception("An exam in the spool could not be looked at")
+            for held in exam:
+                held.due = now + self._site.retry_s
+                _note(held, state="stuck", reason=FAILED)
 
     def _consider(self, scan: Scan, now: float) -> None:
         quiet_at = max(held.heard for held in scan.held) + (scan.rule.quiet_s or self._site.quiet_s)
@@ -168,8 +178,7 @@ class Desk:
             else:
                 held.due = now + min(_FIRST_RETRY_S * 2 ** min(held.failures, 20), self._site.retry_s)
                 held.failures += 1
-            write_note(held.folder, job=scan.rule.job, series=series.number, **outcome._asdict())
-            held.noted = (held.folder / NOTE).exists()
+            _note(held, job=scan.rule.job, series=series.number, **outcome._asdict())
 
     def _forget_dropped(self) -> None:
         """After `scanside spool drop`."""
@@ -183,3 +192,8 @@ class Desk:
             if self.held.get(held.folder.name) is held:
                 del self.held[held.folder.name]
                 self._spool.remove(held.folder)
+
+
+def _note(held: Held, **fields: object) -> None:
+    write_note(held.folder, **fields)
+    held.noted = (held.folder / NOTE).exists()

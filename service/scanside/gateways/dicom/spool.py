@@ -84,7 +84,7 @@ class Spool:
     def recount(self) -> None:
         self.used_bytes = sum(map(size_of, self.series()))
 
-    def store(self, path: Path, content: bytes) -> None:
+    def store(self, path: Path, content: memoryview) -> None:
         """Returns once the image would survive a power cut. Raises `OSError` if there is no room."""
         if self.used_bytes + len(content) > self.most_bytes:
             raise OSError(errno.ENOSPC, "The spool is full")
@@ -140,7 +140,7 @@ def write_note(folder: Path, **fields: Any) -> None:
         write_safely(folder / NOTE, json.dumps(fields).encode())
 
 
-def write_safely(path: Path, content: bytes) -> None:
+def write_safely(path: Path, content: bytes | memoryview) -> None:
     descriptor, draft = tempfile.mkstemp(_DRAFT, dir=path.parent)
     try:
         with os.fdopen(descriptor, "wb") as stream:

@@ -16,6 +16,7 @@ from scanside.formats.files.outgoing import Encoded
 from scanside.gateways.dicom.completeness import is_proven
 from scanside.gateways.dicom.holdings import Scan
 from scanside.gateways.dicom.sender import DeliveryError, deliver
+from scanside.gateways.listening import FAILED
 from scanside.gateways.site import DicomSite
 from scanside.jobs.job import Result
 from scanside.jobs.results import BaseResult
@@ -61,7 +62,7 @@ class Worker:
             reason = str(error)
         except Exception:
             log.exception("A DICOM job failed")
-            reason = "scanside failed on these images. Its log has the details."
+            reason = FAILED
         if not quiet or scan.has_grown:
             return Outcome("early")
         if remnant:

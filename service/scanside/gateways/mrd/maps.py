@@ -19,12 +19,12 @@ _NOT_A_MAPS = ("RescaleSlope", "RescaleIntercept", "WindowCenter", "WindowWidth"
 
 def map_images(
     maps: Mapping[str, NDArray[Any]], sources: list[Image], warnings: list[str], twelve_bit: bool
-) -> Iterator[Any]:
+) -> Iterator[Image]:
     """One series per map, the main map first."""
     inherited = [{k: v for k, v in meta_of(source).items() if k not in _NOT_A_MAPS} for source in sources]
     for series, name in enumerate(main_first(maps), _FIRST_SERIES):
         values, unit = maps[name], unit_of(name)
-        step, offset = scale_of(name, values, _MOST_12_BIT) if twelve_bit else (1, 0)
+        step, offset = scale_of(name, values, _MOST_12_BIT, maps["status"]) if twelve_bit else (1, 0)
         label = f"{name} ({scale_in_words(step, offset, unit)})" if twelve_bit else name
         about = {
             "DataRole": "Image",
@@ -43,4 +43,7 @@ def map_images(
             head = ismrmrd.ImageHeader.from_buffer_copy(sources[index].head)
             head.image_type, head.flags = ismrmrd.IMTYPE_MAGNITUDE, 0
             head.image_series_index, head.image_index = series, index + 1
-            yield ismrmrd.Image(head, meta=ismrmrd.Meta(inherited[index] | about), data=slab[None])
+            image = ismrmrd.Image(head, meta=ismrmrd.Meta(inherited[index] | about), data=slab[None])
+            head, attributes = image.getHead(), image.attribute_string.encode()
+            head.attribute_string_len = len(attributes)
+            yield Image(head, attributes, image.data)

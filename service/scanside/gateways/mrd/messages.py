@@ -21,7 +21,6 @@ from scanside.errors import InputError, LimitError
 
 _MOST_TEXT_BYTES = 2**22
 _CONFIG_FILE_BYTES = 1024
-_PIECE_BYTES = 2**20
 # The library takes the standard's 32-bit integer for the platform's.
 _DTYPES = dtype_mapping | {ismrmrd.DATATYPE_INT: np.dtype(np.int32)}
 
@@ -39,10 +38,10 @@ class Image:
     values: NDArray[Any]
     """`(channels, z, y, x)`."""
 
-    def message(self) -> bytes:
-        """As it came."""
+    def chunks(self) -> list[bytes | memoryview]:
+        """Its message, with no copy of values that are in order."""
         start = struct.pack("<H", Kind.IMAGE) + bytes(self.head) + struct.pack("<Q", len(self.attributes))
-        return start + self.attributes + self.values.tobytes()
+        return [start + self.attributes, np.ascontiguousarray(self.values).reshape(-1).view(np.uint8).data]
 
 
 class Reader:
@@ -71,8 +70,8 @@ class Reader:
         if head.data_type not in _DTYPES or not all(shape):
             raise InputError("images: an image is empty, or of an unknown data type. Check the sender.")
         attributes, dtype = self._text(8), _DTYPES[head.data_type]
-        content = self._read(math.prod(shape) * dtype.itemsize)
-        return Image(head, attributes, np.frombuffer(content, dtype).reshape(shape))
+        content = self._read_array(math.prod(shape) * dtype.itemsize)
+        return Image(head, attributes, content.view(dtype).reshape(shape))
 
     def _struct(self, kind: Any) -> Any:
         return kind.from_buffer_copy(self._read(ctypes.sizeof(kind)))
@@ -86,15 +85,18 @@ class Reader:
         return self._read(size)
 
     def _read(self, size: int) -> bytes:
+        return self._read_array(size).tobytes()
+
+    def _read_array(self, size: int) -> NDArray[np.uint8]:
         self._count(size)
-        pieces = []
-        while size:
+        content = np.empty(size, np.uint8)
+        rest = content.data
+        while rest:
             self._count(0)  # The deadline holds for a sender that trickles.
-            pieces.append(self._stream.read1(min(size, _PIECE_BYTES)))
-            if not pieces[-1]:
+            if not (count := self._stream.readinto1(rest)):
                 raise InputError("images: the stream ended before its close message. Send it again.")
-            size -= len(pieces[-1])
-        return b"".join(pieces)
+            rest = rest[count:]
+        return content
 
 
 def text_of(content: bytes) -> str:

@@ -4,8 +4,8 @@ import logging
 import socket
 import time
 from contextlib import AbstractContextManager, suppress
-from socketserver import StreamRequestHandler, ThreadingMixIn
-from typing import Any, cast
+from io import BufferedRWPair
+from typing import cast
 
 import ismrmrd
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from scanside.errors import ScansideError, StoppedError
 from scanside.formats.arrays.npy import write_npz
 from scanside.formats.files.incoming import Upload
-from scanside.gateways.listening import Guarded, listening
+from scanside.gateways.listening import FAILED, listening
 from scanside.gateways.mrd.maps import map_images
 from scanside.gateways.mrd.messages import Image, Reader
 from scanside.gateways.mrd.requests import Request
@@ -30,26 +30,25 @@ _BUFFER_BYTES = 2**16
 
 
 def mrd_server(site: MrdSite, service: Service) -> AbstractContextManager[None]:
-    return listening("mrd", site, lambda address: _Server(address, site, service))
+    def serve(connection: socket.socket) -> None:
+        with cast(BufferedRWPair, connection.makefile("rwb", _BUFFER_BYTES)) as stream:
+            if not stream.peek(1):  # A check that the port is open.
+                return
+            _Exchange(stream, site, service).run()
+        _linger(connection)
+
+    return listening("mrd", site, serve)
 
 
-class _Server(ThreadingMixIn, Guarded):
-    def __init__(self, address: tuple[str, int], site: MrdSite, service: Service) -> None:
-        self.address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
-        self.defaults, self.service = site.options, service
-        super().__init__(address, _Connection)
+class _Exchange:
+    def __init__(self, stream: BufferedRWPair, site: MrdSite, service: Service) -> None:
+        self._stream, self._site, self._service = stream, site, service
+        self._out = ismrmrd.ProtocolSerializer(stream)
 
-
-class _Connection(StreamRequestHandler):
-    rbufsize = wbufsize = _BUFFER_BYTES
-    server: _Server
-
-    def handle(self) -> None:
-        if not cast(Any, self.rfile).peek(1):  # A check that the port is open.
-            return
-        with ismrmrd.ProtocolSerializer(self.wfile) as self._out:
+    def run(self) -> None:
+        with self._out:
             try:
-                with self.server.service.admit(T1RHO, door="mrd") as ticket:
+                with self._service.admit(T1RHO, door="mrd") as ticket:
                     self._fit(self._receive(ticket), ticket)
             except ScansideError as error:
                 self._say("ERROR", str(error))
@@ -57,22 +56,21 @@ class _Connection(StreamRequestHandler):
                 raise
             except Exception:
                 log.exception("An MRD job failed")
-                self._say("ERROR", "scanside failed on these images. Its log has the details.")
-        self._linger()
+                self._say("ERROR", FAILED)
 
     def _receive(self, ticket: Ticket) -> Request:
         request = Request()
         try:
-            for message in Reader(self.rfile, ticket.count_received):
+            for message in Reader(self._stream, ticket.count_received):
                 request.add(message)
                 if isinstance(message, Image) and request.is_openrecon:
-                    self.wfile.write(message.message())
+                    self._stream.writelines(message.chunks())
         except TimeoutError:
             raise StoppedError("The stream stalled before its close message. Send it again.") from None
         return request
 
     def _fit(self, request: Request, ticket: Ticket) -> None:
-        options = request.options(self.server.defaults)
+        options = request.options(self._site.options)
         # The images are held twice more: stacked as float32 at most, and as the file that the job reads.
         ticket.hold(2 * sum(max(image.values.nbytes, 4 * image.values.size) for image in request.images))
         stack = stack_of(request.images, request.stated_slices)
@@ -87,15 +85,16 @@ class _Connection(StreamRequestHandler):
             self._say("WARNING", warning)
         for image in map_images(result.maps, stack.sources, result.warnings, request.is_openrecon):
             ticket.check()
-            self._out.serialize(image)
+            self._stream.writelines(image.chunks())
 
     def _say(self, level: str, text: str) -> None:
         self._out.serialize(f"{level} {text}")
 
-    def _linger(self) -> None:
-        """Closing on unread data would reset the connection, and the client might never see the error."""
-        until = time.monotonic() + settings().stall_timeout_s
-        with suppress(OSError):
-            socket.socket.shutdown(self.connection, socket.SHUT_WR)
-            while time.monotonic() < until and socket.socket.recv(self.connection, _BUFFER_BYTES):
-                pass
+
+def _linger(connection: socket.socket) -> None:
+    """Closing on unread data would reset the connection, and the client might never see the error."""
+    until = time.monotonic() + settings().stall_timeout_s
+    with suppress(OSError):
+        socket.socket.shutdown(connection, socket.SHUT_WR)
+        while time.monotonic() < until and socket.socket.recv(connection, _BUFFER_BYTES):
+            pass
