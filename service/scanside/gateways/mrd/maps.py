@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from scanside.formats.t1rho.map_names import main_first, unit_of
 from scanside.formats.t1rho.quantise import scale_in_words, scale_of, stored
 from scanside.gateways.mrd.messages import Image
-from scanside.gateways.mrd.stacks import meta_of
 
 _MOST_12_BIT = 2**12 - 1
 _FIRST_SERIES = 100
@@ -18,10 +17,10 @@ _NOT_A_MAPS = ("RescaleSlope", "RescaleIntercept", "WindowCenter", "WindowWidth"
 
 
 def map_images(
-    maps: Mapping[str, NDArray[Any]], sources: list[Image], warnings: list[str], twelve_bit: bool
+    maps: Mapping[str, NDArray[Any]], sources: list[tuple[Any, Any]], warnings: list[str], twelve_bit: bool
 ) -> Iterator[Image]:
     """One series per map, the main map first."""
-    inherited = [{k: v for k, v in meta_of(source).items() if k not in _NOT_A_MAPS} for source in sources]
+    inherited = [{k: v for k, v in meta.items() if k not in _NOT_A_MAPS} for _, meta in sources]
     for series, name in enumerate(main_first(maps), _FIRST_SERIES):
         values, unit = maps[name], unit_of(name)
         step, offset = scale_of(name, values, _MOST_12_BIT, maps["status"]) if twelve_bit else (1, 0)
@@ -40,7 +39,7 @@ def map_images(
         for index, slab in enumerate(np.split(values.T, len(sources))):
             if twelve_bit or slab.dtype.kind != "f":
                 slab = stored(slab, step, offset, _MOST_12_BIT)
-            head = ismrmrd.ImageHeader.from_buffer_copy(sources[index].head)
+            head = ismrmrd.ImageHeader.from_buffer_copy(sources[index][0])
             head.image_type, head.flags = ismrmrd.IMTYPE_MAGNITUDE, 0
             head.image_series_index, head.image_index = series, index + 1
             image = ismrmrd.Image(head, meta=ismrmrd.Meta(inherited[index] | about), data=slab[None])

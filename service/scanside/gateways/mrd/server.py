@@ -8,11 +8,8 @@ from io import BufferedRWPair
 from typing import cast
 
 import ismrmrd
-import numpy as np
 
 from scanside.errors import ScansideError, StoppedError
-from scanside.formats.arrays.npy import write_npz
-from scanside.formats.files.incoming import Upload
 from scanside.gateways.listening import FAILED, listening
 from scanside.gateways.mrd.maps import map_images
 from scanside.gateways.mrd.messages import Image, Reader
@@ -71,15 +68,12 @@ class _Exchange:
 
     def _fit(self, request: Request, ticket: Ticket) -> None:
         options = request.options(self._site.options)
-        # The images are held twice more: stacked as float32 at most, and as the file that the job reads.
-        ticket.hold(2 * sum(max(image.values.nbytes, 4 * image.values.size) for image in request.images))
+        # The images are held once more, as a stack that a rescale may make float32.
+        ticket.hold(sum(max(image.values.nbytes, 4 * image.values.size) for image in request.images))
         stack = stack_of(request.images, request.stated_slices)
-        arrays = {"images": stack.images} | (
-            {"affine": np.diag([*stack.voxel_mm, 1])} if stack.voxel_mm else {}
-        )
-        upload = Upload("images.npz", b"".join(write_npz(arrays, "images.npz").chunks))
+        request.images.clear()
         result = ticket.solve(
-            {"images": [upload]}, options, lambda result: cast(T1rhoResult, result)
+            {"images": [stack.images]}, options, lambda done: cast(T1rhoResult, done)
         ).result()
         for warning in result.warnings:
             self._say("WARNING", warning)

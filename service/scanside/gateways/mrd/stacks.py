@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scanside.errors import InputError
+from scanside.formats.files.incoming import SizedArray
 from scanside.gateways.mrd.messages import Image, text_of
 
 _TIME_COUNTERS = ("contrast", "set", "repetition", "phase", "average")
@@ -19,11 +20,10 @@ _UNEVEN = 1.1
 
 @dataclass(frozen=True)
 class Stack:
-    images: NDArray[Any]
+    images: SizedArray
     """`(x, y, z, times)`."""
-    voxel_mm: tuple[float, ...] | None
-    sources: list[Image]
-    """The first time's image of each slice or slab, in the stack's order."""
+    sources: list[tuple[Any, Any]]
+    """The header and attributes of the first time's image of each slice or slab, in the stack's order."""
 
 
 def stack_of(received: Sequence[Image], stated_slices: int) -> Stack:
@@ -48,12 +48,15 @@ def stack_of(received: Sequence[Image], stated_slices: int) -> Stack:
                 f"images: slice {number} of {len(order)} is missing {counter} {min(missing)}. Send them all."
             )
     gap_mm = _check_slices(order, stated_slices, len(images[0].values[0]))
-    values = np.stack([_rescaled(places[key][time]) for time in times for key in order])
-    sources = [places[key][times[0]] for key in order]
-    return Stack(values.reshape(len(times), -1, *values.shape[2:]).T, _voxel_mm(sources[0], gap_mm), sources)
+    ordered = [places[key][time] for time in times for key in order]
+    metas = list(map(_meta_of, ordered))
+    values = _stacked(ordered, list(map(_rescale_of, metas)))
+    values = values.reshape(len(times), -1, *values.shape[2:]).T
+    sources = [(image.head, meta) for image, meta in zip(ordered[: len(order)], metas, strict=False)]
+    return Stack(SizedArray(values, _voxel_mm(ordered[0], gap_mm)), sources)
 
 
-def meta_of(image: Image) -> Any:
+def _meta_of(image: Image) -> Any:
     try:
         return ismrmrd.Meta.deserialize(text_of(image.attributes))
     except (ParseError, AssertionError):
@@ -68,11 +71,9 @@ def _check_alike(images: Sequence[Image]) -> None:
     first = images[0]
     if len(first.values) > 1:
         raise InputError(f"images: have {len(first.values)} channels. Combine the coils first.")
-    for image in images:
-        if image.values.shape != first.values.shape or not np.allclose(
-            _plane(image), _plane(first), atol=1e-3
-        ):
-            raise InputError("images: mixed geometry: sizes or orientations differ. Send one scan.")
+    planes = np.array([_plane(image) for image in images])
+    if len({image.values.shape for image in images}) > 1 or not np.allclose(planes, planes[0], atol=1e-3):
+        raise InputError("images: mixed geometry: sizes or orientations differ. Send one scan.")
 
 
 def _plane(image: Image) -> list[float]:
@@ -105,14 +106,22 @@ def _check_slices(order: list[tuple[float, int]], stated: int, planes_each: int)
     return float(gaps.mean())
 
 
-def _rescaled(image: Image) -> NDArray[Any]:
-    meta = meta_of(image)
+def _rescale_of(meta: Any) -> tuple[float, float]:
     try:
-        slope, intercept = float(meta.get("RescaleSlope", 1)), float(meta.get("RescaleIntercept", 0))
+        return float(meta.get("RescaleSlope", 1)), float(meta.get("RescaleIntercept", 0))
     except (TypeError, ValueError):
         raise InputError("images: an image's rescale is not a number. Check the sender.") from None
-    values: NDArray[Any] = image.values[0]
-    return values if (slope, intercept) == (1, 0) else values * np.float32(slope) + np.float32(intercept)
+
+
+def _stacked(images: Sequence[Image], rescales: Sequence[tuple[float, float]]) -> NDArray[Any]:
+    planes = [image.values[0] for image in images]
+    if set(rescales) == {(1, 0)}:
+        return np.stack(planes)
+    values = np.stack(planes, dtype=np.result_type(np.float32, *{plane.dtype for plane in planes}))
+    for plane, (slope, intercept) in zip(values, rescales, strict=True):
+        plane *= np.float32(slope)
+        plane += np.float32(intercept)
+    return values
 
 
 def _voxel_mm(image: Image, gap_mm: float) -> tuple[float, ...] | None:
