@@ -24,8 +24,6 @@ from scanside.settings import settings
 
 Reply = TypeVar("Reply")
 
-# Small enough that a write never holds the event loop from a shim, or copies much into its buffer.
-_PIECE_BYTES = 2**19
 _RECHECK_S = 0.1
 
 
@@ -125,15 +123,12 @@ class _Download(Response):
             "cache-control": "no-store",
         }
         super().__init__(headers=headers, media_type=file.media_type)
-        self._chunks = file.chunks
+        self._file = file
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
-        views = (memoryview(chunk).cast("B") for chunk in self._chunks if len(chunk))
-        for view in views:
-            for start in range(0, len(view), _PIECE_BYTES):
-                if start:
-                    await asyncio.sleep(0)
-                piece = view[start : start + _PIECE_BYTES]
-                await send({"type": "http.response.body", "body": piece, "more_body": True})
+        for number, piece in enumerate(self._file.pieces()):
+            if number:  # So that a long reply never holds the event loop from a shim.
+                await asyncio.sleep(0)
+            await send({"type": "http.response.body", "body": piece, "more_body": True})
         await send({"type": "http.response.body"})

@@ -17,13 +17,11 @@ import httpx
 from scanside.client.forms import Form
 from scanside.errors import BusyError, InputError, LimitError, ScansideError, SetupError, StoppedError
 from scanside.formats.files.folders import opening
-from scanside.formats.files.outgoing import Encoded
 
 Progress = Callable[[str, int, int], None]
 
 _CONNECT_S = 10
 _POLL_S = 0.25
-_PIECE_BYTES = 2**19
 _ERRORS: dict[int, type[ScansideError]] = {
     401: SetupError,
     403: SetupError,
@@ -81,10 +79,11 @@ class Connection:
             "Content-Type": body.media_type,
             "Content-Length": str(body.size),
         }
+        pieces: Any = body.pieces()  # Views serve where httpx's types ask for bytes.
         try:
             with (
                 self._reporting(request_id, progress),
-                self._http.stream("POST", f"v1/{job}", content=_pieces(body), headers=headers) as response,
+                self._http.stream("POST", f"v1/{job}", content=pieces, headers=headers) as response,
             ):
                 # A portal's sign-in page also has status 200.
                 if response.status_code != httpx.codes.OK or "content-disposition" not in response.headers:
@@ -123,12 +122,6 @@ class Connection:
         finally:
             ended.set()
             poller.join()
-
-
-def _pieces(body: Encoded) -> Iterator[Any]:
-    for view in (memoryview(chunk).cast("B") for chunk in body.chunks if len(chunk)):
-        for start in range(0, len(view), _PIECE_BYTES):
-            yield view[start : start + _PIECE_BYTES]
 
 
 def _site_key() -> str:
