@@ -45,3 +45,9 @@ def test_a_card_from_a_later_format_is_refused(model, site):
     )
     with pytest.raises(SetupError, match="format_version"):
         load_network("t1rho-mono")
+
+
+def test_a_models_folder_with_no_model_in_it_is_refused(tmp_path, site):
+    site(models=tmp_path)
+    with pytest.raises(SetupError, match="holds no model's folder"):
+        load_network("t1rho-mono")

@@ -7,7 +7,7 @@ from threadpoolctl import ThreadpoolController
 
 from scanside.errors import StoppedError
 from scanside.runtime.pool import Pool
-from scanside.runtime.run import Priority, Run
+from scanside.runtime.run import Run
 
 
 @pytest.mark.parametrize("threads", [1, 3])
@@ -16,20 +16,40 @@ def test_outcomes_keep_their_order_even_when_maps_nest(threads):
     assert run.map(lambda n: sum(run.map(abs, range(n))), range(50)) == [sum(range(n)) for n in range(50)]
 
 
-def test_urgent_tiles_go_between_the_tiles_of_earlier_work():
-    pool, order = Pool(1), []
-    urgent = threading.Thread(target=Run(pool, Priority.URGENT).map, args=(order.append, ["u0", "u1"]))
+def test_the_caller_and_the_workers_are_never_more_than_the_pools_threads():
+    run, together = Run(Pool(3)), threading.Barrier(3, timeout=60)
+    lock, working, most = threading.Lock(), set(), []
 
-    def normal(tile):
-        order.append(tile)
-        if tile == "n0":
-            urgent.start()
-            while len(pool._waiting) < 2:
-                time.sleep(0.001)
+    def work(tile):
+        with lock:
+            working.add(tile)
+            most.append(len(working))
+        together.wait()
+        with lock:
+            working.remove(tile)
 
-    Run(pool).map(normal, ["n0", "n1", "n2"])
-    urgent.join()
-    assert order == ["n0", "u0", "u1", "n1", "n2"]
+    run.map(work, range(30))
+    assert max(most) == 3
+
+
+def test_a_thread_that_is_done_with_its_half_joins_the_tiles_of_the_other():
+    run, together = Run(Pool(2)), threading.Barrier(2, timeout=60)
+    halves = [lambda: sorted(run.map(lambda _: together.wait(), range(2))), lambda: "short"]
+    assert run.both(*halves) == ([0, 1], "short")
+    assert run.both(*halves[::-1]) == ("short", [0, 1])
+
+
+def test_the_error_is_that_of_the_earliest_tile_and_not_of_the_first_to_fail():
+    later_failed = threading.Event()
+
+    def fail(tile):
+        if tile == 0:
+            later_failed.wait(60)
+        later_failed.set()
+        raise ValueError(f"tile {tile}")
+
+    with pytest.raises(ValueError, match="tile 0"):
+        Run(Pool(2)).map(fail, range(2))
 
 
 def test_an_error_stops_the_other_tiles_and_spares_the_pool():

@@ -2,8 +2,15 @@ import numpy as np
 import pytest
 
 from scanside import samples
-from scanside.shim.body_mask import body_mask
+from scanside.runtime.run import Run
+from scanside.shim import body_mask as finder
+from scanside.shim.maps import Maps
 from tests.measured import b1_set
+
+
+def body_mask(b1):
+    maps = Maps(b1)
+    return finder.body_mask(maps, maps.has_signal(Run()), Run())
 
 
 def dice(a, b):
@@ -45,3 +52,10 @@ def test_the_measured_head(measured, noise):
 def test_the_measured_heart_is_kept(measured):
     b1, heart, _ = b1_set("cardiac")
     assert body_mask(b1[:, :, None])[heart].mean() >= 0.95
+
+
+@pytest.mark.parametrize("order", [(3, 2, 1, 0), (2, 0, 3, 1)])
+def test_the_maps_memory_order_changes_nothing(order):
+    b1 = samples.head((90, 70, 24)).b1
+    stored = np.ascontiguousarray(b1.transpose(order)).transpose(np.argsort(order))
+    assert np.array_equal(body_mask(stored), body_mask(b1))

@@ -3,12 +3,13 @@ import json
 import numpy as np
 import pytest
 
+from scanside import samples
 from scanside.errors import StoppedError
 from scanside.runtime.pool import Pool
 from scanside.runtime.run import Run
 from scanside.shim import refine
 from scanside.shim.baseline import estimate_baseline
-from scanside.shim.metrics import count_nulls
+from scanside.shim.metrics import null_mask
 from tests.shim import cases
 from tests.shim.cases import audit, mean_cov, random_vops, ring_maps, shim
 
@@ -190,7 +191,11 @@ def test_the_reply_is_plain_json():
 
 def test_nulls_are_counted_as_scipy_opens_them():
     field = np.random.default_rng(0).choice([0.1, 1, 9], (15, 12, 3), p=[0.7, 0.1, 0.2])
-    assert count_nulls(field < 0.6 * field.mean()) == cases.count_nulls(field, np.ones(field.shape, bool)) > 0
+    assert (
+        null_mask(field < 0.6 * field.mean()).sum()
+        == cases.count_nulls(field, np.ones(field.shape, bool))
+        > 0
+    )
 
 
 def test_a_region_is_cancelled_between_starts_and_batches_change_nothing(monkeypatch):
@@ -217,3 +222,8 @@ def test_a_cancelled_request_stops():
     run.cancelled.set()
     with pytest.raises(StoppedError):
         shim(ring_maps()[0], run)
+
+
+def test_any_value_but_zero_and_nan_is_inside_a_mask():
+    head = samples.head((32, 32, 2))
+    assert np.array_equal(shim(head.b1, mask=np.where(head.mask, -1.0, np.nan)).mask, head.mask)

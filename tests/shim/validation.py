@@ -10,6 +10,7 @@ from unittest.mock import patch
 import numpy as np
 
 from scanside.shim.search import own_starts
+from scanside.shim.starts import Outset, set_out
 from tests.measured import b1_set
 from tests.shim.cases import mean_cov, shim
 from tests.shim.reference import best_weights, score
@@ -90,8 +91,9 @@ def goal_cells(row):
 def start_cells(row):
     """The mean CoV and the processor time of `hybrid`, and of the same with other starts and no network."""
 
-    def without_network(subject, regions, *_):
-        return [own_starts(regions[0].baseline.weights)] * len(regions), None, "cpu"
+    def without_network(subject, groups, baseline, *others, designing):
+        regions = set_out(subject, groups, baseline, *others, designing=False).regions
+        return Outset(regions, [own_starts(baseline)] * len(regions))
 
     def timed():
         times = []
@@ -105,7 +107,7 @@ def start_cells(row):
     yield f"{cov:.4f}"
     for count in (16, 32, 64):
         with (
-            patch("scanside.shim.design.choose_starts", without_network),
+            patch("scanside.shim.design.set_out", without_network),
             patch("scanside.shim.search._STARTS", count),
         ):
             cov, own_time = timed()

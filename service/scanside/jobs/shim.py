@@ -24,7 +24,8 @@ from scanside.jobs.options import ShimRequest
 from scanside.jobs.results import finished, require_study
 from scanside.jobs.shim_result import ShimResult, Solved
 from scanside.jobs.shim_weights import SentWeights, for_the_scanner
-from scanside.runtime.run import Priority, Run
+from scanside.runtime.pool import urgent_pool
+from scanside.runtime.run import Run
 from scanside.shim.design import design, warm_up, working_bytes
 
 __all__ = ["ShimResult", "design_shim", "prepare", "warm_up"]
@@ -41,7 +42,7 @@ def design_shim(b1: Any, mask: Any = None, **options: Any) -> ShimResult:
     `scanside shim --help`. Raises `InputError`, whose message names the cause and the remedy.
     """
     parts, request = split_arguments(SHIM, {"b1": b1, "mask": mask, **options})
-    return cast(ShimResult, SHIM.prepare(parts, request).solve(Run(priority=Priority.URGENT)))
+    return cast(ShimResult, SHIM.prepare(parts, request).solve(Run(urgent_pool())))
 
 
 def prepare(parts: Mapping[str, Sequence[Source]], options: ShimRequest) -> Prepared:

@@ -15,14 +15,17 @@ class Fields(NamedTuple):
 
 def null_images(summary: Mapping[str, Any], fields: Fields) -> dict[str, NDArray[np.bool_]]:
     """`nulls` and `baseline_nulls`. Neither with a target map, whose nulls the fields alone do not give."""
-    from scanside.shim.metrics import NULL_FRACTION  # It loads numba, which a client does not need.
+    from scanside.shim.metrics import (
+        NULL_FRACTION,
+        null_mask,
+    )  # It loads numba, which a client does not need.
 
     if "target_map" in summary["input"]["parts"]:
         return {}
 
     def nulls(image: NDArray[Any], metrics: str) -> NDArray[np.bool_]:
         low = fields.mask & (image < NULL_FRACTION * summary[metrics]["mean_field"])
-        return _with_neighbours(np.logical_or, eroded(low))
+        return null_mask(np.atleast_3d(low)).reshape(low.shape)
 
     return {
         "nulls": nulls(fields.field, "overall"),
@@ -31,12 +34,6 @@ def null_images(summary: Mapping[str, Any], fields: Fields) -> dict[str, NDArray
 
 
 def eroded(region: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """The voxels whose four neighbours in the plane are in the region too."""
-    return _with_neighbours(np.logical_and, region)
-
-
-def _with_neighbours(combine: np.ufunc, region: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    padded = np.pad(region, [(1, 1), (1, 1), *[(0, 0)] * (region.ndim - 2)])
-    for neighbour in (padded[2:, 1:-1], padded[:-2, 1:-1], padded[1:-1, 2:], padded[1:-1, :-2]):
-        region = combine(region, neighbour)
-    return region
+    """The voxels of a plane whose four neighbours are in the region too."""
+    padded = np.pad(region, 1)
+    return region & padded[2:, 1:-1] & padded[:-2, 1:-1] & padded[1:-1, 2:] & padded[1:-1, :-2]

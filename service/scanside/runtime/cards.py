@@ -39,10 +39,12 @@ def model_folders() -> dict[str, Path]:
     folders = _subfolders(SHIPPED_MODELS)
     if (site := settings().models) is None:
         return folders
-    # Either slip would leave the shipped model in use, with nothing to show it.
+    # Each slip would leave the shipped model in use, with nothing to show it.
     if (site / CARD_FILE).exists():
         raise SetupError(f"SCANSIDE_MODELS: {site} is one model. Name the folder that holds it.")
-    for name, folder in _subfolders(site).items():
+    if not (own := _subfolders(site)):
+        raise SetupError(f"SCANSIDE_MODELS: {site} holds no model's folder. Put one there, or unset it.")
+    for name, folder in own.items():
         if (card := read_card(folder)).name != name:
             raise SetupError(f"Model {folder}: its card names it {card.name}. Rename the folder to that.")
         folders[name] = folder

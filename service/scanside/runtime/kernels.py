@@ -1,6 +1,7 @@
 """How numba kernels are compiled and cached."""
 
 import hashlib
+import math
 from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
@@ -9,17 +10,37 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.extending import register_jitable
+from numpy.typing import DTypeLike, NDArray
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Full fastmath would drop NaN checks, and make a voxel's bits depend on the length of its loop.
 _ARITHMETIC = {"fastmath": {"contract"}, "error_model": "numpy"}
+_CACHE_LINE = 64
+
+
+def empty_aligned(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    """An uninitialised array that starts on a cache line, so that no vector in it straddles two."""
+    size = math.prod(shape)
+    memory = np.empty(size + _CACHE_LINE, dtype)
+    start = -memory.__array_interface__["data"][0] % _CACHE_LINE // memory.itemsize
+    return memory[start : start + size].reshape(shape)
 
 
 def inline(function: Function) -> Function:
-    """A step that kernels inline, and that stays a plain Python function outside them."""
-    return cast(Function, register_jitable(forceinline=True, **_ARITHMETIC)(function))
+    """A step that kernels inline, and that stays a plain Python function outside them.
+
+    It borrows its arrays and cannot allocate: counting references would take a tenth of a solver's time.
+    """
+    return cast(Function, register_jitable(forceinline=True, _nrt=False, **_ARITHMETIC)(function))
+
+
+def allocator(function: Function) -> Function:
+    """A step that makes a kernel's arrays."""
+    return cast(Function, register_jitable(function))
 
 
 def kernel(function: Function) -> Function:
@@ -30,7 +51,17 @@ def kernel(function: Function) -> Function:
     # numba names the cache file after the function, and would miss an edit in a step that it inlines.
     digest = hashlib.sha256(b"".join(_ingredients(function, set())))
     function.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:12]}"
-    return cast(Function, numba.njit(nogil=True, cache=True, **_ARITHMETIC)(function))
+    dispatcher: Any = numba.njit(nogil=True, **_ARITHMETIC)(function)
+    dispatcher._cache = _QuickCache(function)
+    return cast(Function, dispatcher)
+
+
+class _QuickCache(FunctionCache):  # type: ignore[misc]
+    """Loads a kernel without first setting up numba's compiler, which takes a fifth of a command's time."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
 
 
 def _ingredients(value: Any, seen: set[FunctionType]) -> Iterator[bytes]:

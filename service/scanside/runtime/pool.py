@@ -1,8 +1,7 @@
-"""The worker threads that every request shares, serving the most urgent tile first."""
+"""The worker threads that requests share."""
 
 import os
 import threading
-from bisect import insort
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
@@ -14,78 +13,87 @@ from scanside.settings import settings
 class _Batch:
     work: Callable[[int], None]
     count: int
-    priority: int
     started: int = 0
     running: int = 0
-    error: BaseException | None = None
+    errors: dict[int, BaseException] = field(default_factory=dict)
     finished: threading.Event = field(default_factory=threading.Event)
 
 
 class Pool:
-    """Runs serial `nogil` kernels on its threads; numba's own threading aborts under concurrent callers."""
+    """Runs serial `nogil` kernels side by side; numba's own threading aborts under concurrent callers.
+
+    A caller works on its own tiles, and workers join in while fewer than `threads` threads are at work. So a
+    small job waits for no thread to wake, and a tile may itself have tiles.
+    """
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
         self._waiting: list[_Batch] = []
+        self._busy: set[int] = set()
         self._changed = threading.Condition(threading.Lock())
-        self._workers = [
-            threading.Thread(target=self._serve, name=f"scanside-worker-{index}", daemon=True)
-            for index in range(threads)
-        ]
-        for worker in self._workers:
-            worker.start()
+        for index in range(threads if threads > 1 else 0):
+            threading.Thread(target=self._serve, name=f"scanside-worker-{index}", daemon=True).start()
 
-    def for_each(self, work: Callable[[int], None], count: int, priority: int) -> None:
-        """Calls `work(0)` to `work(count - 1)` and waits. The first error stops the rest and is raised."""
-        # A hand-over costs more than one small tile, and a worker that waited on the pool could deadlock it.
-        if count <= 1 or threading.current_thread() in self._workers:
+    def for_each(self, work: Callable[[int], None], count: int) -> None:
+        """Calls `work(0)` to `work(count - 1)`. An error stops the rest; the earliest tile's is raised."""
+        if count <= 1:
             for index in range(count):
                 work(index)
             return
-        batch = _Batch(work, count, priority)
+        batch, me = _Batch(work, count), threading.get_ident()
         with self._changed:
-            insort(self._waiting, batch, key=lambda waiting: waiting.priority)
-            self._changed.notify(count)
-        try:
-            batch.finished.wait()
-        except BaseException:  # Ctrl-C: the workers must not go on alone.
-            with self._changed:
-                self._withdraw(batch)
-            raise
-        if batch.error is not None:
+            is_nested = me in self._busy
+            self._busy.add(me)
+            self._waiting.append(batch)
             try:
-                raise batch.error
+                self._changed.notify(self.threads - len(self._busy))
+                while batch in self._waiting:
+                    self._run_tile(batch)
+            finally:  # Also on Ctrl-C, when the workers must not go on alone.
+                self._withdraw(batch)
+                self._busy.discard(me)
+                self._changed.notify(bool(self._waiting))
+        batch.finished.wait()
+        if is_nested:
+            self._busy.add(me)
+        if batch.errors:
+            try:
+                raise batch.errors[min(batch.errors)]
             finally:
-                batch.error = None  # Else a cycle through the traceback keeps the request's arrays alive.
+                batch.errors.clear()  # Else a cycle through the traceback keeps the request's arrays alive.
+
+    def _serve(self) -> None:
+        me = threading.get_ident()
+        with self._changed:
+            while True:
+                self._changed.wait_for(lambda: self._waiting and len(self._busy) < self.threads)
+                self._busy.add(me)
+                self._run_tile(self._waiting[0])
+                self._busy.discard(me)
+
+    def _run_tile(self, batch: _Batch) -> None:
+        """Called with the lock, which it lets go of for the work."""
+        index = batch.started
+        batch.started += 1
+        batch.running += 1
+        if batch.started == batch.count:
+            self._withdraw(batch)
+        self._changed.release()
+        try:
+            batch.work(index)
+        except BaseException as error:
+            batch.errors[index] = error
+        finally:
+            self._changed.acquire()
+        batch.running -= 1
+        if batch.errors:
+            self._withdraw(batch)
+        if batch.running == 0 and batch not in self._waiting:
+            batch.finished.set()
 
     def _withdraw(self, batch: _Batch) -> None:
         if batch in self._waiting:
             self._waiting.remove(batch)
-
-    def _serve(self) -> None:
-        while True:
-            self._run_next_tile()
-
-    def _run_next_tile(self) -> None:
-        with self._changed:
-            while not self._waiting:
-                self._changed.wait()
-            batch = self._waiting[0]
-            index = batch.started
-            batch.started += 1
-            batch.running += 1
-            if batch.started == batch.count:
-                self._withdraw(batch)
-        try:
-            batch.work(index)
-        except BaseException as error:
-            batch.error = batch.error or error
-        with self._changed:
-            batch.running -= 1
-            if batch.error is not None:
-                self._withdraw(batch)
-            if batch.running == 0 and batch not in self._waiting:
-                batch.finished.set()
 
 
 def usable_cores() -> int:
@@ -97,6 +105,13 @@ def shared_pool() -> Pool:
     return Pool(settings().threads or usable_cores())
 
 
+@cache
+def urgent_pool() -> Pool:
+    """For work that must not wait behind the tiles of a long job."""
+    return Pool(settings().threads or usable_cores())
+
+
 if hasattr(os, "register_at_fork"):
     # A forked child, as under multiprocessing, inherits the pool but not its threads.
     os.register_at_fork(after_in_child=shared_pool.cache_clear)
+    os.register_at_fork(after_in_child=urgent_pool.cache_clear)

@@ -1,4 +1,4 @@
-"""One request's handle on the workers: its priority, cancellation, progress and stage timings."""
+"""One request's handle on the workers: its cancellation, progress and stage timings."""
 
 import itertools
 import threading
@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from enum import IntEnum
 from typing import Any, TypeVar
 
 from scanside.errors import StoppedError
@@ -15,17 +14,12 @@ from scanside.runtime.pool import Pool, shared_pool
 
 Tile = TypeVar("Tile")
 Outcome = TypeVar("Outcome")
-
-
-class Priority(IntEnum):
-    URGENT = 0
-    NORMAL = 1
+Other = TypeVar("Other")
 
 
 @dataclass
 class Run:
     pool: Pool = field(default_factory=shared_pool)
-    priority: Priority = Priority.NORMAL
     cancelled: threading.Event = field(default_factory=threading.Event)
     deadline: float | None = None
     """On the clock of `time.monotonic`."""
@@ -65,5 +59,11 @@ class Run:
             if self.progress is not None:
                 self.progress(self.current_stage, next(done), len(tiles))
 
-        self.pool.for_each(run_tile, len(tiles), self.priority)
+        self.pool.for_each(run_tile, len(tiles))
         return outcomes
+
+    def both(self, first: Callable[[], Outcome], second: Callable[[], Other]) -> tuple[Outcome, Other]:
+        """Two pieces of work side by side. Where both fail, the error is the first's."""
+        outcomes: list[Any] = [first, second]
+        self.pool.for_each(lambda index: outcomes.__setitem__(index, outcomes[index]()), 2)
+        return outcomes[0], outcomes[1]

@@ -3,11 +3,10 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
 from typing import TypeVar
 
 from scanside.jobs.job import Job
-from scanside.runtime.pool import Pool, shared_pool
+from scanside.runtime.pool import shared_pool, urgent_pool
 from scanside.runtime.run import Run
 
 Reply = TypeVar("Reply")
@@ -34,7 +33,7 @@ class Lanes:
 
     def new_run(self, job: Job, deadline: float, progress: Progress) -> Run:
         if job.urgent:
-            return Run(_urgent_pool(), deadline=deadline, progress=progress)
+            return Run(urgent_pool(), deadline=deadline, progress=progress)
 
         def give_way(stage: str, done: int, total: int) -> None:
             progress(stage, done, total)
@@ -61,8 +60,3 @@ class Lanes:
             self._urgent_count += change
             if not self._urgent_count:
                 self._urgent_ended.notify_all()
-
-
-@cache
-def _urgent_pool() -> Pool:
-    return Pool(shared_pool().threads)

@@ -30,8 +30,8 @@ def estimate_baseline(
 
 def _central_voxel(signal: NDArray[np.bool_]) -> tuple[int, int, int]:
     """The voxel with signal that is nearest to their centroid; of equally near ones, the first."""
-    columns = signal.sum(axis=2, dtype=np.int32)
-    profiles = columns.sum(axis=1), columns.sum(axis=0), signal.sum(axis=(0, 1), dtype=np.int32)
+    planes = np.add.reduce(signal.view(np.uint8), axis=0, dtype=np.int32)
+    profiles = np.array([np.count_nonzero(plane) for plane in signal]), planes.sum(axis=1), planes.sum(axis=0)
     squares = [
         (np.arange(len(counts)) - counts @ np.arange(len(counts)) / counts.sum()) ** 2 for counts in profiles
     ]

@@ -1,4 +1,4 @@
-"""Tells whether two sets of weights give nearly the same complex field, up to a common factor."""
+"""Compares starts: by cost, and by whether they give nearly the same complex field, up to a common factor."""
 
 import math
 from typing import Any
@@ -33,3 +33,17 @@ def repeats(x: Any, seen: Any, gram: Any, radius: float) -> bool:
         if dot(x, seen[other]) ** 2 + imag**2 > (1 - radius) * energy:
             return True
     return False
+
+
+@inline
+def rank(starts: Any, costs: Any) -> None:
+    """Sorts the costs, and as many starts with them. Equal ones keep their order, and NaN counts as inf."""
+    keep_loops_plain()
+    for last in range(len(costs)):
+        costs[last] = costs[last] if costs[last] < math.inf else math.inf
+        for at in range(last, 0, -1):
+            if costs[at - 1] <= costs[at]:
+                break
+            costs[at - 1], costs[at] = costs[at], costs[at - 1]
+            for row in range(starts.shape[1]):
+                starts[at - 1, row], starts[at, row] = starts[at, row], starts[at - 1, row]

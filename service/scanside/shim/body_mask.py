@@ -9,23 +9,27 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from scanside.runtime.kernels import inline, kernel
+from scanside.runtime.kernels import inline
+from scanside.runtime.run import Run
+from scanside.shim.maps import Maps, read, sieve
 
 # Agreement runs from 0, the mean between two noise voxels, to 1.
 _LEAST_AGREEMENT = 0.35
 
 
-def body_mask(b1: NDArray[np.complexfloating[Any, Any]]) -> NDArray[np.bool_]:
-    """The voxels of `(x, y, z, channels)` maps that hold a measurement; empty where all is noise.
+def body_mask(maps: Maps, signal: NDArray[np.bool_], run: Run) -> NDArray[np.bool_]:
+    """Those of the voxels with signal that hold a measurement; empty where all is noise.
 
     It depends neither on the maps' scale nor on a phase common to one voxel's channels.
     """
-    precision = np.complex128 if b1.dtype == np.complex128 else np.complex64
-    maps = np.ascontiguousarray(b1, precision).view()
-    maps.flags.writeable = False  # Else uploads, which are read-only, would need a kernel of their own.
-    coherent = _coherent(maps)
+    agreeing = np.zeros_like(signal, np.uint8)
+    for axis in (0, 1):
+        here, ahead = ((slice(None),) * axis + (part,) for part in (slice(-1), slice(1, None)))
+        pairs = maps.sift(signal[here] & signal[ahead], _agrees, run, maps.steps[axis])
+        agreeing[here] += pairs
+        agreeing[ahead] += pairs
     # An in-plane opening drops chance agreements, and the scalp and ragged edges, which map poorly.
-    return _over_disc(np.logical_or, _over_disc(np.logical_and, coherent))
+    return _over_disc(np.logical_or, _over_disc(np.logical_and, agreeing >= 2))
 
 
 def _over_disc(combine: np.ufunc, mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
@@ -45,36 +49,14 @@ def _with_neighbours(combine: np.ufunc, mask: NDArray[np.bool_], axis: int) -> N
     return combined.swapaxes(0, axis)
 
 
+@sieve
 @inline
-def _overlap(b1: Any, x: int, y: int, other_x: int, other_y: int, z: int) -> float:
-    """The squared inner product of two voxels' channels. A NaN is no field from its channel."""
-    total = 0j
-    for channel in range(b1.shape[3]):
-        term = np.complex128(b1[x, y, z, channel]) * np.conj(b1[other_x, other_y, z, channel])
-        if np.isfinite(term.real):
-            total += term
-    return total.real**2 + total.imag**2
-
-
-@kernel
-def _coherent(b1: Any) -> NDArray[np.bool_]:
-    """Voxels that agree with at least two of their four in-plane neighbours."""
-    width, height, slices, channels = b1.shape
-    energy = np.empty((width, height, slices))
-    agreeing = np.zeros((width, height, slices), np.uint8)
-    for x in range(width):
-        for y in range(height):
-            for z in range(slices):
-                energy[x, y, z] = np.sqrt(_overlap(b1, x, y, x, y, z))
-                if energy[x, y, z] == 0:
-                    continue
-                for other_x, other_y in ((x - 1, y), (x, y - 1)):
-                    if other_x >= 0 and other_y >= 0 and energy[other_x, other_y, z] > 0:
-                        cosine_squared = _overlap(b1, x, y, other_x, other_y, z) / (
-                            energy[x, y, z] * energy[other_x, other_y, z]
-                        )
-                        agrees = (channels * cosine_squared - 1) / (channels - 1) > _LEAST_AGREEMENT
-                        agreeing[x, y, z] += agrees
-                        agreeing[other_x, other_y, z] += agrees
-    coherent: NDArray[np.bool_] = agreeing >= 2
-    return coherent
+def _agrees(values: Any, offset: int, step: int, channels: int, to_neighbour: int) -> bool:
+    real = imag = energy = other_energy = 0.0
+    for channel in range(channels):
+        a, b = read(values, offset + channel * step)
+        c, d = read(values, offset + channel * step + to_neighbour)
+        real, imag = real + (a * c + b * d), imag + (b * c - a * d)
+        energy, other_energy = energy + (a * a + b * b), other_energy + (c * c + d * d)
+    cosine_squared = (real * real + imag * imag) / (energy * other_energy)
+    return (channels * cosine_squared - 1) / (channels - 1) > _LEAST_AGREEMENT

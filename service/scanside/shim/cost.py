@@ -18,10 +18,11 @@ from scanside.shim.lanes import (
     broadcast,
     keep_loops_plain,
     larger,
-    new_lanes,
     one_if_above,
     sqrt,
+    stack_lanes,
     total,
+    totals,
 )
 
 NULL_LEVEL = 0.75
@@ -38,20 +39,26 @@ _LEAST_CURVED_FIELD = 0.1
 def evaluate(blocks: Any, x: Any, null_weight: float, field: Any) -> tuple[float, float, float]:
     """Scales `x` to a mean field of 1. Gives the cost, its slope along `x`, and the voxels' summed weight.
 
-    Leaves each voxel's phase factor and `g` in `field`, for `differentiate`.
+    Leaves each voxel's phase, as a cosine and a sine, and its `g` in `field`, for the derivatives.
     """
     keep_loops_plain()
     size = len(x)
     summed_field = summed_weight = 0.0
+    single = stack_lanes(1, size)[0]
+    for row in range(size):
+        single[row] = broadcast(x[row])
     for first in range(0, len(blocks), _CHUNK):
         fields = weights = broadcast(0)
         for block in range(first, min(first + _CHUNK, len(blocks))):
-            real = imag = broadcast(0)
-            for row in range(0, size, 2):
-                real += blocks[block, row] * x[row] - blocks[block, row + 1] * x[row + 1]
-                imag += blocks[block, row] * x[row + 1] + blocks[block, row + 1] * x[row]
+            rr = ri = ir = ii = broadcast(0)
+            for channel in range(size // 2):
+                a, b = blocks[np.uintp(block), 2 * channel], blocks[np.uintp(block), 2 * channel + 1]
+                rr, ri = rr + a * single[2 * channel], ri + a * single[2 * channel + 1]
+                ir, ii = ir + b * single[2 * channel], ii + b * single[2 * channel + 1]
+            real, imag = rr - ii, ri + ir
             magnitude = sqrt(real * real + imag * imag + TINY_SQUARE)
-            field[block, 0], field[block, 1], field[block, 2] = real, imag, magnitude
+            inverse = 1 / magnitude
+            field[block, 0], field[block, 1], field[block, 2] = real * inverse, imag * inverse, magnitude
             fields += blocks[block, size] * magnitude
             weights += blocks[block, size]
         summed_field += total(fields)
@@ -61,7 +68,7 @@ def evaluate(blocks: Any, x: Any, null_weight: float, field: Any) -> tuple[float
         x[row] *= gain
     costs = slopes = broadcast(0)
     for block in range(len(blocks)):
-        g = field[block, 3] = field[block, 2] * gain
+        g = field[block, 2] = field[block, 2] * gain
         error, lack = shortfalls(g, blocks[block, size + 1])
         costs += blocks[block, size] * (error * error + null_weight * lack * lack)
         slopes -= blocks[block, size] * g * (error + null_weight * lack)
@@ -75,84 +82,113 @@ def shortfalls(g: Any, wanted: Any) -> tuple[Any, Any]:
 
 
 @inline
-def differentiate(
-    blocks: Any, field: Any, factors: tuple[float, float, float], gradient: Any, normal: Any, hessian: Any
-) -> None:
-    """Adds the cost's gradient, the mean field's (`normal`), and the Hessian of their combination.
-
-    `factors` are those of the cost and of its null term, and the mean field's multiplier, each per voxel.
-    """
-    keep_loops_plain()
-    size = blocks.shape[1] - 2
-    error_factor, null_factor, multiplier = factors
-    turned = new_lanes(_CHUNK, size)
-    voxel = new_lanes(_CHUNK, 3)
-    for first in range(0, len(blocks), _CHUNK):
-        count = min(_CHUNK, len(blocks) - first)
-        for index in range(count):
-            block = first + index
-            weight, g = blocks[block, size], field[block, 3]
-            error, lack = shortfalls(g, blocks[block, size + 1])
-            slope = -2 * error_factor * error - 2 * null_factor * lack
-            voxel[index, 0] = weight * (2 * error_factor + 2 * null_factor * one_if_above(lack, 0))
-            voxel[index, 1] = weight * (slope - multiplier) / larger(g, _LEAST_CURVED_FIELD)
-            voxel[index, 2] = weight * slope
-            inverse = 1 / field[block, 2]
-            cosine, sine = field[block, 0] * inverse, field[block, 1] * inverse
-            for row in range(0, size, 2):
-                real, imag = blocks[block, row], blocks[block, row + 1]
-                turned[index, row] = cosine * real + sine * imag
-                turned[index, row + 1] = cosine * imag - sine * real
-        for row in range(size):
-            slopes = weights = broadcast(0)
-            for index in range(count):
-                slopes += voxel[index, 2] * turned[index, row]
-                weights += blocks[first + index, size] * turned[index, row]
-            sign = 1 - 2 * (row % 2)
-            gradient[row] += sign * total(slopes)
-            normal[row] += sign * total(weights)
-        _add_products(turned, 0, count, voxel, size, hessian)
+def _slopes(blocks: Any, field: Any, block: int, null_weight: float) -> tuple[Any, Any]:
+    """The first and second derivative of each voxel's cost by its `g`."""
+    error, lack = shortfalls(field[block, 2], blocks[block, blocks.shape[1] - 1])
+    return -2 * (error + null_weight * lack), 2 + 2 * null_weight * one_if_above(lack, 0)
 
 
 @inline
-def _add_products(maps: Any, first: int, count: int, curvature: Any, size: int, hessian: Any) -> None:
-    """Adds, to the lower triangle, each voxel's curvature along its field (column 0) and across it (1)."""
+def add_gradients(blocks: Any, field: Any, null_weight: float, of_cost: Any, of_field: Any) -> None:
+    """Adds the gradients of the cost and of the field, each summed over the weighted voxels."""
     keep_loops_plain()
-    for row in range(0, size, 2):
+    size = blocks.shape[1] - 2
+    pulls = stack_lanes(_CHUNK, 4)
+    for first in range(0, len(blocks), _CHUNK):
+        chunk, fields = blocks[first : first + _CHUNK], field[first : first + _CHUNK]
+        for block in range(len(chunk)):
+            slope, _ = _slopes(chunk, fields, block, null_weight)
+            cosine, sine = chunk[block, size] * fields[block, 0], chunk[block, size] * fields[block, 1]
+            pulls[block, 0], pulls[block, 1] = slope * cosine, slope * sine
+            pulls[block, 2], pulls[block, 3] = cosine, sine
+        for row in range(0, size, 2):
+            sums = _project(pulls, chunk, row)
+            of_cost[row] += sums[0]
+            of_cost[row + 1] += sums[1]
+            of_field[row] += sums[2]
+            of_field[row + 1] += sums[3]
+
+
+@inline
+def sum_curvature(
+    blocks: Any, field: Any, null_weight: float, factors: tuple[float, float], hessian: Any
+) -> float:
+    """Sums, in the lower triangle, the Hessians of the cost and of the field, each times its factor.
+
+    Gives the voxels' summed weight.
+    """
+    keep_loops_plain()
+    size, summed_weight = blocks.shape[1] - 2, 0.0
+    hessian[:] = 0
+    bends = stack_lanes(_CHUNK, 3)
+    for first in range(0, len(blocks), _CHUNK):
+        chunk, fields = blocks[first : first + _CHUNK], field[first : first + _CHUNK]
+        weights = broadcast(0)
+        for block in range(len(chunk)):
+            slope, bend = _slopes(chunk, fields, block, null_weight)
+            weight, cosine, sine = chunk[block, size], fields[block, 0], fields[block, 1]
+            # A voxel's cost bends in one way along its complex field, and in another across it.
+            along = weight * factors[0] * bend
+            across = (
+                weight * (factors[0] * slope + factors[1]) / larger(fields[block, 2], _LEAST_CURVED_FIELD)
+            )
+            bends[block, 0] = across + (along - across) * cosine * cosine
+            bends[block, 1] = (along - across) * cosine * sine
+            bends[block, 2] = across + (along - across) * sine * sine
+            weights += weight
+        summed_weight += total(weights)
+        _add_products(chunk, bends, hessian)
+    return summed_weight
+
+
+@inline
+def _add_products(chunk: Any, bends: Any, hessian: Any) -> None:
+    """Adds the weights' Hessian, from each voxel's symmetric 2×2 one by its field's two parts."""
+    keep_loops_plain()
+    pulls = stack_lanes(_CHUNK, 4)
+    for row in range(0, chunk.shape[1] - 2, 2):
+        for block in range(len(chunk)):
+            real, imag = chunk[block, np.uintp(row)], chunk[block, np.uintp(row + 1)]
+            by_real, mixed, by_imag = bends[block, 0], bends[block, 1], bends[block, 2]
+            pulls[block, 0], pulls[block, 1] = by_real * real + mixed * imag, mixed * real + by_imag * imag
+            pulls[block, 2], pulls[block, 3] = mixed * real - by_real * imag, by_imag * real - mixed * imag
         for column in range(0, row + 1, 2):
-            # Eight sums, so that no multiply-add waits for the one before it.
-            along_rr = along_ri = along_ir = along_ii = broadcast(0)
-            across_rr = across_ri = across_ir = across_ii = broadcast(0)
-            for index in range(count):
-                real, imag = maps[first + index, row], maps[first + index, row + 1]
-                other_real, other_imag = maps[first + index, column], maps[first + index, column + 1]
-                rr, ri, ir, ii = real * other_real, real * other_imag, imag * other_real, imag * other_imag
-                along, across = curvature[index, 0], curvature[index, 1]
-                along_rr, across_rr = along_rr + along * rr, across_rr + across * rr
-                along_ri, across_ri = along_ri + along * ri, across_ri + across * ri
-                along_ir, across_ir = along_ir + along * ir, across_ir + across * ir
-                along_ii, across_ii = along_ii + along * ii, across_ii + across * ii
-            hessian[row, column] += total(along_rr + across_ii)
-            hessian[row, column + 1] += total(across_ir - along_ri)
-            hessian[row + 1, column] += total(across_ri - along_ir)
-            hessian[row + 1, column + 1] += total(along_ii + across_rr)
+            sums = _project(pulls, chunk, column)
+            hessian[row, column] += sums[0]
+            hessian[row, column + 1] += sums[1]
+            hessian[row + 1, column] += sums[2]
+            hessian[row + 1, column + 1] += sums[3]
+
+
+@inline
+def _project(pulls: Any, chunk: Any, row: int) -> Any:
+    """Sums each of two complex `pulls` times the conjugate of the map that starts at `row`: four parts."""
+    keep_loops_plain()
+    # Eight sums, so that no multiply-add waits for the one before it.
+    rr = ri = ir = ii = next_rr = next_ri = next_ir = next_ii = broadcast(0)
+    for block in range(len(chunk)):
+        real, imag = chunk[block, np.uintp(row)], chunk[block, np.uintp(row + 1)]
+        rr, ri = rr + pulls[block, 0] * real, ri + pulls[block, 0] * imag
+        ir, ii = ir + pulls[block, 1] * real, ii + pulls[block, 1] * imag
+        next_rr, next_ri = next_rr + pulls[block, 2] * real, next_ri + pulls[block, 2] * imag
+        next_ir, next_ii = next_ir + pulls[block, 3] * real, next_ii + pulls[block, 3] * imag
+    return totals(rr + ii, ir - ri, next_rr + next_ii, next_ir - next_ri)
 
 
 @kernel
-def mean_gram(voxels: NDArray[np.float32]) -> NDArray[np.float64]:
-    """The real matrix whose quadratic form is the weighted mean of |field|²."""
+def sum_gram(voxels: NDArray[np.float32]) -> NDArray[np.float64]:
+    """The real matrix whose quadratic form is the weighted sum of |field|²."""
     keep_loops_plain()
     blocks = as_lanes(voxels)
     size = blocks.shape[1] - 2
-    gram, summed_weight = np.zeros((size, size)), 0.0
-    weights = new_lanes(_CHUNK, 2)
+    gram, bends = np.zeros((size, size)), stack_lanes(_CHUNK, 3)
     for first in range(0, len(blocks), _CHUNK):
-        count = min(_CHUNK, len(blocks) - first)
-        for index in range(count):
-            weights[index, 0] = weights[index, 1] = blocks[first + index, size]
-            summed_weight += total(weights[index, 0])
-        _add_products(blocks, first, count, weights, size, gram)
+        chunk = blocks[first : first + _CHUNK]
+        for block in range(len(chunk)):
+            bends[block, 0] = bends[block, 2] = chunk[block, size]
+            bends[block, 1] = broadcast(0)
+        _add_products(chunk, bends, gram)
     for row in range(size):
-        for column in range(row + 1):
-            gram[column, row] = gram[row, column] = gram[row, column] / summed_weight
+        for column in range(row):
+            gram[column, row] = gram[row, column]
     return gram

@@ -1,11 +1,12 @@
 """Takes one start to its nearest optimum under the limits, by damped sequential quadratic programming."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from scanside.runtime.kernels import inline
+from scanside.runtime.kernels import allocator, inline
 from scanside.shim.basins import repeats
 from scanside.shim.lanes import keep_loops_plain, new_lanes
 from scanside.shim.model import (
@@ -19,7 +20,7 @@ from scanside.shim.model import (
     restrict,
     visit,
 )
-from scanside.shim.quadratic import dot, factorise, solve_step
+from scanside.shim.quadratic import Scratch, dot, factorise, new_scratch, solve_step
 
 _MOST_STEPS = 80
 _MOST_REJECTIONS = 10
@@ -28,17 +29,43 @@ _MOST_STALLS = 8
 _FIRST_DAMPING = 0.02
 
 
+class Workspace(NamedTuple):
+    model: Model
+    scratch: Scratch
+    field: Any
+    values: NDArray[np.float64]
+    factor: NDArray[np.float64]
+    step: NDArray[np.float64]
+    trial: NDArray[np.float64]
+    wanted: NDArray[np.float64]
+    proposed: NDArray[np.float64]
+
+
 @inline
-def descend(blocks: Any, problem: Problem, x: Any, tolerance: float, seen: Any, radius: float) -> float:
+def _room(size: int) -> int:
+    """How many limits may join the working set at once."""
+    return 4 + size // 4
+
+
+@allocator
+def new_workspace(block_count: int, row_count: int, size: int) -> Workspace:
+    capacity = size + 3 * _room(size)
+    model, scratch = new_model(size, capacity), new_scratch(size + 1, capacity)
+    field, values = new_lanes(block_count, 3), np.empty(row_count)
+    factor, step, trial = np.empty((size + 1, size + 1)), np.empty(size + 1), np.empty(size)
+    return Workspace(
+        model, scratch, field, values, factor, step, trial, np.empty(capacity), np.empty(capacity)
+    )
+
+
+@inline
+def descend(
+    blocks: Any, problem: Problem, x: Any, tolerance: float, seen: Any, radius: float, work: Workspace
+) -> float:
     """Moves `x` until a step would gain less than `tolerance` of the cost. Gives the cost, or inf."""
     keep_loops_plain()
-    size, form_count = len(x), problem.forms.shape[2]
-    room = 4 + size // 4
-    capacity = size + 3 * room
-    model = new_model(size, capacity)
-    field, values = new_lanes(len(blocks), 4), np.empty(len(problem.scales))
-    factor, step, trial = np.empty((size + 1, size + 1)), np.empty(size + 1), np.empty(size)
-    wanted, proposed = np.empty(capacity), np.empty(capacity)
+    model, scratch, field, values, factor, step, trial, wanted, proposed = work
+    size, form_count, room, capacity = len(x), problem.forms.shape[2], _room(len(x)), len(wanted)
     point = visit(blocks, problem, x, field, values)
     damping, penalty, count, stalls = _FIRST_DAMPING, 0.0, 0, 0
     for _ in range(_MOST_STEPS):
@@ -66,7 +93,7 @@ def descend(blocks: Any, problem: Problem, x: Any, tolerance: float, seen: Any, 
                     wanted[place] = _corrected_excess(model, place, form_count, point.peak, x, trial, values)
                 if model.rows[place] < form_count:
                     wanted[place] -= (1 - ambition) * point.excess
-            length = solve_step(factor, model.gradient, model.normals, wanted, count, proposed, step)
+            length = solve_step(factor, model.gradient, model.normals, wanted, count, proposed, step, scratch)
             if length < tolerance * point.cost and point.excess < MARGIN / 2 and not correcting:
                 break
             for row in range(size):

@@ -11,6 +11,7 @@ from scanside.errors import InputError
 from scanside.runtime.run import Run
 from scanside.shim import inputs
 from scanside.shim.baseline import estimate_baseline
+from scanside.shim.blocks import Blocks
 from scanside.shim.body_mask import body_mask
 from scanside.shim.limits import Limits, Loads, check_needs
 from scanside.shim.maps import Maps
@@ -25,7 +26,7 @@ from scanside.shim.options import ShimOptions
 from scanside.shim.plan import Plan
 from scanside.shim.regions import Region, Response, Subject, group_slices, name_slices
 from scanside.shim.result import Baseline, ShimDesign, to_polar
-from scanside.shim.starts import choose_starts
+from scanside.shim.starts import set_out
 from scanside.shim.tradeoff import trace_tradeoff
 
 
@@ -52,7 +53,7 @@ def design(
         groups = group_slices(options, maps.b1.shape[2])
         loads = _loads(options, maps.channels, vops, global_q)
         signal = maps.has_signal(run)
-        subject, without_signal = _subject(maps, signal, mask, voxel_weights, target_map)
+        subject, without_signal = _subject(maps, signal, mask, voxel_weights, target_map, run)
         if baseline is None:
             reference = estimate_baseline(maps.b1, signal)
             warnings.append(
@@ -65,16 +66,16 @@ def design(
         groups, left_out = _occupied(groups, subject)
         if left_out:
             warnings.append(f"No group holds {name_slices(left_out)}, so that part of the mask has no shim.")
-        regions = run.map(lambda slices: Region(subject, slices, reference, used), groups)
-        baseline_mean = _baseline_mean(subject, regions, left_out)
+        regions, starts, model, device = set_out(
+            subject, groups, reference, used, options, run, voxel_mm, designing=weights is None
+        )
+        baseline_mean = _baseline_mean(subject, regions, left_out, run)
         target = options.target or baseline_mean
         inputs.check_scale("target", drive := target / baseline_mean)
         limits = Limits.of(options, loads, drive * reference)
 
+    plan = Plan(regions, starts, options, limits, target, drive, run)
     if weights is None:
-        with run.stage("starts"):
-            starts, model, device = choose_starts(subject, regions, used, options, run, voxel_mm)
-        plan = Plan(regions, starts, options, limits, target, drive, run)
         with run.stage("solve"):
             responses = plan.solve()
         if small := [index for region in regions if region.too_small for index in region.slices]:
@@ -83,7 +84,6 @@ def design(
                 "so the shim there is the baseline, or the nearest weights that the limits allow."
             )
     else:
-        plan, model, device = Plan(regions, (), options, limits, target, drive, run), None, "cpu"
         responses = _supplied(weights, regions, options)
 
     tradeoff = None
@@ -106,7 +106,7 @@ def design(
         target=target,
         baseline=Baseline(magnitude, phase_deg, drive * float(norm), estimated=baseline is None),
         tradeoff=tradeoff,
-        voxels=int(np.count_nonzero(subject.planes)),
+        voxels=subject.voxel_count,
         voxels_without_signal=without_signal,
         dead_channels=dead,
         weak_channels=weak,
@@ -147,11 +147,12 @@ def _subject(
     mask: ArrayLike | None,
     voxel_weights: ArrayLike | None,
     target_map: ArrayLike | None,
+    run: Run,
 ) -> tuple[Subject, int]:
     """The voxels to shim, and how many were left out for having no signal."""
     if not signal.any():
         raise InputError("b1: is 0 or NaN in every voxel. Check that the maps were exported right.")
-    asked = body_mask(maps.b1) if mask is None else inputs.check_mask(mask, signal.shape)
+    asked = body_mask(maps, signal, run) if mask is None else inputs.check_mask(mask, signal.shape)
     kept = asked & signal
     without_signal = int(np.count_nonzero(asked) - np.count_nonzero(kept))
     if not kept.any():
@@ -181,15 +182,15 @@ def _occupied(groups: list[list[int]], subject: Subject) -> tuple[list[list[int]
     return kept, sorted(occupied.difference(*kept))
 
 
-def _baseline_mean(subject: Subject, regions: Sequence[Region], left_out: list[int]) -> float:
+def _baseline_mean(subject: Subject, regions: Sequence[Region], left_out: list[int], run: Run) -> float:
     """Over the whole mask, with or without a shim."""
     means = [region.baseline.spread.mean for region in regions]
     weights = [region.summed_weight for region in regions]
     if left_out:
         rest = subject.voxels(left_out)[0]
-        blocks = subject.maps.gather(rest.offsets, rest.weight, rest.pattern)
-        means.append(np.average(blocks.field(regions[0].baseline.weights), weights=rest.weight))
-        weights.append(rest.weight.sum())
+        field = Blocks(subject.maps, rest, run).field(regions[0].baseline.weights)
+        means.append(np.average(field, weights=rest.weight))
+        weights.append(rest.summed_weight * rest.heaviest)
     return float(np.average(means, weights=weights))
 
 

@@ -49,18 +49,24 @@ def apply_forms(forms: Any, x: Any, values: Any) -> None:
 
 @inline
 def differentiate_form(
-    forms: Any, form: int, x: Any, scale: float, gradient: Any, multiplier: float, hessian: Any
+    forms: Any, form: Any, x: Any, scale: float, gradient: Any, multiplier: float, hessian: Any
 ) -> None:
-    """Adds the gradient of `scale` times one form, and its Hessian's lower triangle times `multiplier`."""
+    """Writes the gradient of `scale` times a form. Adds its Hessian's lower triangle times `multiplier`."""
     keep_loops_plain()
     for i in range(len(forms)):
-        for j in range(len(forms)):
-            real = 2 * scale * forms[max(i, j), min(i, j), form]
-            imag = 2 * scale * forms[min(i, j), max(i, j), form] * ((i < j) - (i > j))
-            gradient[2 * i] += real * x[2 * j] - imag * x[2 * j + 1]
-            gradient[2 * i + 1] += real * x[2 * j + 1] + imag * x[2 * j]
-            if j <= i and multiplier > 0:
+        a, b, diagonal = x[2 * i], x[2 * i + 1], 2 * scale * forms[i, i, form]
+        by_real, by_imag = diagonal * a, diagonal * b
+        for j in range(i):
+            real, imag = 2 * scale * forms[i, j, form], -2 * scale * forms[j, i, form]
+            by_real += real * x[2 * j] - imag * x[2 * j + 1]
+            by_imag += real * x[2 * j + 1] + imag * x[2 * j]
+            gradient[2 * j] += real * a + imag * b
+            gradient[2 * j + 1] += real * b - imag * a
+            if multiplier > 0:
                 hessian[2 * i, 2 * j] += multiplier * real
                 hessian[2 * i, 2 * j + 1] -= multiplier * imag
                 hessian[2 * i + 1, 2 * j] += multiplier * imag
                 hessian[2 * i + 1, 2 * j + 1] += multiplier * real
+        gradient[2 * i], gradient[2 * i + 1] = by_real, by_imag
+        hessian[2 * i, 2 * i] += multiplier * diagonal
+        hessian[2 * i + 1, 2 * i + 1] += multiplier * diagonal

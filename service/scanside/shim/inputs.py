@@ -63,9 +63,9 @@ def _image(name: str, given: ArrayLike, shape: tuple[int, ...]) -> NDArray[Any]:
 
 
 def check_mask(given: ArrayLike, shape: tuple[int, ...]) -> NDArray[np.bool_]:
-    """Positive values are inside; NaN is outside."""
+    """Any value but 0 and NaN is inside."""
     image = _image("mask", given, shape)
-    mask: NDArray[np.bool_] = image if image.dtype == bool else image > 0
+    mask: NDArray[np.bool_] = image if image.dtype == bool else (image > 0) | (image < 0)
     if not mask.any():
         raise InputError("mask: is empty. Mark the voxels to shim with 1, or leave the mask out.")
     return mask

@@ -5,18 +5,15 @@ makes the result depend on the build. With this type the order is written down, 
 registers. LLVM splits the vectors on processors whose registers are narrower.
 """
 
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numba.np.arrayobj import populate_array
-from numpy.typing import DTypeLike, NDArray
 
 LANES = 16
 _BYTES = 4 * LANES
@@ -37,14 +34,6 @@ class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
 
 _lanes = _LanesType()
 _intrinsic: Callable[[Callable[..., Any]], Any] = intrinsic
-
-
-def empty_lanes(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-    """A `(*shape, LANES)` array in which no vector straddles two cache lines."""
-    size = LANES * math.prod(shape)
-    memory = np.empty(size + LANES, dtype)
-    start = -memory.__array_interface__["data"][0] % _BYTES // memory.itemsize
-    return memory[start : start + size].reshape(*shape, LANES)
 
 
 def _lane_array(context: Any, builder: Any, kind: Any, data: Any, shape: list[Any], owner: Any) -> Any:
@@ -79,6 +68,19 @@ def new_lanes(_: Any, rows: Any, columns: Any) -> Any:
         size = builder.mul(builder.mul(*shape), context.get_constant(types.intp, _BYTES))
         owner = context.nrt.meminfo_alloc_aligned(builder, size, _BYTES)
         return _lane_array(context, builder, kind, context.nrt.meminfo_data(builder, owner), [*shape], owner)
+
+    return kind(types.intp, types.intp), generate
+
+
+@_intrinsic
+def stack_lanes(_: Any, rows: Any, columns: Any) -> Any:
+    """Like `new_lanes`, for a few kilobytes that last until the calling function returns."""
+    kind = types.Array(_lanes, 2, "C", aligned=False)
+
+    def generate(context: Any, builder: Any, _: Any, shape: Any) -> Any:
+        return _lane_array(
+            context, builder, kind, builder.alloca(_VECTOR, builder.mul(*shape)), [*shape], None
+        )
 
     return kind(types.intp, types.intp), generate
 
@@ -142,6 +144,28 @@ def _total(builder: Any, value: Any) -> Any:
         partners = _INDICES([lane ^ distance for lane in range(LANES)])
         value = builder.fadd(value, builder.shuffle_vector(value, value, partners))
     return builder.fpext(builder.extract_element(value, ir.IntType(32)(0)), ir.DoubleType())
+
+
+@_intrinsic
+def totals(_: Any, *vectors: Any) -> Any:
+    """The `total` of each of four vectors, at a third of the cost."""
+    kind = types.UniTuple(types.float64, 4)
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        def fold(left: Any, right: Any, run: int) -> Any:
+            """Halves each run of lanes by adding its halves: first the runs of `left`, then of `right`."""
+            lower = [lane for lane in range(2 * LANES) if lane % run < run // 2]
+            halves = (_INDICES([lane + shift for lane in lower]) for shift in (0, run // 2))
+            return builder.fadd(*(builder.shuffle_vector(left, right, half) for half in halves))
+
+        a, b, c, d = cgutils.unpack_tuple(builder, values[0])
+        sums = fold(fold(a, b, 16), fold(c, d, 16), 8)
+        for run in (4, 2):
+            sums = fold(sums, sums, run)
+        singles = (builder.extract_element(sums, cgutils.int32_t(lane)) for lane in range(4))
+        return context.make_tuple(builder, kind, [builder.fpext(each, ir.DoubleType()) for each in singles])
+
+    return kind(types.StarArgTuple.from_types(vectors)), generate
 
 
 # Each of these also takes plain numbers, which fill every lane.

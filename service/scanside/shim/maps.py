@@ -1,66 +1,84 @@
 """Reads voxels from B1+ maps where they lie, whatever their precision and memory order."""
 
-import itertools
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from scanside.runtime.kernels import inline, kernel
 from scanside.runtime.run import Run
-from scanside.shim.inputs import check_scale
-from scanside.shim.lanes import LANES, empty_lanes, keep_loops_plain, prefetch
+from scanside.shim.lanes import keep_loops_plain
 
 _TILE_VOXELS = 2**16
-_GOLDEN = (math.sqrt(5) - 1) / 2
+
+Sieve = Callable[..., None]
 
 
-class Blocks(NamedTuple):
-    """Voxels laid out as `cost` describes. Any run of blocks from the first is an even sample of them."""
+@inline
+def read(values: Any, offset: int) -> tuple[float, float]:
+    """A value's two parts. One that is not finite is no field from its channel."""
+    value = values[np.uintp(offset)]  # Unsigned, to spare the check for a negative index.
+    is_finite = abs(value.real) + abs(value.imag) < math.inf
+    return (float(value.real), float(value.imag)) if is_finite else (0.0, 0.0)
 
-    values: NDArray[np.floating]
-    """In the maps' own precision."""
-    stride: int
-    voxel_count: int
-    unit: float
-    """What the maps were divided by: a power of two, so that they stay exact."""
-    mean_norm: float
 
-    def field(self, weights: NDArray[np.complex128]) -> NDArray[np.float64]:
-        """In float64, and in the order in which the voxels were given."""
-        field = np.empty(self.voxel_count)
-        _field(self.values, pow(self.stride, -1, len(self.values)), weights * self.unit, field)
-        return field
+def sieve(passes: Callable[[Any, int, int, int, int], bool]) -> Sieve:
+    """A kernel for `Maps.sift`, from `passes(values, offset, channel_step, channels, extra)`."""
+
+    def sift(values: Any, steps: tuple[int, ...], channels: int, extra: int, voxels: Any) -> None:
+        keep_loops_plain()
+        for i in range(voxels.shape[0]):
+            for j in range(voxels.shape[1]):
+                for k in range(voxels.shape[2]):
+                    if voxels[i, j, k]:
+                        offset = i * steps[0] + j * steps[1] + k * steps[2]
+                        voxels[i, j, k] = passes(values, offset, steps[3], channels, extra)
+
+    return kernel(sift)
+
+
+@sieve
+@inline
+def _has_field(values: Any, offset: int, step: int, channels: int, _: int) -> bool:
+    for channel in range(channels):
+        real, imag = read(values, offset + channel * step)
+        if abs(real) + abs(imag) > 0:
+            return True
+    return False
 
 
 class Maps:
-    """`(x, y, z, channels)` maps as one flat array, so that one compiled kernel serves every layout.
-
-    A value that is not finite is no field from its channel.
-    """
+    """`(x, y, z, channels)` maps as one flat array, so that one compiled kernel serves every layout."""
 
     def __init__(self, b1: NDArray[np.complexfloating]) -> None:
         order = sorted(range(4), key=lambda axis: -abs(b1.strides[axis]))
         single = b1.dtype.itemsize == 8
         stored = np.require(b1.transpose(order), np.complex64 if single else np.complex128, ["C", "A"])
         self.b1 = stored.transpose([order.index(axis) for axis in range(4)])
-        self._axes = [axis for axis in order if axis != 3]
-        self._steps = tuple(stride // stored.itemsize for stride in self.b1.strides)
-        self._values = stored.reshape(-1)
-        self._values.flags.writeable = False
+        self.steps = tuple(stride // stored.itemsize for stride in self.b1.strides)
+        self.values = stored.reshape(-1)
+        self.values.flags.writeable = (
+            False  # Else uploads, which are read-only, would need kernels of their own.
+        )
         self.channels = b1.shape[3]
+        self._axes = [axis for axis in order if axis != 3]
 
     def has_signal(self, run: Run) -> NDArray[np.bool_]:
-        signal = np.empty([self.b1.shape[axis] for axis in self._axes], bool)
-        steps = tuple(self._steps[axis] for axis in (*self._axes, 3))
-        rows = max(_TILE_VOXELS // signal[0].size, 1)
+        return self.sift(np.broadcast_to(True, self.b1.shape[:3]), _has_field, run)
 
-        def scan(first: int) -> None:
-            _find_signal(self._values[first * steps[0] :], steps, self.channels, signal[first : first + rows])
+    def sift(self, voxels: NDArray[np.bool_], test: Sieve, run: Run, extra: int = 0) -> NDArray[np.bool_]:
+        """Those of the `(x, y, z)` voxels that pass the test. It visits them in the maps' memory order."""
+        kept = voxels.transpose(self._axes).copy()
+        steps = tuple(self.steps[axis] for axis in (*self._axes, 3))
+        rows = _TILE_VOXELS // max(math.prod(kept.shape[1:]), 1) or 1
 
-        run.map(scan, range(0, len(signal), rows))
-        return signal.transpose([self._axes.index(axis) for axis in range(3)])
+        def sift_tile(first: int) -> None:
+            test(self.values[first * steps[0] :], steps, self.channels, extra, kept[first : first + rows])
+
+        run.map(sift_tile, range(0, len(kept), rows))
+        return kept.transpose([self._axes.index(axis) for axis in range(3)])
 
     def locate(self, planes: NDArray[np.bool_], slices: list[int]) -> NDArray[np.int64]:
         """Two rows for the voxels of a `(z, x, y)` mask's `slices`: their offsets, and their places.
@@ -69,43 +87,8 @@ class Maps:
         """
         chosen = planes[slices]
         found = np.empty((2, np.count_nonzero(chosen)), np.int64)
-        _locate(chosen, np.array(slices), self._steps, found)
+        _locate(chosen, np.array(slices), self.steps, found)
         return found
-
-    def gather(
-        self, offsets: NDArray[np.int64], weight: NDArray[np.float64], pattern: NDArray[np.float64]
-    ) -> Blocks:
-        count = -(-len(offsets) // LANES)
-        # A block takes every `count`-th voxel, and a golden-ratio stride scatters the blocks.
-        stride = next(step for step in itertools.count(int(count * _GOLDEN)) if math.gcd(step, count) == 1)
-        values = empty_lanes((count, 2 * self.channels + 2), self._values.real.dtype)
-        mean_norm = _gather(self._values, offsets, self._steps[3], weight, pattern, stride, values)
-        check_scale("b1", mean_norm)
-        unit = 2.0 ** round(math.log2(mean_norm))
-        values[:, :-2] *= 1 / unit
-        return Blocks(values, stride, len(offsets), unit, mean_norm)
-
-
-@inline
-def _read(values: Any, offset: int) -> tuple[Any, Any, bool]:
-    """A value's two parts, and whether it is a field."""
-    value = values[np.uint64(offset)]  # Unsigned, to spare the check for a negative index.
-    size = abs(value.real) + abs(value.imag)
-    return value.real, value.imag, (size > 0) & (size < math.inf)
-
-
-@kernel
-def _find_signal(values: Any, steps: tuple[int, ...], channels: int, signal: Any) -> None:
-    keep_loops_plain()
-    for i in range(signal.shape[0]):
-        for j in range(signal.shape[1]):
-            for k in range(signal.shape[2]):
-                first, found = i * steps[0] + j * steps[1] + k * steps[2], False
-                for channel in range(channels):
-                    _, _, found = _read(values, first + channel * steps[3])
-                    if found:
-                        break
-                signal[i, j, k] = found
 
 
 @kernel
@@ -120,49 +103,3 @@ def _locate(planes: Any, slices: Any, steps: tuple[int, ...], found: Any) -> Non
                     found[0, count] = x * steps[0] + y * steps[1] + z * steps[2]
                     found[1, count] = (z * (width + 1) + x) * (height + 1) + y
                     count += 1
-
-
-@kernel
-def _gather(
-    values: Any, offsets: Any, step: int, weight: Any, pattern: Any, stride: int, blocks: Any
-) -> float:
-    """Fills the blocks, and gives the weighted mean of `‖b1‖`."""
-    keep_loops_plain()
-    count, size = len(blocks), blocks.shape[1] - 2
-    summed = summed_weight = 0.0
-    for first in range(count):
-        block = first * stride % count
-        for lane in range(LANES):
-            voxel = min(first + lane * count, len(offsets) - 1)
-            energy, offset = 0.0, offsets[voxel]
-            # With z before the channels in memory, each voxel of a slice lies on a cache line of its own.
-            ahead = offsets[min(voxel + 2, len(offsets) - 1)]
-            prefetch(values, ahead)
-            prefetch(values, ahead + step * (size // 2 - 1))
-            for row in range(0, size, 2):
-                real, imag, is_field = _read(values, offset)
-                real, imag = (np.float64(real), np.float64(imag)) if is_field else (0.0, 0.0)
-                blocks[block, row, lane], blocks[block, row + 1, lane] = real, imag
-                energy += real * real + imag * imag
-                offset += step
-            share = weight[voxel] if first + lane * count < len(offsets) else 0.0
-            blocks[block, size, lane], blocks[block, size + 1, lane] = share, pattern[voxel]
-            summed += share * math.sqrt(energy)
-            summed_weight += share
-    return summed / summed_weight
-
-
-@kernel
-def _field(blocks: Any, inverse_stride: int, weights: Any, field: Any) -> None:
-    keep_loops_plain()
-    count = len(blocks)
-    # In the blocks' order: they are far larger than the field, so it is the one to visit at random.
-    for block in range(count):
-        first = block * inverse_stride % count
-        for lane in range(min(LANES, (len(field) - first + count - 1) // count)):
-            real = imag = 0.0
-            for channel in range(len(weights)):
-                a, b = blocks[block, 2 * channel, lane], blocks[block, 2 * channel + 1, lane]
-                real += a * weights[channel].real - b * weights[channel].imag
-                imag += a * weights[channel].imag + b * weights[channel].real
-            field[first + lane * count] = math.sqrt(real * real + imag * imag)

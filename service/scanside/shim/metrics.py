@@ -17,10 +17,14 @@ class Voxels(NamedTuple):
     places: NDArray[np.int64]
     """See `Maps.locate` for both."""
     weight: NDArray[np.float64]
+    """The largest is 1, since the far tail of a weighting is too small for float32."""
     pattern: NDArray[np.float64]
     """The field wanted, at a weighted mean of 1."""
     row_length: int
     """Of the planes that `places` index."""
+    summed_weight: float
+    heaviest: float
+    """What `weight` was divided by."""
 
 
 class Spread(NamedTuple):
@@ -51,13 +55,15 @@ def spread(field: NDArray[np.float64], voxels: Voxels) -> Spread:
 
 def null_voxels(field: NDArray[np.float64], voxels: Voxels, mean: float) -> int:
     """Those under `NULL_FRACTION` of the pattern at that mean that survive an opening with the 3×3 cross."""
-    return _count_nulls(field, voxels.pattern, NULL_FRACTION * mean, voxels.places, voxels.row_length)
+    return len(_nulls(field, voxels.pattern, NULL_FRACTION * mean, voxels.places, voxels.row_length))
 
 
-def count_nulls(low: NDArray[np.bool_]) -> int:
+def null_mask(low: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """The voxels of an `(x, y, z)` mask that survive an in-plane opening with the 3×3 cross."""
-    places = np.flatnonzero(np.pad(np.moveaxis(low, 2, 0), ((0, 0), (0, 1), (0, 1))))
-    return _count_nulls(np.zeros(len(places)), np.ones(len(places)), 1.0, places, low.shape[1] + 1)
+    planes = np.ascontiguousarray(np.pad(np.moveaxis(low, 2, 0), ((0, 0), (0, 1), (0, 1))))
+    places, nulls = np.flatnonzero(planes), np.zeros_like(planes)
+    nulls.flat[_nulls(np.zeros(len(places)), np.ones(len(places)), 1.0, places, planes.shape[2])] = True
+    return np.moveaxis(nulls[:, :-1, :-1], 0, 2)
 
 
 @kernel
@@ -80,24 +86,25 @@ def _spread(field: Any, weight: Any, pattern: Any) -> Any:
 
 
 @kernel
-def _count_nulls(field: Any, pattern: Any, level: float, places: Any, row_length: int) -> int:
-    """`places` rise."""
+def _nulls(field: Any, pattern: Any, level: float, places: Any, row_length: int) -> NDArray[np.int64]:
+    """Those of the rising `places` that are nulls."""
     low, count = np.empty(len(field), np.int64), 0
     for voxel in range(len(field)):
-        if field[voxel] < level * pattern[voxel]:
-            low[count] = places[voxel]
-            count += 1
+        low[count] = places[voxel]
+        count += field[voxel] < level * pattern[voxel]
     if count == 0:
-        return 0
+        return low[:0]
     origin = low[0] - row_length
     marks = np.zeros(low[count - 1] + row_length + 1 - origin, np.uint8)
-    kept = 0
     for index in range(count):
         marks[low[index] - origin] = 1
     for index in range(count):
         at = low[index] - origin
         if marks[at - 1] and marks[at + 1] and marks[at - row_length] and marks[at + row_length]:
             for place in (at - row_length, at - 1, at, at + 1, at + row_length):
-                kept += marks[place] == 1
                 marks[place] = 2
-    return kept
+    kept = 0
+    for index in range(count):
+        low[kept] = low[index]
+        kept += marks[low[index] - origin] == 2
+    return low[:kept]

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from scanside.runtime.kernels import inline
-from scanside.shim.cost import differentiate, evaluate
+from scanside.runtime.kernels import allocator, inline
+from scanside.shim.cost import add_gradients, evaluate, sum_curvature
 from scanside.shim.forms import apply_forms, differentiate_form
 from scanside.shim.lanes import keep_loops_plain
 from scanside.shim.quadratic import dot
@@ -40,6 +40,8 @@ class Problem(NamedTuple):
     uniformity: float
     """1 to minimise the uniformity cost, else 0."""
     null_weight: float
+    curvature_blocks: int
+    """So many blocks stand for all in the Hessian, which steers the steps but does not move the optimum."""
 
 
 class Point(NamedTuple):
@@ -64,7 +66,7 @@ class Model(NamedTuple):
     excess: NDArray[np.float64]
 
 
-@inline
+@allocator
 def new_model(size: int, capacity: int) -> Model:
     """For `size` real unknowns, with room for `capacity` rows in the working set."""
     gradient, hessian, mean_gradient = np.empty(size + 1), np.empty((size + 1, size + 1)), np.empty(size + 1)
@@ -132,17 +134,18 @@ def approximate(
     keep_loops_plain()
     size = len(x)
     gradient, hessian, mean_gradient = model.gradient, model.hessian, model.mean_gradient
+    sample, factors = blocks[: problem.curvature_blocks], (problem.uniformity, -point.slope - 2 * pull)
+    share = 1 / sum_curvature(sample, field, problem.null_weight, factors, hessian)
     for row in range(size + 1):
         gradient[row] = mean_gradient[row] = 0.0
-        for column in range(size + 1):
-            hessian[row, column] = 0.0
+        for column in range(row + 1):
+            hessian[row, column] *= share
+    add_gradients(blocks, field, problem.null_weight, gradient, mean_gradient)
     share = 1 / point.summed_weight
-    error_factor = share * problem.uniformity
-    factors = (error_factor, error_factor * problem.null_weight, share * (point.slope + 2 * pull))
-    differentiate(blocks, field, factors, gradient, mean_gradient, hessian)
     for row in range(size):
         mean_gradient[row] *= share
-        gradient[row] += 2 * _POWER_COST * problem.uniformity * x[row] - point.slope * mean_gradient[row]
+        gradient[row] = problem.uniformity * (share * gradient[row] + 2 * _POWER_COST * x[row])
+        gradient[row] -= point.slope * mean_gradient[row]
         hessian[row, row] += 2 * _POWER_COST
     gradient[size] = 1.0 if point.peak > 0 else 0.0
     hessian[size, size] = 0.01 / point.peak if point.peak > 0 else 1.0
@@ -154,10 +157,8 @@ def linearise(problem: Problem, x: Any, peak: float, model: Model, place: int, s
     keep_loops_plain()
     size, form_count = len(x), problem.forms.shape[2]
     row, normal, multiplier = model.rows[place], model.normals[place], model.multipliers[place]
-    for column in range(size):
-        normal[column] = 0.0
     differentiate_form(
-        problem.forms, row % form_count, x, problem.scales[row], normal, multiplier, model.hessian
+        problem.forms, np.uintp(row % form_count), x, problem.scales[row], normal, multiplier, model.hessian
     )
     value = dot(x, normal) / 2
     for column in range(size):

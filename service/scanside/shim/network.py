@@ -1,6 +1,8 @@
 """Shims proposed by a network: the shipped one, or the site's own for its coil."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from operator import call
 from typing import Any, Literal
 
 import numpy as np
@@ -10,11 +12,17 @@ from pydantic import BaseModel, PositiveFloat, ValidationError
 from scanside.errors import SetupError
 from scanside.options import describe
 from scanside.runtime.networks import Network, load_network
+from scanside.runtime.run import Run
 from scanside.settings import settings
 from scanside.shim import network_paper
-from scanside.shim.network_inputs import Regions, graph_inputs, sample_regions, spread_over
+from scanside.shim.network_inputs import Regions, graph_inputs, sample_regions
+from scanside.volume import spread_over
 
 ANY_COIL = "shim-any"
+# Points times channels. A run costs five slices' work before it starts, so tiles are large.
+_TILE_SAMPLES = 2**16
+# Maps that overflow or vanish give no proposal, and the baseline stands in.
+_quietly = np.errstate(all="ignore")
 
 
 class Serves(BaseModel):
@@ -39,7 +47,7 @@ class Proposer:
         except ValidationError as error:
             raise SetupError(f"Model {network.card.name} is not a shim network. {describe(error)}") from None
 
-    def propose(
+    def ask(
         self,
         b1: NDArray[Any],
         mask: NDArray[np.bool_],
@@ -48,23 +56,31 @@ class Proposer:
         max_power_ratio: float = 2.0,
         voxel_mm: tuple[float, ...] | None = None,
         used: NDArray[np.bool_] | None = None,
-    ) -> NDArray[np.complex128]:
-        """`(regions, proposals, channels)`, each of unit norm. A proposal need not meet any limit.
+    ) -> Callable[[Run], NDArray[np.complex128]]:
+        """Makes the network's inputs, and gives the call that runs it, which hardly needs the GIL.
 
+        The answer is `(regions, proposals, channels)`, each of unit norm. A proposal need not meet any limit.
         The shipped network makes do with the `used` channels; the paper's always drives them all.
         """
-        # Maps that overflow or vanish give no proposal, and the baseline stands in.
-        with np.errstate(all="ignore"):
-            if self._serves.architecture == "paper":
-                size_mm = voxel_mm or self._serves.voxel_mm
-                weights = np.stack([self._paper(b1, mask, region, size_mm) for region in regions])
-            else:
-                weights = self._staged(b1, mask, regions, baseline, max_power_ratio, used)
-            weights = weights.astype(np.complex128)
-            weights /= np.linalg.norm(weights, axis=-1, keepdims=True)
-        weights[~np.isfinite(weights).all(-1)] = baseline / np.linalg.norm(baseline)
-        return weights
+        tiles: Sequence[Callable[[], NDArray[Any]]]
+        if self._serves.architecture == "paper":
+            tiles = [
+                partial(self._paper, b1, mask, region, voxel_mm or self._serves.voxel_mm)
+                for region in regions
+            ]
+        else:
+            tiles = self._staged(b1, mask, regions, baseline, max_power_ratio, used)
 
+        @_quietly
+        def answer(run: Run) -> NDArray[np.complex128]:
+            weights = np.concatenate(run.map(call, tiles), dtype=np.complex128)
+            weights /= np.linalg.norm(weights, axis=-1, keepdims=True)
+            weights[~np.isfinite(weights).all(-1)] = baseline / np.linalg.norm(baseline)
+            return weights
+
+        return answer
+
+    @_quietly
     def _staged(
         self,
         b1: NDArray[Any],
@@ -73,13 +89,21 @@ class Proposer:
         baseline: NDArray[Any],
         limit: float,
         used: NDArray[np.bool_] | None,
-    ) -> NDArray[Any]:
+    ) -> Sequence[Callable[[], NDArray[Any]]]:
         samples = sample_regions(b1, mask, regions, baseline)
         if used is not None:
             samples.maps[..., ~used] = 0
         inputs, mode_weights = graph_inputs(samples, baseline, limit)
-        return np.asarray(_as_complex(self._network.run("propose", **inputs)[0]) @ mode_weights)
+        step = max(_TILE_SAMPLES // samples.maps[0].size, 1)
 
+        @_quietly
+        def propose(tile: slice) -> NDArray[Any]:
+            (modes,) = self._network.run("propose", **{name: values[tile] for name, values in inputs.items()})
+            return np.asarray(_as_complex(modes) @ mode_weights[tile])
+
+        return [partial(propose, slice(first, first + step)) for first in range(0, len(regions), step)]
+
+    @_quietly
     def _paper(
         self, b1: NDArray[Any], mask: NDArray[np.bool_], region: Sequence[int], voxel_mm: tuple[float, ...]
     ) -> NDArray[Any]:
@@ -87,7 +111,7 @@ class Proposer:
         variant = network_paper.variant_for(len(slices))
         planes = spread_over(slices, network_paper.PLANES[variant])
         maps, _ = network_paper.common_view(b1[:, :, planes], mask[:, :, planes], voxel_mm)
-        return _as_complex(self._network.run(variant, maps=network_paper.side_by_side(maps))[0])
+        return _as_complex(self._network.run(variant, maps=network_paper.side_by_side(maps))[0])[None]
 
 
 def proposer(channels: int) -> Proposer:

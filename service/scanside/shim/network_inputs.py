@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from scanside.volume import spread_over
+
 Regions = Sequence[Sequence[int]]
 
 GRID = 16
@@ -68,11 +70,6 @@ def sample_regions(
     return Samples(maps.astype(np.complex64, copy=False), share.astype(np.float32))
 
 
-def spread_over(slices: Sequence[int], count: int) -> list[int]:
-    """So many of the slices, evenly spaced, with repeats if there are too few."""
-    return [slices[(2 * plane + 1) * len(slices) // (2 * count)] for plane in range(count)]
-
-
 def _choose_planes(regions: Regions, voxels: dict[int, int], channels: int, density: int) -> NDArray[np.intp]:
     """`(regions, planes)` of slice indices, padded with −1. For many channels a slice repeats."""
     repeats = density * -(-channels // _CHANNELS_PER_PLANE)
@@ -101,7 +98,7 @@ def graph_inputs(
     """
     maps, share = samples.maps, samples.share
     gram = (maps.conj() * share[..., None]).mT @ maps
-    gains, vectors = np.linalg.eigh(gram)
+    gains, vectors = np.linalg.eigh(np.where(np.isfinite(gram), gram, 0))
     gains = np.maximum(gains, _WEAKEST_MODE * np.maximum(gains[:, -1:], 1))
     mode_weights = (vectors / np.sqrt(gains)[:, None]).mT
     modes = mode_weights @ maps.mT

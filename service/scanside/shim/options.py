@@ -2,8 +2,6 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
-from itertools import groupby
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
@@ -39,15 +37,6 @@ def _split_ranges(value: Any, room: int = _MOST_NUMBERS) -> Any:
             raise ValueError(f"the range {item} runs backwards or is too long. Write it as first-last")
         numbers += range(first, last + 1)
     return numbers
-
-
-def join_ranges(numbers: Iterable[int], to: str) -> str:
-    """Rising numbers as `0 to 6, 8, 9`, with that word or mark in each range."""
-    names = []
-    for _, pairs in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
-        run = [str(number) for _, number in pairs]
-        names += [f"{run[0]}{to}{run[-1]}"] if len(run) > 2 else run
-    return ", ".join(names)
 
 
 def _split_groups(value: Any) -> Any:

@@ -1,15 +1,30 @@
 """The small convex problem behind one step: least `gᵀd + ½ dᵀHd`, with `excess + normals · d ≤ 0`."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from scanside.runtime.kernels import inline
+from scanside.runtime.kernels import allocator, inline
 from scanside.shim.lanes import keep_loops_plain
 
 # Lets limits that are parallel, or that contradict each other, still have multipliers.
 _SLACK = 1e-7
+
+
+class Scratch(NamedTuple):
+    whitened: NDArray[np.float64]
+    dual: NDArray[np.float64]
+    system: NDArray[np.float64]
+    free: NDArray[np.int64]
+
+
+@allocator
+def new_scratch(size: int, capacity: int) -> Scratch:
+    """For steps of that size, under at most `capacity` limits."""
+    dual, system = np.empty((capacity + 1, capacity)), np.empty((capacity + 1, capacity))
+    return Scratch(np.empty((capacity + 1, size)), dual, system, np.empty(capacity, np.int64))
 
 
 @inline
@@ -20,54 +35,67 @@ def factorise(matrix: Any, size: int) -> bool:
         if not pivot > 0:
             return False
         inverse = matrix[column, column] = 1 / math.sqrt(pivot)
-        for row in range(column + 1, size):
-            factor = matrix[row, column] = matrix[column, row] = matrix[row, column] * inverse
-            for other in range(column + 1, row + 1):
-                matrix[row, other] -= factor * matrix[column, other]
+        # Slices from 0 spare each index its check for a negative one.
+        rest, pivots = matrix[column + 1 : size], matrix[column, column + 1 :]
+        for row in range(len(rest)):
+            factor = rest[row, column] = pivots[row] = rest[row, column] * inverse
+            _subtract(factor, pivots, rest[row, column + 1 :], row + 1)
     return True
 
 
 @inline
+def _subtract(factor: float, source: Any, target: Any, count: int) -> None:
+    for index in range(count):
+        target[index] -= factor * source[index]
+
+
+@inline
 def _solve_lower(factor: Any, size: int, vector: Any) -> None:
-    keep_loops_plain()
     for row in range(size):
-        value = vector[row] = vector[row] * factor[row, row]
-        for later in range(row + 1, size):
-            vector[later] -= factor[row, later] * value
+        vector[row] *= factor[row, row]
+        _subtract(vector[row], factor[row, row + 1 :], vector[row + 1 :], size - row - 1)
 
 
 @inline
 def _solve_upper(factor: Any, size: int, vector: Any) -> None:
-    keep_loops_plain()
     for row in range(size - 1, -1, -1):
-        value = vector[row] = vector[row] * factor[row, row]
-        for earlier in range(row):
-            vector[earlier] -= factor[row, earlier] * value
+        vector[row] *= factor[row, row]
+        _subtract(vector[row], factor[row], vector, row)
 
 
 @inline
 def dot(left: Any, right: Any) -> float:
     """Over the length of `left`."""
     keep_loops_plain()
-    result = 0.0
-    for index in range(len(left)):
-        result += left[index] * right[index]
-    return result
+    # Four sums, so that no multiply-add waits for the one before it.
+    a = b = c = d = 0.0
+    for quad in range(len(left) // 4):
+        at = 4 * quad
+        a, b = a + left[at] * right[at], b + left[at + 1] * right[at + 1]
+        c, d = c + left[at + 2] * right[at + 2], d + left[at + 3] * right[at + 3]
+    for index in range(len(left) // 4 * 4, len(left)):
+        a += left[index] * right[index]
+    return (a + b) + (c + d)
 
 
 @inline
 def solve_step(
-    factor: Any, gradient: Any, normals: Any, excess: Any, count: int, multipliers: Any, step: Any
+    factor: Any,
+    gradient: Any,
+    normals: Any,
+    excess: Any,
+    count: int,
+    multipliers: Any,
+    step: Any,
+    scratch: Scratch,
 ) -> float:
     """Writes the step, updates the first `count` multipliers, and gives `dᵀHd`. `factor` is that of `H`."""
     keep_loops_plain()
-    size = len(step)
-    whitened = np.empty((count + 1, size))
+    size, whitened, dual = len(step), scratch.whitened, scratch.dual
     for row in range(count + 1):
         for column in range(size):
             whitened[row, column] = normals[row, column] if row < count else gradient[column]
         _solve_lower(factor, size, whitened[row])
-    dual = np.empty((count + 1, count))
     for row in range(count + 1):
         for column in range(min(row + 1, count)):
             product = dot(whitened[row], whitened[column])
@@ -75,7 +103,7 @@ def solve_step(
                 dual[row, column] = dual[column, row] = product + _SLACK * (row == column)
             else:
                 dual[row, column] = excess[column] - product
-    _solve_nonnegative(dual, count, multipliers)
+    _solve_nonnegative(scratch, count, multipliers)
     length = 0.0
     for column in range(size):
         value = whitened[count, column]
@@ -88,11 +116,10 @@ def solve_step(
 
 
 @inline
-def _solve_nonnegative(dual: Any, count: int, y: Any) -> None:
+def _solve_nonnegative(scratch: Scratch, count: int, y: Any) -> None:
     """Least `½ yᵀMy − bᵀy` over `y ≥ 0`, by active sets from the given `y`. `dual` is `M` above `b`."""
     keep_loops_plain()
-    free = np.empty(count, np.int64)
-    system = np.empty((count + 1, count))
+    _, dual, system, free = scratch
     solution = system[count]
     entering = -1
     for _ in range(4 * count):
@@ -121,7 +148,7 @@ def _solve_nonnegative(dual: Any, count: int, y: Any) -> None:
             continue
         steepest = 1e-9
         for index in range(count):
-            descent = dual[count, index] - dot(dual[index], y)
+            descent = dual[count, index] - dot(y[:count], dual[index])
             if y[index] <= 0 and descent > steepest:
                 steepest, entering = descent, index
         if entering < 0:

@@ -1,20 +1,37 @@
-"""Refines a ranked list of starts, for as long as they can still win."""
+"""Refines a ranked list of starts on growing samples of the voxels, for as long as they can still win."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from scanside.runtime.kernels import kernel
+from scanside.runtime.kernels import inline, kernel
 from scanside.runtime.run import Run
-from scanside.shim.basins import remember, repeats
-from scanside.shim.descent import descend
+from scanside.shim.basins import rank, remember, repeats
+from scanside.shim.descent import descend, new_workspace
 from scanside.shim.lanes import as_lanes, keep_loops_plain
 from scanside.shim.model import Problem
 
-# Starts times the numbers that a step reads. Between batches of this size, a request can be cancelled.
+# Starts times the numbers that a step reads. After so much work, a request can be cancelled.
 _BATCH_WORK = 2**22
+_SAMPLE_TOLERANCE, _TOLERANCE = 3e-3, 2e-5
+_SAMPLE_GROWTH = 4
+# The relative error with which one block of voxels ranks two optima; it falls with the root of their number.
+_BLOCK_NOISE = 1.6
+# Starts that go on to more voxels when none met the limits on a sample.
+_RETRIES = 3
+
+
+class _Progress(NamedTuple):
+    sample: int
+    """In blocks."""
+    rivals: int
+    """The starts at the front of the list that compete on this sample."""
+    taken: int
+    refined: int
+    """Those taken that repeated no other. Their results are at the front."""
+    optima: int
 
 
 def refine(
@@ -22,27 +39,23 @@ def refine(
     problem: Problem,
     starts: NDArray[np.complex128],
     costs: NDArray[np.float64],
+    sample: int,
     rivalry: float,
-    tolerance: float,
     radius: float,
     run: Run,
-) -> tuple[NDArray[np.complex128], NDArray[np.float64]]:
-    """The refined starts and their costs, lowest first: inf where a limit is broken. It overwrites both.
+) -> NDArray[np.complex128]:
+    """The optima that meet the limits on all the blocks, best first. It overwrites `starts` and `costs`.
 
-    `costs` come in as estimates, in rising order. It stops at the first estimate over `rivalry` times the
-    best result. A start is given up once its complex field comes within `radius` of an earlier result's,
-    measured as 1 less their squared correlation.
+    `costs` are estimates, in rising order. It stops at the first estimate over `rivalry` times the best
+    result. A start is given up once its complex field comes within `radius` of an earlier result's, measured
+    as 1 less their squared correlation.
     """
     rows = starts.view(np.float64)
-    seen, counts = np.empty((2, *rows.shape)), (0, 0)
-    batch = max(_BATCH_WORK // (blocks.size + problem.forms.size), 1)
-    for first in range(0, len(rows), batch):
+    seen, progress = np.empty((2, *rows.shape)), _Progress(sample, len(rows), 0, 0, 0)
+    while progress.sample:
         run.check()
-        counts = _refine_batch(
-            blocks, problem, rows[: first + batch], costs, first, seen, counts, rivalry, tolerance, radius
-        )
-    order = costs[: counts[0]].argsort(kind="stable")
-    return starts[order], costs[order]
+        progress = _refine_batch(blocks, problem, rows, costs, seen, progress, rivalry, radius)
+    return starts[: progress.optima]
 
 
 @kernel
@@ -51,34 +64,57 @@ def _refine_batch(
     problem: Problem,
     starts: Any,
     costs: Any,
-    first: int,
     seen: Any,
-    counts: tuple[int, int],
+    progress: _Progress,
     rivalry: float,
-    tolerance: float,
     radius: float,
-) -> tuple[int, int]:
-    """Refines from `first` on, and moves the results to the front. Counts the starts tried and the optima."""
+) -> _Progress:
+    """Goes on from `progress`. The one that it gives has a sample of 0 when all is done."""
     keep_loops_plain()
-    blocks = as_lanes(voxels)
-    tried, optima = seen[0], seen[1]
-    done, found = counts
-    best = math.inf
-    for index in range(done):
-        best = min(best, costs[index])
-    for index in range(first, len(starts)):
-        if costs[index] > rivalry * best:
-            break
-        x = starts[done]
-        for row in range(len(x)):
-            x[row] = starts[index, row]
-        # Two starts may lie on either side of a ridge, so they must be nearer to count as one.
-        if repeats(x, tried[:done], problem.gram, radius / 8):
+    blocks, tried, found = as_lanes(voxels), seen[0], seen[1]
+    workspace = new_workspace(len(blocks), len(problem.scales), starts.shape[1])
+    sample, rivals, taken, refined, optima = progress
+    work = 0
+    while sample and work < _BATCH_WORK:
+        if is_last := 2 * sample > len(blocks) or rivals == 1:
+            sample = len(blocks)
+        best = math.inf
+        for index in range(refined):
+            best = min(best, costs[index])
+        if taken < rivals and not costs[taken] > rivalry * best:
+            x = starts[refined]
+            for row in range(len(x)):
+                x[row] = starts[taken, row]
+            taken += 1
+            # Two starts may lie on either side of a ridge, so they must be nearer to count as one.
+            if repeats(x, tried[:refined], problem.gram, radius / 8):
+                continue
+            remember(x, problem.gram, tried[refined])
+            tolerance = _TOLERANCE if is_last else _SAMPLE_TOLERANCE
+            costs[refined] = descend(
+                blocks[:sample], problem, x, tolerance, found[:optima], radius, workspace
+            )
+            if costs[refined] < math.inf:
+                remember(x, problem.gram, found[optima])
+                optima += 1
+            refined += 1
+            work += voxels[:sample].size + problem.forms.size
             continue
-        remember(x, problem.gram, tried[done])
-        costs[done] = descend(blocks, problem, x, tolerance, optima[:found], radius)
-        if costs[done] < math.inf:
-            remember(x, problem.gram, optima[found])
-            best, found = min(best, costs[done]), found + 1
-        done += 1
-    return done, found
+        rank(starts, costs[:refined])
+        if is_last:
+            return _Progress(0, 0, 0, 0, optima)
+        rivals = _count_rivals(costs[:refined], sample)
+        costs[:rivals] = 0
+        sample, taken, refined, optima = _SAMPLE_GROWTH * sample, 0, 0, 0
+    return _Progress(sample, rivals, taken, refined, optima)
+
+
+@inline
+def _count_rivals(costs: Any, sample: int) -> int:
+    """How many of the rising costs the sample cannot tell from the best."""
+    if costs[0] == math.inf:
+        return min(_RETRIES, len(costs))
+    count = 0
+    for cost in costs:
+        count += cost <= costs[0] * (1 + _BLOCK_NOISE / math.sqrt(sample))
+    return count

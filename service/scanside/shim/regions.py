@@ -7,10 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scanside.errors import InputError
-from scanside.shim.cost import mean_gram
+from scanside.runtime.run import Run
+from scanside.shim.blocks import Blocks
 from scanside.shim.maps import Maps
 from scanside.shim.metrics import Spread, Voxels, spread
-from scanside.shim.options import ShimOptions, join_ranges
+from scanside.shim.options import ShimOptions
+from scanside.shim.sampling import choose_samples
+from scanside.wording import join_ranges
 
 _LEAST_BASELINE_SHARE = 0.05
 # Of the strongest channel's mean squared field: under this, float32 cannot tell a channel from none.
@@ -57,6 +60,7 @@ class Subject:
     ) -> None:
         self.maps = maps
         self.planes = np.ascontiguousarray(mask.transpose(2, 0, 1))
+        self.voxel_count = int(np.count_nonzero(self.planes))
         self._weight = None if weight is None else weight.transpose(2, 0, 1)
         self._pattern = None if pattern is None else pattern.transpose(2, 0, 1)
         if pattern is not None:
@@ -66,9 +70,13 @@ class Subject:
         """Those of the slices, and the mean field wanted there over that wanted in the whole mask."""
         offsets, places = self.maps.locate(self.planes, slices)
         weight = pattern = np.ones(len(offsets))
-        share = 1.0
+        share = heaviest = 1.0
+        summed_weight = float(len(offsets))
         if self._weight is not None:
             weight = self._weight[slices][self.planes[slices]]
+            heaviest = float(weight.max())
+            weight /= heaviest
+            summed_weight = float(weight.sum())
         if self._pattern is not None:
             pattern = self._pattern[slices][self.planes[slices]]
             mean = float(np.average(pattern, weights=weight))
@@ -78,7 +86,9 @@ class Subject:
                     "Leave that part out of the mask."
                 )
             pattern, share = pattern / mean, float(mean / self._mean_pattern)
-        return Voxels(offsets, places, weight, pattern, self.planes.shape[2] + 1), share
+        return Voxels(
+            offsets, places, weight, pattern, self.planes.shape[2] + 1, summed_weight, heaviest
+        ), share
 
 
 def _norm(weights: NDArray[np.complex128]) -> float:
@@ -95,19 +105,20 @@ class Response(NamedTuple):
 
 class Region:
     def __init__(
-        self, subject: Subject, slices: list[int], baseline: NDArray[np.complex128], used: NDArray[np.bool_]
+        self,
+        subject: Subject,
+        slices: list[int],
+        baseline: NDArray[np.complex128],
+        used: NDArray[np.bool_],
+        run: Run,
     ) -> None:
         self.slices, self.name = slices, name_slices(slices)
         self.maps = subject.maps
         self.voxels, self.share_of_target = subject.voxels(slices)
-        self.summed_weight = float(self.voxels.weight.sum())
+        self.summed_weight = self.voxels.summed_weight * self.voxels.heaviest
         self.too_small = len(self.voxels.offsets) < self.maps.channels
-        # Scaled, since the far tail of a weighting is too small for float32.
-        weight = self.voxels.weight / self.voxels.weight.max()
-        self._exact = self.maps.gather(self.voxels.offsets, weight, self.voxels.pattern)
-        self.blocks, self.unit = self._exact.values.astype(np.float32, copy=False), self._exact.unit
-        """The maps in the solver's `blocks` are divided by `unit`."""
-        self.gram = mean_gram(self.blocks)
+        self._blocks = blocks = Blocks(self.maps, self.voxels, run)
+        self.blocks, self.unit, self.gram = blocks.values, blocks.unit, blocks.gram
         self.energy = self.gram.diagonal()[::2]
         """Each channel's mean squared field, over `unit` squared."""
         self.live = used & (self.energy > _DEAD_ENERGY * self.energy.max())
@@ -115,10 +126,7 @@ class Region:
             raise InputError(f"channels_off: leaves no channel with a field in {self.name}. Switch one on.")
 
         self.baseline = self.respond(baseline)
-        unevenness = len(weight) * np.square(weight).sum() / weight.sum() ** 2
-        self.sparsity = round(unevenness * self.baseline.spread.pattern_energy)
-        """How many times larger a sample must be, where few voxels have the weight or want the field."""
-        share = self.baseline.spread.mean / (self._exact.mean_norm * _norm(baseline))
+        share = self.baseline.spread.mean / (self._blocks.mean_norm * _norm(baseline))
         # A region that is too small keeps the baseline, however weak, so that it does not stop the others.
         if share < (1e-9 if self.too_small else _LEAST_BASELINE_SHARE):
             raise InputError(
@@ -126,9 +134,16 @@ class Region:
                 "so limits cannot be measured against it. "
                 "Give the scanner's default weights, or leave that part out of the mask."
             )
+        self.samples = choose_samples(self.blocks, self.live, self._sparsity())
+
+    def _sparsity(self) -> int:
+        """How many times larger a sample must be, where few voxels have the weight or want the field."""
+        weight = self.voxels.weight
+        unevenness = len(weight) * float(weight @ weight) / self.voxels.summed_weight**2
+        return round(unevenness * self.baseline.spread.pattern_energy)
 
     def respond(self, weights: NDArray[np.complex128]) -> Response:
-        field = self._exact.field(weights)
+        field = self._blocks.field(weights)
         return Response(weights, field, spread(field, self.voxels))
 
     def align(self, weights: NDArray[np.complex128]) -> NDArray[np.complex128]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from scanside.runtime.kernels import inline, kernel
+from scanside.shim.basins import rank
 from scanside.shim.cost import TINY_SQUARE, shortfalls
 from scanside.shim.lanes import (
     LANES,
@@ -39,7 +40,7 @@ def screen(
     starts: Any,
     costs: Any,
 ) -> None:
-    """Improves `starts` in place, and estimates their final costs.
+    """Improves `starts` in place, and sorts them by their estimated final costs.
 
     The columns of `modes` are the eigenvectors of the mean of `b1ᴴb1`, and `gains` are its eigenvalues.
     """
@@ -96,6 +97,7 @@ def screen(
             costs[first + lane] = batch[size, lane]
             for row in range(size):
                 starts[first + lane, row] = batch[row, lane]
+    rank(starts, costs)
 
 
 @inline
@@ -105,24 +107,38 @@ def _fields(voxels: Any, x: Any, field: Any) -> Any:
     size = len(x)
     summed = broadcast(0)
     for block in range(len(voxels)):
-        # Two voxels at a time keep both multipliers busy, and load each weight half as often.
-        for lane in range(0, LANES, 2):
-            real = imag = next_real = next_imag = broadcast(0)
-            for row in range(0, size, 2):
-                a, b = voxels[block, row, lane], voxels[block, row + 1, lane]
-                real, imag = a * x[row] + (real - b * x[row + 1]), a * x[row + 1] + (b * x[row] + imag)
-                a, b = voxels[block, row, lane + 1], voxels[block, row + 1, lane + 1]
-                next_real = a * x[row] + (next_real - b * x[row + 1])
-                next_imag = a * x[row + 1] + (b * x[row] + next_imag)
-            voxel = block * LANES + lane
-            field[voxel, 0], field[voxel, 1] = real, imag
-            field[voxel + 1, 0], field[voxel + 1, 1] = next_real, next_imag
+        # Four voxels at a time keep both multipliers busy, and load each weight less often.
+        for quad in range(LANES // 4):
+            at = 4 * quad
+            a = b = c = d = (broadcast(0), broadcast(0))
+            for channel in range(size // 2):
+                real, imag = voxels[block, 2 * channel], voxels[block, 2 * channel + 1]
+                weight = x[2 * channel], x[2 * channel + 1]
+                a, b = (
+                    _add_product(a, real[at], imag[at], weight),
+                    _add_product(b, real[at + 1], imag[at + 1], weight),
+                )
+                c, d = (
+                    _add_product(c, real[at + 2], imag[at + 2], weight),
+                    _add_product(d, real[at + 3], imag[at + 3], weight),
+                )
+            at += block * LANES
+            (field[at, 0], field[at, 1]), (field[at + 1, 0], field[at + 1, 1]) = a, b
+            (field[at + 2, 0], field[at + 2, 1]), (field[at + 3, 0], field[at + 3, 1]) = c, d
         for lane in range(LANES):
             voxel = block * LANES + lane
             real, imag = field[voxel, 0], field[voxel, 1]
             magnitude = field[voxel, 2] = sqrt(real * real + imag * imag + TINY_SQUARE)
             summed += voxels[block, size, lane] * magnitude
     return summed
+
+
+@inline
+def _add_product(so_far: Any, real: Any, imag: Any, factor: Any) -> tuple[Any, Any]:
+    """Complex numbers are pairs."""
+    return real * factor[0] + (so_far[0] - imag * factor[1]), real * factor[1] + (
+        imag * factor[0] + so_far[1]
+    )
 
 
 @inline
@@ -151,16 +167,26 @@ def _exchange(voxels: Any, field: Any, gain: Any, null_weight: float) -> tuple[A
 def _pull(voxels: Any, field: Any, pulled: Any) -> None:
     """`b1ᴴ` times the field."""
     keep_loops_plain()
-    for row in range(0, len(pulled), 2):
-        rr = ri = ir = ii = broadcast(0)
+    # Two channels at a time, so that no multiply-add waits for the one before it.
+    for pair in range((len(pulled) + 2) // 4):
+        row, other = 4 * pair, min(4 * pair + 2, len(pulled) - 2)
+        rr = ri = ir = ii = other_rr = other_ri = other_ir = other_ii = broadcast(0)
         for block in range(len(voxels)):
+            maps, other_maps = voxels[block, row:], voxels[block, other:]
             for lane in range(LANES):
                 real, imag = field[block * LANES + lane, 0], field[block * LANES + lane, 1]
-                rr += voxels[block, row, lane] * real
-                ri += voxels[block, row, lane] * imag
-                ir += voxels[block, row + 1, lane] * real
-                ii += voxels[block, row + 1, lane] * imag
+                rr, ri = rr + maps[0, lane] * real, ri + maps[0, lane] * imag
+                ir, ii = ir + maps[1, lane] * real, ii + maps[1, lane] * imag
+                other_rr, other_ri = (
+                    other_rr + other_maps[0, lane] * real,
+                    other_ri + other_maps[0, lane] * imag,
+                )
+                other_ir, other_ii = (
+                    other_ir + other_maps[1, lane] * real,
+                    other_ii + other_maps[1, lane] * imag,
+                )
         pulled[row], pulled[row + 1] = rr + ii, ri - ir
+        pulled[other], pulled[other + 1] = other_rr + other_ii, other_ri - other_ir
 
 
 @inline

@@ -1,6 +1,5 @@
 """Which starts each method tries, and on how many voxels."""
 
-import math
 from functools import cache
 from typing import NamedTuple
 
@@ -8,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scanside.runtime.run import Run
-from scanside.shim.cost import mean_gram
 from scanside.shim.lanes import LANES
 from scanside.shim.model import Problem
 from scanside.shim.refine import refine
@@ -24,12 +22,6 @@ Starts = NDArray[np.complex128]
 # Two batches of the screen. Phases alone have many more optima.
 _STARTS, _PHASE_STARTS = 2 * LANES, 8 * LANES
 _PAPER_STARTS = 100
-# Starts that go on to more voxels when none met the limits on a sample.
-_RETRIES = 3
-
-_SAMPLE_TOLERANCE, _TOLERANCE = 3e-3, 2e-5
-# The relative error with which one block of voxels ranks two optima; it falls with the root of their number.
-_BLOCK_NOISE = 1.6
 
 
 class _Effort(NamedTuple):
@@ -77,40 +69,30 @@ def paper_starts(baseline: NDArray[np.complex128]) -> Starts:
 
 def search(region: Region, problem: Problem, starts: Starts, run: Run) -> Starts:
     """The optima that meet the limits, best first, each at a mean field of `region.unit`."""
-    blocks, channels = region.blocks, starts.shape[1]
-    effort = _THOROUGH if channels > 8 or len(starts) > _STARTS else _QUICK
+    effort = _THOROUGH if starts.shape[1] > 8 or len(starts) > _STARTS else _QUICK
     rounds, rivalry, radius, growth = _FOR_PHASES if problem.phase_only else effort
-    size = max(max(16, channels) * region.sparsity, len(blocks) // 32)
+    size = len(region.samples.screened)
     starts = _on_live_channels(starts, region)
     minimised = problem.scales[problem.forms.shape[2] :]
     if problem.uniformity:
-        starts, costs = _screen(blocks[:size], problem, starts, 1 / max(problem.scales[0], 1e-9), rounds)
+        costs = _screen(region, problem, starts, 1 / max(problem.scales[0], 1e-9), rounds)
         if problem.phase_only:
             costs[:LANES] = 0  # Phases converge slowly in the screen, so its best are all refined.
     elif not minimised[1:].any():
         # Under a power limit that nothing meets, the screen finds the most efficient shims.
-        starts, costs = _screen(blocks[:size], problem, starts, 1e-6, rounds)[0], np.zeros(len(starts))
+        _screen(region, problem, starts, 1e-6, rounds)
+        costs = np.zeros(len(starts))
     else:
         starts = starts[:_STARTS]
         costs, size = np.zeros(len(starts)), size // 2
-    size *= growth
-    while 2 * size <= len(blocks) and len(starts) > 1:
-        starts, costs = refine(blocks[:size], problem, starts, costs, rivalry, _SAMPLE_TOLERANCE, radius, run)
-        within = costs[0] * (1 + _BLOCK_NOISE / math.sqrt(size))
-        rivals = np.count_nonzero(costs <= within) if within < math.inf else _RETRIES
-        starts, size = starts[:rivals], 4 * size
-        costs = np.zeros(len(starts))
-    starts, costs = refine(blocks, problem, starts, costs, rivalry, _TOLERANCE, radius, run)
-    return starts[np.isfinite(costs)]
+    return refine(region.blocks, problem, starts, costs, growth * size, rivalry, radius, run)
 
 
 def project(region: Region, problem: Problem, starts: Starts, run: Run) -> Starts:
     """Each start as it is if it meets the limits, else moved until it does; without those that never do."""
     aimless = problem._replace(uniformity=0.0, scales=problem.scales[: problem.forms.shape[2]])
-    moved, costs = refine(
-        region.blocks, aimless, _on_live_channels(starts, region), np.zeros(len(starts)), 1.0, 0.0, -1.0, run
-    )
-    return moved[np.isfinite(costs)]
+    starts, blocks = _on_live_channels(starts, region), region.blocks
+    return refine(blocks, aimless, starts, np.zeros(len(starts)), len(blocks), 1.0, -1.0, run)
 
 
 def _on_live_channels(starts: Starts, region: Region) -> Starts:
@@ -122,25 +104,10 @@ def _on_live_channels(starts: Starts, region: Region) -> Starts:
 
 
 def _screen(
-    sample: NDArray[np.float32], problem: Problem, starts: Starts, most_power: float, rounds: int
-) -> tuple[Starts, NDArray[np.float64]]:
-    """The screened starts and their estimated costs, lowest first."""
-    # Each even row of the real matrix, read as complex, is the conjugate of the complex one's.
-    gram = mean_gram(sample)[::2].view(np.complex128).conj()
-    gains, modes = np.linalg.eigh(gram * problem.live * problem.live[:, None])
-    modes *= problem.live[:, None]
-    costs = np.empty(len(starts))
-    null_weight, phase_only = problem.null_weight, problem.phase_only
-    screen(
-        sample,
-        modes.view(np.float64),
-        gains,
-        most_power,
-        null_weight,
-        phase_only,
-        rounds,
-        starts.view(np.float64),
-        costs,
-    )
-    order = costs.argsort(kind="stable")
-    return starts[order], costs[order]
+    region: Region, problem: Problem, starts: Starts, most_power: float, rounds: int
+) -> NDArray[np.float64]:
+    """Improves and sorts the starts in place, and gives their estimated costs."""
+    (screened, modes, gains, _), costs = region.samples, np.empty(len(starts))
+    goal = (most_power, problem.null_weight, problem.phase_only)
+    screen(screened, modes, gains, *goal, rounds, starts.view(np.float64), costs)
+    return costs

@@ -110,7 +110,16 @@ class RegionSolver:
             scales = np.concatenate([scales, factors])
         region, uniformity = self.region, float(factors is None)
         forms, phase_only = self.limits.loads.forms, self.options.phase_only
-        return Problem(forms, scales, region.gram, region.live, phase_only, uniformity, self.null_weight)
+        return Problem(
+            forms,
+            scales,
+            region.gram,
+            region.live,
+            phase_only,
+            uniformity,
+            self.null_weight,
+            region.samples.curvature_blocks,
+        )
 
     def _respond(self, weights: NDArray[np.complex128]) -> Response:
         return self.region.respond(self.region.align(weights))

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from scanside.shim.metrics import NULL_FRACTION, count_nulls
+from scanside.shim.metrics import NULL_FRACTION, null_mask
 from scanside_train.served_models import serving
 from scanside_train.shim import paper
 from scanside_train.shim.assessment import design_for
@@ -112,7 +112,7 @@ class Experiments:
                     rmse_deg=float(np.sqrt(np.mean((inside - TARGET_DEG) ** 2))),
                     cov=float(inside.std() / inside.mean()),
                     energy=float(np.vdot(drive, drive).real / TARGET_DEG**2),
-                    null_voxels=count_nulls(flip_deg < NULL_FRACTION * TARGET_DEG),
+                    null_voxels=int(null_mask(flip_deg < NULL_FRACTION * TARGET_DEG).sum()),
                     flip_deg=flip_deg,
                 )
             )

@@ -12,7 +12,7 @@ from numba.core import cgutils
 from numba.extending import lower_builtin, type_callable
 from numpy.typing import NDArray
 
-from scanside.runtime.kernels import kernel
+from scanside.runtime.kernels import empty_aligned, kernel
 from scanside.t1rho.kernels import tracing
 
 LANES = 32
@@ -28,10 +28,7 @@ def padded(voxels: int) -> int:
 
 
 def rows(count: int, voxels: int) -> Floats:
-    """An uninitialised array whose vectors do not straddle cache lines."""
-    spare = np.empty(count * voxels + LANES, np.float32)
-    skip = -spare.__array_interface__["data"][0] // spare.itemsize % LANES
-    return spare[skip : skip + count * voxels].reshape(count, voxels)
+    return empty_aligned((count, voxels), np.float32)
 
 
 def table(*numbers: float) -> Floats:
@@ -75,7 +72,7 @@ def compiled(program: Program, lanes: int = LANES, **constants: Any) -> Program:
 def _sources() -> bytes:
     """Keys the disk cache, which cannot see what tracing runs."""
     package = Path(__file__).parents[1]
-    sources = sorted([*package.glob("kernels/*.py"), *package.glob("models/*.py")])
+    sources = sorted([*package.glob("kernels/*.py"), *package.glob("models/*.py"), package / "status.py"])
     return b"".join(path.read_bytes() for path in sources)
 
 
