@@ -1,18 +1,23 @@
 """A clinical knee through the DICOM node, in its two halves, and over MRD. The matrix has the rest."""
 
+import shutil
 import statistics
 import sys
+import time
 from functools import partial
 
 import numpy as np
 
 import scanside
-from benchmarks.harness import Comparison, Cost, cost, seconds
+from benchmarks.harness import Comparison, Cost, cost, seconds, timed, touch_free_memory
 from benchmarks.site import HAS_DCMTK, mrd_map, mrd_stream, open_site
+from scanside.gateways.dicom.spool import write_safely
 from tests import measured
 from tests.formats import scans
 
 _REPEATS = 3
+_RULES = [("t1rho", {})]
+_UNTIL_HANDED_BACK_S = 3
 
 
 def run():
@@ -20,32 +25,54 @@ def run():
     slab = measured.knee()[0] if measured.DATA.is_dir() else scans.decays((512, 512, 4))[0]
     images, what = np.tile(slab, (1, 1, 20, 1)), "a knee of 512×512×80×4"
     fit = cost(partial(scanside.fit_t1rho, images, scans.TSL_MS), _REPEATS)
-    with open_site([("t1rho", {})]) as site:
+    with open_site(_RULES) as site:
         if HAS_DCMTK:
             yield from _node(site, what, images, fit)
         else:
             print("The DICOM node is not timed: dcmtk is not installed.", file=sys.stderr)
-        send = partial(site.over_mrd, mrd_stream(images, {"tsl_ms": scans.TSL_MS}))
+        send = partial(site.over_mrd, {"tsl_ms": scans.TSL_MS}, mrd_stream(images))
         with site.watching() as ours:
             assert mrd_map(send(), "t1rho_ms").shape == images.shape[:3]
         (ours.seconds,) = seconds(send, repeats=_REPEATS)
         yield Comparison.of(f"MRD, first image to last map: {what}", ours, "the fit of an array", fit)
 
 
+def _first_trip(site, series):
+    with site.watching() as first:
+        _, first.seconds = site.round_trip(series)
+    assert len(list(site.archive.iterdir())) >= len(list(series.iterdir())), "four maps did not come back"
+    return first
+
+
+def _sync_seconds(series, folder):
+    """Each file is written and synced, as is its name."""
+    contents = {folder / path.name: path.read_bytes() for path in series.iterdir()}
+    folder.mkdir()
+    try:
+        return timed(lambda: [write_safely(path, content) for path, content in contents.items()])
+    finally:
+        shutil.rmtree(folder)
+
+
 def _node(site, what, images, fit):
     datasets = scans.one_series(images, scans.affine_of(), ImagesInAcquisition=320)
     series = scans.folder_of(scans.uploads(datasets), site.folder / "series")
-    with site.watching() as first:
-        _, first.seconds = site.round_trip(series)
-    assert len(list(site.archive.iterdir())) >= 4 * images.shape[2]
-    rounds = [(*site.round_trip(series), *site.dcmtk_seconds(series)) for _ in range(_REPEATS)]
-    taken_s, back_s, send_series_s, send_results_s = map(statistics.median, zip(*rounds, strict=True))
-    with site.watching() as warm:
-        site.round_trip(series)
-    warm.seconds = back_s
+    time.sleep(_UNTIL_HANDED_BACK_S)
+    first = _first_trip(site, series)
+    rounds = [
+        (*site.round_trip(series), *site.dcmtk_seconds(series), _sync_seconds(series, site.folder / "synced"))
+        for _ in range(_REPEATS)
+    ]
+    taken_s, back_s, send_s, send_results_s, sync_s = map(statistics.median, zip(*rounds, strict=True))
+    warm = Cost(back_s, first.peak_bytes)
     floor, peer = Cost(fit.seconds + send_results_s, fit.peak_bytes), "the fit + storescu of the results"
     yield Comparison.of(f"DICOM, last image to last result: {what}", warm, peer, floor, cost_at_most=1.5)
     yield Comparison.of("The same, first after a start", first, "a warm node", warm)
-    yield Comparison(
-        f"DICOM, into the spool: {what}", taken_s, "storescp, which does not sync", send_series_s
-    )
+    with open_site(_RULES) as another:
+        touch_free_memory(2e9)
+        yield Comparison.of(
+            "That, with free memory just touched", _first_trip(another, series), "a warm node", warm
+        )
+    what = f"DICOM, into the spool: {what}"
+    yield Comparison(what, taken_s, "storescp, which does not sync", send_s)
+    yield Comparison(what, taken_s, "storescp + writing and syncing each file", send_s + sync_s)

@@ -123,11 +123,11 @@ def _peer_seconds(request, sigpy):
     subject, shelf, key = request.subject, request.shelf, (request.case.subject,)
     if request.job is SHIM:
         arguments = subject.values, subject.regions, _SIGPY_SLICES[shelf.size]
-        return shelf.peer(
+        return shelf.figure(
             (*key, SHIM.name), lambda: sigpy.submit(peers.sigpy_cost, *arguments).result().seconds
         )
     return sum(
-        shelf.peer(
+        shelf.figure(
             (*key, model.name),
             lambda name=model.name: peers.scipy_seconds(
                 name, subject.values, subject.tsl_ms, _SCIPY_BUDGET_S

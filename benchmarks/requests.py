@@ -17,17 +17,18 @@ class Shelf:
     """Keeps the inputs that cases share, since making ten knees takes longer than fitting them."""
 
     def __init__(self, size, folder):
-        self.size, self.folder, self._kept, self._peers = size, folder, {}, {}
+        self.size, self.folder, self._kept, self._figures = size, folder, {}, {}
 
     def get(self, key, make):
         if key not in self._kept:
             self._kept[key] = make()
         return self._kept[key]
 
-    def peer(self, key, measure):
-        if key not in self._peers:
-            self._peers[key] = measure()
-        return self._peers[key]
+    def figure(self, key, measure):
+        """Kept to the end."""
+        if key not in self._figures:
+            self._figures[key] = measure()
+        return self._figures[key]
 
     def place(self, key):
         return self.folder / str(hash(key))
@@ -58,6 +59,7 @@ class Request:
                 self.parts[name] = value
             else:
                 self.options[name] = value
+        self.plain_options = {name: value for name, value in self.options.items() if name in _PLAIN}
         self.format = self.job.options.parse(self.options).format
 
     def _on_disk(self, argument, write):
@@ -97,7 +99,7 @@ class Request:
 
     def solve_plainly(self):
         """The subject's arrays, with the case's model or mode and no other option."""
-        subject, kept = self.subject, {k: v for k, v in self.options.items() if k in _PLAIN}
+        subject, kept = self.subject, self.plain_options
         if self.job is SHIM:
             return scanside.design_shim(subject.values, subject.regions, **kept)
         return scanside.fit_t1rho(subject.values, subject.tsl_ms, **kept)

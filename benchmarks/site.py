@@ -65,12 +65,14 @@ class Site:
         finally:
             shutil.rmtree(results)
 
-    def over_mrd(self, stream):
+    def over_mrd(self, options, stream):
         """The reply's bytes. Both streams are left encoded, so that the client costs little."""
+        ismrmrd.ProtocolSerializer(config := io.BytesIO()).serialize(json.dumps({"parameters": options}))
         with (
             socket.create_connection(("127.0.0.1", self.mrd_port)) as connection,
             ThreadPoolExecutor() as pool,
         ):
+            connection.sendall(config.getvalue())
             pool.submit(connection.sendall, stream)
             return list(iter(lambda: connection.recv(2**20), b""))
 
@@ -95,11 +97,10 @@ def open_site(rules):
         yield site
 
 
-def mrd_stream(images, options):
+def mrd_stream(images):
     """With voxels of no stated size, as an array has."""
     stream = io.BytesIO()
     with ismrmrd.ProtocolSerializer(stream) as out:
-        out.serialize(json.dumps({"parameters": options}))
         for image in mrd_client.images_of(images, field_of_view=(0, 0, 0)):
             out.serialize(image)
     return stream.getbuffer()

@@ -20,12 +20,11 @@ from scanside_train.t1rho.recipe import Recipe
 from scanside_train.t1rho.training import epochs
 
 CPU = torch.device("cpu")
+_THREADS = torch.get_num_threads()
 _PASSES = "its forward and backward passes alone"
-_FEW_BODIES = "--subjects 3 --cells 200"
 COMMANDS = (
     "t1rho --model biexp --epochs 1 --samples 100000",
     "t1rho --model mono --network paper --epochs 1 --samples 1000",
-    f"shim {_FEW_BODIES} --steps 5",
     "shim --data site --voxel-mm 4 --steps 5",
     "shim --data site --voxel-mm 4 --network paper --epochs 1",
     "universal --data site",
@@ -40,8 +39,10 @@ def t1rho_epoch(model, network, samples):
     batch = next(lesson.batches(np.random.default_rng(0)))
 
     def bare_passes():
+        torch.set_num_threads(lesson.threads or _THREADS)
         for _ in range(lesson.steps_per_epoch):
             torch.sum(lesson.network.train().parameters_of(batch)).backward()
+        torch.set_num_threads(_THREADS)
 
     what = f"An epoch of the {network} {model} network, {samples:,} voxels"
     return compare(what, lambda: deque(epochs(lesson), 0), _PASSES, bare_passes, repeats=1)
