@@ -1,4 +1,6 @@
 import json
+import os
+import signal
 import subprocess
 import sys
 
@@ -86,6 +88,23 @@ def test_a_mistake_is_one_message_and_exit_code_2(typed, message, capsys):
     assert main(typed.split()) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
+
+
+@pytest.mark.parametrize("flags", [[""], ["head.npz", "--mask", ""], ["head.npz", "-o", ""]])
+def test_an_unset_shell_variable_is_not_the_working_folder(flags, capsys):
+    assert main(["shim", *flags]) == 2
+    assert "is empty" in capsys.readouterr().err
+
+
+def test_the_process_gives_all_its_output_and_ctrl_c_ends_a_shells_loop():
+    command = [sys.executable, "-m", "scanside", "shim", "head.npz", "-o", "ρ.txt"]
+    environment = os.environ | {"PYTHONIOENCODING": "ascii", "PYTHONUNBUFFERED": ""}
+    finished = subprocess.run(command, capture_output=True, text=True, check=True, env=environment)
+    assert finished.stdout.endswith("Saved \\u03c1.txt\n")
+    interrupted = (
+        "import scanside.cli as c\ndef stop(_): raise KeyboardInterrupt\nc._dispatch = stop\nc.program()"
+    )
+    assert subprocess.run([sys.executable, "-c", interrupted]).returncode == -signal.SIGINT
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["shim", "--help"], ["t1rho", "--help"]])

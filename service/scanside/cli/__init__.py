@@ -4,9 +4,12 @@ It is built on argparse, and loads only the chosen command, because start-up is 
 """
 
 import gc
+import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
+from io import TextIOWrapper
 
 from scanside import __version__
 from scanside.cli.parser import Parser
@@ -28,15 +31,26 @@ def program() -> int:
     """`main` as a process. Collecting among the objects that numba imports would take a third of a job."""
     if sys.argv[1:2] in (["shim"], ["t1rho"]) and "--cohort" not in sys.argv:
         gc.disable()
-    try:
-        return main()
-    finally:
-        gc.freeze()
+    if isinstance(sys.stdout, TextIOWrapper):  # A path may hold letters that the console's code page lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    code = main()
+    if code == _INTERRUPTED:  # A shell ends its loop only if the command died of the signal.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
+    with suppress(OSError):  # Else Python would report a broken pipe again as it exits.
+        sys.stdout.close()
+    gc.freeze()
+    return code
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     try:
-        return _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+        try:
+            return _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:  # As under `head`, which has all that it wants.
+        return 1
     except (ScansideError, OSError) as error:
         return fail(error)
     except KeyboardInterrupt:

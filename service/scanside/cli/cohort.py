@@ -39,7 +39,7 @@ def run_cohort(
 ) -> int:
     shared = dict(given.parts)
     folder, *extra = shared.pop(next(iter(job.parts)))
-    output = Path(given.switches.output) if given.switches.output else None
+    output = Path(given.switches.output).expanduser() if given.switches.output else None
     if extra or not folder.is_dir():
         raise InputError("cohort: takes one folder, with a folder or a file for each subject.")
     if output is None or output.is_file() or output.resolve() == folder.resolve():

@@ -48,13 +48,18 @@ def parse_job_arguments(job: Job, parser: ArgumentParser, arguments: list[str]) 
         known = [_flag(name) for name in vars(given) if name != main_part]
         raise unknown_name(unknown[0].partition("=")[0], known)
 
+    for name, values in vars(given).items():
+        # As a path it would be the working folder.
+        if values == "" or (name in job.parts and "" in (values or ())):
+            raise InputError(f"{name}: is empty, as from a shell variable that is not set. Give its value.")
+
     parts: dict[str, list[Path]] = {}
     pairs: list[tuple[str, str]] = []
     for name in {**job.parts, **fields}:
         for value in getattr(given, name) or ():
             # Path.exists would raise on a list too long to be a file name.
             if name in job.parts and (name not in fields or os.path.exists(value)):  # noqa: PTH110
-                parts.setdefault(name, []).append(Path(value))
+                parts.setdefault(name, []).append(Path(value).expanduser())
             else:
                 pairs.append((name, value))
     if main_part not in parts:

@@ -23,12 +23,16 @@ Progress = Callable[[str, int, int], None]
 _CONNECT_S = 10
 _POLL_S = 0.25
 _ERRORS: dict[int, type[ScansideError]] = {
-    401: SetupError,
     403: SetupError,
     408: StoppedError,
     413: LimitError,
     422: InputError,
     504: StoppedError,
+}
+# The service's remedies for these are for those who write HTTP themselves.
+_OWN_WORDS = {
+    401: "key: is missing or wrong. Set SCANSIDE_API_KEY to the service's key.",
+    404: "server: has no job at that address. Leave out any /v1/... after the host and port.",
 }
 
 
@@ -157,6 +161,8 @@ def _as_error(response: httpx.Response) -> ScansideError:
     message = (
         detail or f"server: answered {status}, and not as scanside does. Check the address and any proxy."
     )
+    if detail and status in _OWN_WORDS:
+        return SetupError(_OWN_WORDS[status])
     if status == httpx.codes.SERVICE_UNAVAILABLE:
         after = response.headers.get("retry-after", "")
         return BusyError(message, max(int(after), 1) if after.isdecimal() else 1)
