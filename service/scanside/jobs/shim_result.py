@@ -15,7 +15,6 @@ from scanside.formats.shim import weights as weight_files
 from scanside.formats.shim.convention import Convention
 from scanside.jobs.catalog import SHIM
 from scanside.jobs.results import BaseResult, read_npz, require_study
-from scanside.report.nulls import Fields, null_images
 from scanside.shim.result import ShimDesign
 from scanside.volume import Affine, Grid
 
@@ -52,6 +51,7 @@ class ShimResult(BaseResult):
         result = cls(summary)
         result.field, result.baseline_field = arrays["field"], arrays["baseline_field"]
         result.mask, result.affine = arrays["mask"], arrays.get("affine")
+        result._nulls = {name: array for name, array in arrays.items() if name.endswith("nulls")}
         result._written = {format: str(arrays[format]) for format in weight_files.WRITERS}
         return result
 
@@ -96,17 +96,28 @@ class ShimResult(BaseResult):
             raise InputError("result: came from a reply, which holds no B1+ maps. Design the shim here.")
         return self._solved
 
+    @cached_property
+    def _nulls(self) -> dict[str, NDArray[np.bool_]]:
+        """The voxels of the overall `null_voxels`. With a target map, the fields alone do not give them."""
+        from scanside.shim.metrics import NULL_FRACTION, null_mask  # A client needs no numba.
+
+        def nulls(image: NDArray[Any], metrics: str) -> NDArray[np.bool_]:
+            low = self.mask & (image < NULL_FRACTION * self.summary[metrics]["mean_field"])
+            return null_mask(np.atleast_3d(low)).reshape(low.shape)
+
+        if "target_map" in self.summary["input"]["parts"]:
+            return {}
+        return {
+            "nulls": nulls(self.field, "overall"),
+            "baseline_nulls": nulls(self.baseline_field, "overall_baseline"),
+        }
+
     @property
-    def _fields(self) -> Fields:
-        return Fields(self.field, self.baseline_field, self.mask)
+    def _fields(self) -> dict[str, NDArray[Any]]:
+        return {**self._nulls, "field": self.field, "baseline_field": self.baseline_field, "mask": self.mask}
 
     def _arrays(self) -> dict[str, Any]:
-        arrays = {
-            "affine": self.affine,
-            "weights": self.weights,
-            **null_images(self.summary, self._fields),
-            **self._fields._asdict(),
-        }
+        arrays = {"affine": self.affine, "weights": self.weights, **self._fields}
         return {name: array for name, array in arrays.items() if array is not None}
 
     def _texts(self) -> dict[str, str]:

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scanside.report.colours import FIELD, Scale
-from scanside.report.nulls import Fields, eroded, null_images
 from scanside.report.orientation import orientation
 from scanside.report.pictures import Picture, Strip, paint, shown_slices
 from scanside.volume import Affine
@@ -17,13 +16,16 @@ from scanside.volume import Affine
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+Fields = Mapping[str, NDArray[Any]]
+"""`field`, `baseline_field` and `mask`, and where they are known `nulls` and `baseline_nulls`."""
+
 _MOST_SLICES = 4
 
 
 def figure(summary: Mapping[str, Any], fields: Fields, affine: Affine | None) -> Figure:
     from scanside.report.figures import draw
 
-    notes = [_legend(summary), *(f"Warning: {warning}" for warning in summary["warnings"])]
+    notes = [_legend(fields), *(f"Warning: {warning}" for warning in summary["warnings"])]
     return draw(_strips(summary, fields, affine), notes)
 
 
@@ -34,17 +36,17 @@ def html(
     from scanside.report.pages import render
 
     strips = _strips(summary, fields, affine)
-    return render("shim", summary, strips, legend=_legend(summary), digits=digits, scale=scale)
+    return render("shim", summary, strips, legend=_legend(fields), digits=digits, scale=scale)
 
 
-def _legend(summary: Mapping[str, Any]) -> str:
-    marks = "are not marked" if "target_map" in summary["input"]["parts"] else "are outlined in yellow"
+def _legend(fields: Fields) -> str:
+    marks = "are outlined in yellow" if "nulls" in fields else "are not marked"
     return f"The middle of the scale is the target. Nulls {marks}. Slices count from 0."
 
 
 def _strips(summary: Mapping[str, Any], fields: Fields, affine: Affine | None) -> list[Strip]:
-    field, baseline_field, mask = fields = Fields._make(map(np.atleast_3d, fields))
-    nulls = null_images(summary, fields)
+    fields = {name: np.atleast_3d(image) for name, image in fields.items()}
+    mask = fields["mask"]
     slices = shown_slices(mask, _MOST_SLICES)
     view = orientation(affine, summary["input"]["voxel_mm"])
     unit = summary["field_unit"] or "the maps' unit"
@@ -53,7 +55,7 @@ def _strips(summary: Mapping[str, Any], fields: Fields, affine: Affine | None) -
     def strip(name: str, image: NDArray[Any], null: NDArray[np.bool_] | None, metrics: Any) -> Strip:
         pictures = []
         for z in slices:
-            outline = None if null is None else null[..., z] & ~eroded(null[..., z])
+            outline = None if null is None else _outline(null[..., z])
             pictures.append(
                 Picture(f"Slice {z}", paint(image[..., z], mask[..., z], scale, view, marked=outline))
             )
@@ -61,6 +63,13 @@ def _strips(summary: Mapping[str, Any], fields: Fields, affine: Affine | None) -
         return Strip(title, scale, view, pictures)
 
     return [
-        strip("Baseline", baseline_field, nulls.get("baseline_nulls"), summary["overall_baseline"]),
-        strip("Shimmed", field, nulls.get("nulls"), summary["overall"]),
+        strip(
+            "Baseline", fields["baseline_field"], fields.get("baseline_nulls"), summary["overall_baseline"]
+        ),
+        strip("Shimmed", fields["field"], fields.get("nulls"), summary["overall"]),
     ]
+
+
+def _outline(region: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    padded = np.pad(region, 1)
+    return region & ~(padded[2:, 1:-1] & padded[:-2, 1:-1] & padded[1:-1, 2:] & padded[1:-1, :-2])
