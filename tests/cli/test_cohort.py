@@ -76,7 +76,7 @@ def test_a_subjects_files_keep_their_numeric_order_and_notes_are_no_subjects(tmp
     for number, image in enumerate(np.moveaxis(series(40), -1, 0), 8):
         np.save(subject / f"scan{number}.npy", image[:2, :2])
     np.save(subject / "mask" / "drawn.npy", np.arange(8).reshape(2, 2, 2) < 3)
-    for name in "README", "participants.tsv", "dataset_description.json":
+    for name in "README", "participants.tsv", "dataset_description.json", "labels.txt", "s1/roi_notes.md":
         (subject.parent / name).write_text("notes")
     code, (row,) = run(subject.parent)
     assert (code, row["voxels"]) == (0, "3")

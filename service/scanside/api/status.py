@@ -12,6 +12,7 @@ from scanside.api.openapi import problem_responses
 from scanside.errors import BusyError
 from scanside.serving.models import LoadedModel
 from scanside.serving.service import Service, Status
+from scanside.serving.tickets import State
 
 
 class Health(BaseModel):
@@ -25,7 +26,7 @@ class Models(BaseModel):
 
 
 class Progress(BaseModel):
-    state: Literal["unknown", "receiving", "queued", "running", "replying"] = "unknown"
+    state: Literal["unknown", State] = "unknown"
     stage: str | None = None
     done: int = 0
     """Of the stage's tiles; while `receiving`, of the upload's bytes."""

@@ -4,6 +4,7 @@ It is built on argparse, and loads only the chosen command, because start-up is 
 """
 
 import gc
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -31,6 +32,8 @@ def program() -> int:
     """`main` as a process. Collecting among the objects that numba imports would take a third of a job."""
     if sys.argv[1:2] in (["shim"], ["t1rho"]) and "--cohort" not in sys.argv:
         gc.disable()
+    # Jobs hold BLAS to one thread anyway, and its others would spin while the rest is imported.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, TextIOWrapper):  # A path may hold letters that the console's code page lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
     code = main()

@@ -13,7 +13,8 @@ RECORDS = ".scanside"
 """The folder, among a cohort's results, that says what each was made from."""
 
 _OTHER_NAMES = {"masks": "mask"} | dict.fromkeys(("label", "seg", "dseg", "segmentation", "roi"), "labels")
-_DOCUMENTS = (".md", ".txt", ".csv", ".tsv", ".json", ".xlsx", ".docx", ".pdf", ".png", ".py", ".m", ".sh")
+_TEXTS = (".md", ".txt", ".csv", ".tsv", ".json", ".xlsx", ".docx", ".pdf", ".py", ".m", ".sh")
+_DOCUMENTS = (*_TEXTS, ".png")
 _NOTES = ("readme", "changes", "license", "desktop.ini", "thumbs.db")
 
 
@@ -28,9 +29,10 @@ def find_subjects(job: Job, folder: Path, excluded: Collection[Path]) -> dict[st
     for entry in _entries(folder):
         if entry.resolve() not in left_out and not (entry.is_dir() and (entry / RECORDS).is_dir()):
             name = entry.name if entry.is_dir() else _split_name(names, entry)[0] or entry.name
-            parts = subjects.setdefault(name, {})
             for part, path in _sorted_into_parts(names, entry):
-                parts.setdefault(part or main_part, []).append(path)
+                # `labels.txt` describes the labels, but `tsl_ms.txt` is the times.
+                if part is None or part in job.options.model_fields or suffix_of(path) not in _TEXTS:
+                    subjects.setdefault(name, {}).setdefault(part or main_part, []).append(path)
     return {name: parts for name, parts in subjects.items() if not _are_notes(parts, main_part)}
 
 

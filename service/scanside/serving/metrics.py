@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, disable_created_metrics
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -10,13 +10,12 @@ from prometheus_client.registry import Collector
 
 from scanside import __version__
 from scanside.serving.gpu_metrics import GpuCollector
-from scanside.serving.tickets import OUTCOMES
+from scanside.serving.tickets import OUTCOMES, State
 
 if TYPE_CHECKING:
     from scanside.serving.service import Service
 
 _BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
-_STATES = ("receiving", "queued", "running", "replying")
 
 
 class Metrics(Collector):
@@ -69,7 +68,7 @@ class Metrics(Collector):
         queue = GaugeMetricFamily("scanside_queue", "Requests in the service.", labels=["kind", "state"])
         places = [(ticket.job.name, ticket.state) for ticket in service.tickets]
         for name in service.jobs:
-            for state in _STATES:
+            for state in get_args(State):
                 queue.add_metric([name, state], places.count((name, state)))
         yield queue
 

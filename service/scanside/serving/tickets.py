@@ -6,7 +6,7 @@ import traceback
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from scanside.errors import BusyError, DeviceError, InputError, LimitError, StoppedError
 from scanside.jobs.job import Job, Prepared, Result
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from scanside.serving.service import Service
 
 Reply = TypeVar("Reply")
+State = Literal["receiving", "queued", "running", "replying"]
 log = logging.getLogger(__name__)
 
 _OUTCOMES = {LimitError: "too_large", InputError: "bad_input", BusyError: "busy", StoppedError: "stopped"}
@@ -39,7 +40,7 @@ class Ticket:
     ) -> None:
         _refuse_large_upload(upload_bytes)
         self.job, self.door, self.request_id = job, door, request_id
-        self.state = "receiving"
+        self.state: State | Literal["done"] = "receiving"
         self.recognised: dict[str, Any] | None = None
         self._tiles = tiles = deque([("", 0, 0)], maxlen=1)
         self.run = service.lanes.new_run(job, deadline, lambda *tile: tiles.append(tile))
@@ -136,7 +137,7 @@ class Ticket:
         finally:
             self._enter_state("replying")
 
-    def _enter_state(self, state: str) -> None:
+    def _enter_state(self, state: State | Literal["done"]) -> None:
         now = time.perf_counter()
         self._timing_ms[self.state] = 1e3 * (now - self._state_since)
         self.state, self._state_since = state, now
