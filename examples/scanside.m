@@ -38,6 +38,12 @@ function result = scanside(url, job, arrays, varargin)
     end
     result = load(reply, '-mat');
     result.summary = jsondecode(result.summary);
+    % The service passes over variables that it does not know, so a misnamed mask would be dropped.
+    used = [{mainPart.(job); 'tsl_ms'; 'affine'}; result.summary.input.parts];
+    unused = setdiff(lower(fieldnames(arrays)), used);
+    if ~isempty(unused)
+        error('scanside:failed', '%s: was not used. Name it as a part, such as mask or vops.', unused{1});
+    end
     for index = 1:numel(result.summary.warnings)
         warning('scanside:result', '%s', result.summary.warnings{index});
     end

@@ -69,10 +69,12 @@ def test_octave(run, guarded, tmp_path):
         maps = scanside(url, 't1rho', struct('images', images), 'tsl_ms', times, 'uncertainty', true);
         weights = shim.weights; cov = shim.summary.overall.cov; errors = maps.t1rho_ms_se;
         save -v7 out.mat weights cov errors
+        try, scanside(url, 'shim', struct('b1', b1, 'roi', mask)); catch fault, disp(fault.message); end
         scanside(url, 'shim', struct('b1', b1), 'mode', 'a"b $(c)');
     """
     ended = run("octave-cli", "--norc", "--eval", script)
     assert "mode: Input should be" in ended.stderr
+    assert "roi: was not used" in ended.stdout
     assert "warning: The baseline was estimated" in ended.stderr
     saved = loadmat(tmp_path / "out.mat")
     shim = scanside.design_shim(HEAD.b1, HEAD.mask, mode="slice", max_power_ratio=1.5)
