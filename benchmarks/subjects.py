@@ -101,8 +101,8 @@ def _simulated_head(shape, channels):
 
 
 def head(size, channels=8):
-    """Beyond one head its voxels repeat."""
-    subject = _simulated_head(HEADS["whole" if size == "tenfold" else size], channels)
+    """With more channels, ten times a head would take long to simulate, so one head's voxels repeat."""
+    subject = _simulated_head(HEADS["whole" if size == "tenfold" and channels > 8 else size], channels)
     return subject.changed(partial(_on_grid, HEADS[size]))
 
 
