@@ -1,6 +1,7 @@
 """What `align` finds, corrects and reports."""
 
 import json
+import threading
 
 import numpy as np
 import pytest
@@ -33,6 +34,26 @@ def aligned(images, mode="auto", subject=SLICE, **extras):
 
 def mono(images, tsl_ms, voxel_mm, motion="auto"):
     return fit(images, tsl_ms, T1rhoOptions(motion=motion), Run(), voxel_mm=tuple(voxel_mm))
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_the_fit_that_starts_beside_the_check_is_dropped_even_if_it_ends_first(
+    moved_slice, threads, monkeypatch
+):
+    def slow_align(*arguments, **extras):
+        fitted.wait(60 if threads > 1 else 0)
+        return align(*arguments, **extras)
+
+    fitted, corrected = threading.Event(), aligned(moved_slice)
+    run = Run(
+        Pool(threads), progress=lambda stage, done, total: stage == "fit" and done == total and fitted.set()
+    )
+    monkeypatch.setattr("scanside.t1rho.motion.align", slow_align)
+    found = fit(moved_slice, SLICE.tsl_ms, T1rhoOptions(), run, voxel_mm=tuple(SLICE.voxel_mm))
+    expected = fit(corrected.images, SLICE.tsl_ms, T1rhoOptions(motion="none"), Run(), mask=corrected.inside)
+    assert found.summary["motion"]["corrected"] == [1, 3]
+    for name, values in expected.maps.items():
+        np.testing.assert_array_equal(found.maps[name], values)
 
 
 def assert_found(report, moves, tolerance=0.1):

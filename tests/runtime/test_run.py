@@ -69,6 +69,16 @@ def test_work_stops_when_cancelled_or_late():
         Run(deadline=time.monotonic() - 1).map(abs, [1, 2])
 
 
+def test_a_branch_stops_with_its_run_but_does_not_stop_it():
+    run = Run(Pool(1))
+    dropped, kept = run.branch(), run.branch()
+    dropped.cancelled.set()
+    assert run.map(abs, [-1]) == kept.map(abs, [-1]) == [1]
+    run.cancelled.set()
+    with pytest.raises(StoppedError, match="cancelled"):
+        kept.check()
+
+
 def test_progress_names_the_stage_and_counts_tiles():
     calls = []
     run = Run(Pool(1), progress=lambda *call: calls.append(call))

@@ -10,9 +10,9 @@ from hypothesis.extra.numpy import arrays
 from scanside.errors import StoppedError
 from scanside.runtime.pool import Pool
 from scanside.runtime.run import Run
-from scanside.t1rho.fit import working_bytes
+from scanside.t1rho.fit import fit, working_bytes
 from scanside.t1rho.options import T1rhoOptions
-from tests.t1rho.reference import BOUNDS, simulate
+from tests.t1rho.reference import BOUNDS, PAPER_TSL_MS, simulate
 from tests.t1rho.studies import fitted
 
 VARIANTS = [
@@ -109,6 +109,17 @@ def test_the_stack_is_never_copied(layout):
     tracemalloc.stop()
     assert peak < sum(each.nbytes for each in maps.values()) + images.nbytes / 2
     assert peak < working_bytes(images.shape, images.dtype, T1rhoOptions(motion="none"))
+
+
+def test_the_memory_claimed_covers_a_region_over_the_whole_volume():
+    images = np.tile(simulate("mono", (256, 256, 1))[0], (1, 1, 12, 1))
+    labels, options = np.ones(images.shape[:-1]), T1rhoOptions(motion="none")
+    fit(images[:1], PAPER_TSL_MS, options, Run(), labels=labels[:1])
+    tracemalloc.start()
+    fit(images, PAPER_TSL_MS, options, Run(Pool(2)), labels=labels)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < working_bytes(images.shape, images.dtype, options, labelled=True)
 
 
 def test_a_cancelled_fit_stops_between_tiles():

@@ -77,7 +77,9 @@ def prepare(parts: Mapping[str, Sequence[Source]], options: T1rhoRequest) -> Pre
         result.read_from = [path.absolute() for path in inputs.reading.paths]
         return result
 
-    memory_bytes = inputs.reading.memory_bytes + working_bytes(stack.shape, stack.dtype, options)
+    memory_bytes = inputs.reading.memory_bytes + working_bytes(
+        stack.shape, stack.dtype, options, labelled="labels" in overlays
+    )
     if stack.dtype.kind == "c":  # Its magnitudes may be fitted in its place.
         memory_bytes += math.prod(stack.shape) * stack.dtype.itemsize // 2
     if options.format in _COPIED_FORMATS:

@@ -115,5 +115,7 @@ def _session(graph: bytes, provider: Any) -> Any:
     options = onnxruntime.SessionOptions()
     # Tiles already run in parallel on our pool, and ONNX Runtime's idle threads would spin against it.
     options.intra_op_num_threads = 1
+    # Its arena hands one thread's buffers to the next, out of another core's cache.
+    options.enable_cpu_mem_arena = False
     options.log_severity_level = _FATAL_ONLY
     return onnxruntime.InferenceSession(graph, options, providers=[provider], enable_fallback=False)

@@ -63,6 +63,10 @@ class _QuickCache(FunctionCache):  # type: ignore[misc]
         rtsys.initialize(context)
         return self._load_overload(signature, context)
 
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        """The name covers code and closure. numba's key changes with the process if that holds a kernel."""
+        return signature, codegen.magic_tuple()
+
 
 def _ingredients(value: Any, seen: set[FunctionType]) -> Iterator[bytes]:
     """The source files and constants that a kernel is compiled from."""

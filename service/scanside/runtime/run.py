@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from scanside.errors import StoppedError
@@ -27,9 +27,16 @@ class Run:
     """Called from any thread with the stage's name, its tiles done and its tiles in all."""
     timing_ms: dict[str, float] = field(default_factory=dict)
     current_stage: str = ""
+    parent: "Run | None" = None
+
+    def branch(self) -> "Run":
+        """For work beside this run's own, which stops with it and can also be cancelled alone."""
+        return replace(self, cancelled=threading.Event(), parent=self)
 
     def check(self) -> None:
         """Raises `StoppedError` once nobody waits for the result."""
+        if self.parent is not None:
+            self.parent.check()
         if self.cancelled.is_set():
             raise StoppedError("The request was cancelled.")
         if self.deadline is not None and time.monotonic() > self.deadline:

@@ -22,6 +22,7 @@ _VISIBLE_TIME_CONSTANTS = 2
 def advise(
     maps: dict[str, NDArray[Any]], counts: dict[str, int], survey: Survey, fitter: Fitter
 ) -> list[str]:
+    """`maps` are flat, in the stack's memory order."""
     warnings = list(_about_times(fitter, survey.sigma))
     if counts["failed"]:
         warnings.append(

@@ -1,13 +1,15 @@
 """T1ρ maps from a stack of images."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from scanside.errors import InputError
+from scanside.errors import InputError, StoppedError
 from scanside.runtime.networks import load_network
 from scanside.runtime.pool import shared_pool
 from scanside.runtime.run import Run
@@ -23,6 +25,8 @@ from scanside.t1rho.spatial import Bands
 from scanside.t1rho.tiles import TILE_VOXELS, FlatMaps, Stack, normalised
 
 _TILE_BYTES_PER_VOXEL = 300
+# One region over the whole volume: its positions, and its maps' values while they are sorted.
+_REGION_BYTES_PER_VOXEL = 64
 
 
 @dataclass(frozen=True)
@@ -60,14 +64,36 @@ def fit(
     if numbered is None and options.valid_ms is not None:
         numbered = np.ones(images.shape[:-1], bool) if inside is None else inside
 
-    aligned = motion.align(images, times, options.motion, run, mask=inside, voxel_mm=voxel_mm)
+    # Most series are still, so the fit starts beside the check for motion, and is dropped if that has doubts.
+    early = run.branch()
+
+    def fit_as_given() -> T1rhoFit | None:
+        with suppress(StoppedError):
+            return _fit_aligned(images, inside, numbered, fitter, early)
+        return None
+
+    align = partial(motion.align, mask=inside, voxel_mm=voxel_mm, on_doubt=early.cancelled.set)
+    aligned, found = run.both(partial(align, images, times, options.motion, run), fit_as_given)
     if aligned.inside is not None:
-        inside = aligned.inside if inside is None else inside & aligned.inside
-    stack = (Bands if options.method == "rnls" and options.spatial_weight else Stack)(aligned.images, inside)
-    regions = {} if numbered is None else find_regions(stack.flat(numbered))
+        inside, found = aligned.inside if inside is None else inside & aligned.inside, None
+    found = found or _fit_aligned(aligned.images, inside, numbered, fitter, run)
+    found.summary.update(motion=aligned.report, warnings=[*aligned.warnings, *found.summary["warnings"]])
+    return found
+
+
+def _fit_aligned(
+    images: NDArray[Any],
+    inside: NDArray[np.bool_] | None,
+    labels: NDArray[Any] | None,
+    fitter: Fitter,
+    run: Run,
+) -> T1rhoFit:
+    options = fitter.options
     with run.stage("noise"):
+        stack = (Bands if options.method == "rnls" and options.spatial_weight else Stack)(images, inside)
+        regions = {} if labels is None else find_regions(stack.flat(labels))
         surveyed = survey(stack, fitter, run)
-    if surveyed.sigma is None and len(times) == options.signal_models[0].unknowns:
+    if surveyed.sigma is None and len(fitter.tsl_ms) == options.signal_models[0].unknowns:
         _refuse_without_noise(options)
     with run.stage("fit"):
         gpu = choice.attempt(stack, fitter, surveyed.sigma, run)
@@ -76,24 +102,21 @@ def fit(
     if regions:
         with run.stage("regions"):
             described = summarise(regions, flat, stack, fitter, surveyed.sigma, run)
-
-    maps = {name: stack.volume(values) for name, values in flat.items()}
     counts = count_statuses(flat["status"])
     summary = {
         "options": options.model_dump(mode="json"),
-        "tsl_ms": times.tolist(),
+        "tsl_ms": fitter.tsl_ms.tolist(),
         "bounds": {n: list(ends) for m in options.signal_models for n, ends in options.bounds_for(m).items()},
         "status_counts": counts,
         "noise_sigma": surveyed.sigma,
         "regions": described,
-        "motion": aligned.report,
-        "warnings": [*aligned.warnings, *advise(maps, counts, surveyed, fitter), *gpu.warnings],
+        "warnings": [*advise(flat, counts, surveyed, fitter), *gpu.warnings],
         "device": gpu.device,
         "cpu_fallback": gpu.fallback,
         "model": ", ".join(network.identity for network in fitter.networks) or None,
         "timing_ms": run.timing_ms,
     }
-    return T1rhoFit(maps, summary, aligned.images)
+    return T1rhoFit({name: stack.volume(values) for name, values in flat.items()}, summary, images)
 
 
 def _refuse_without_noise(options: T1rhoOptions) -> None:
@@ -133,7 +156,9 @@ def warm_up() -> None:
         choice.warm_up(Fitter(times, options, is_complex=False))
 
 
-def working_bytes(shape: tuple[int, ...], dtype: DTypeLike, options: T1rhoOptions) -> int:
+def working_bytes(
+    shape: tuple[int, ...], dtype: DTypeLike, options: T1rhoOptions, *, labelled: bool = False
+) -> int:
     """About the most memory that a fit of such images takes, beside the images themselves."""
     voxels, is_complex = math.prod(shape[:-1]), np.dtype(dtype).kind == "c"
     signal = 4 * shape[-1] * (1 + is_complex)
@@ -141,4 +166,5 @@ def working_bytes(shape: tuple[int, ...], dtype: DTypeLike, options: T1rhoOption
     maps = 4 * len(map_names(options, is_complex=is_complex)) + 3
     tile = max(3 * TILE_VOXELS, 128 * shape[1]) if options.method == "rnls" else 2 * TILE_VOXELS
     in_flight = min(voxels, shared_pool().threads * tile) * (8 * signal + _TILE_BYTES_PER_VOXEL)
-    return voxels * (maps + stacks * signal) + in_flight
+    regions = _REGION_BYTES_PER_VOXEL * (labelled or options.valid_ms is not None)
+    return voxels * (maps + stacks * signal + regions) + in_flight

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from scanside.t1rho.kernels import reporting
 from scanside.t1rho.kernels.cpu import Floats, compiled, rows, table
 from scanside.t1rho.kernels.fitting import NOISE_SHARE, PEAK, RELATIVE_NOISE
-from scanside.t1rho.kernels.whole import Variant
+from scanside.t1rho.kernels.packing import gains_by_packing
+from scanside.t1rho.kernels.whole import Variant, fit_voxel
 from scanside.t1rho.solver import Data, Solver
 from scanside.t1rho.tiles import Tile
 
@@ -59,18 +60,27 @@ class Fitter:
 
     def fit(self, tile: Tile, sigma: float | None, pooled: Tile | None = None) -> Floats:
         """A row for each of `names`, then of `codes`. `pooled` holds the neighbours' mean signals."""
+        maps = rows(len(self.names) + len(self.codes), tile.scales.shape[1])
+        if pooled is None and not gains_by_packing(self.solvers[-1].model):
+            # No voxels are set aside, so one kernel does it all, and the solver's state stays in registers.
+            starts = tuple(network(tile.parts[0]) for network in self.networks)
+            kernel = compiled(fit_voxel, variant=self.variant(sigma))
+            kernel(
+                maps, tile.scales, tile.parts, starts, self.solvers[0].times, self.ends, self.settings(sigma)
+            )
+            return maps[:, : tile.count]
         if self.options.method != "rnls" or not sigma:
             states = self._solve(tile, sigma)
         else:
             states = self._regularised(tile, pooled or tile, sigma)
-        maps = rows(len(self.names) + len(self.codes), tile.scales.shape[1])
-        self._report(maps, tuple(states), tile.scales, self.ends, self.noise(sigma))
+        self._report(maps, tuple(states), tile.scales, self.ends, self.settings(sigma))
         return maps[:, : tile.count]
 
-    def noise(self, sigma: float | None) -> Floats:
-        """As `reporting.report` takes it."""
+    def settings(self, sigma: float | None) -> Floats:
+        """As `fit_voxel` takes them. `report` takes the first two."""
         air = reporting.air_energy(len(self.tsl_ms), _AIR_MARGIN)
-        return table(math.nan if sigma is None else sigma, air)
+        caps = map(self.options.iteration_cap, self.options.signal_models)
+        return table(math.nan if sigma is None else sigma, air, self.options.prior_weight, *caps)
 
     def variant(self, sigma: float | None) -> Variant:
         """Which single kernel does the work of `fit`, where nothing is pooled."""

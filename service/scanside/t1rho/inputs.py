@@ -8,15 +8,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from scanside.errors import InputError
 from scanside.t1rho.models import SignalModel
+from scanside.wording import listed
 
 MOST_TIMES = 64
 _LOOKS_LIKE_SECONDS = 0.2
 _LONGEST_MS = 1e6
 _SKIP_TOLERANCE = 1e-4
-
-
-def listed(times: ArrayLike) -> str:
-    return ", ".join(f"{time:g}" for time in np.ravel(times))
 
 
 def check_images(images: NDArray[Any]) -> None:
@@ -47,7 +44,7 @@ def checked_times(tsl_ms: ArrayLike, model: SignalModel) -> NDArray[np.float64]:
         )
     if times.max() < _LOOKS_LIKE_SECONDS:
         raise InputError(
-            f"tsl_ms: {listed(times)} look like seconds. Give milliseconds: {listed(1e3 * times)}."
+            f"tsl_ms: times of {listed(times)} look like seconds. Give milliseconds: {listed(1e3 * times)}."
         )
     return times
 
@@ -69,9 +66,7 @@ def kept_images(
     unwanted = np.array([times.min()] if skip == "first" else skip)
     matches = np.isclose(unwanted[:, None], times, rtol=_SKIP_TOLERANCE, atol=0)
     if (unknown := unwanted[~matches.any(axis=1)]).size:
-        raise InputError(
-            f"skip: no image is at {listed(unknown[:MOST_TIMES])} ms. Name some of {listed(times)}."
-        )
+        raise InputError(f"skip: no image is at {listed(unknown)}. Name some of {listed(times)}.")
     kept = np.flatnonzero(~matches.any(axis=0))
     if kept.size == 0:
         raise InputError("skip: drops every image. Name fewer times.")

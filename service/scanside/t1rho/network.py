@@ -15,8 +15,8 @@ from pydantic import BaseModel, ValidationError
 from scanside.errors import InputError, SetupError
 from scanside.options import describe
 from scanside.runtime.networks import Network, load_network
-from scanside.t1rho.inputs import listed
 from scanside.t1rho.models import Bounds, SignalModel
+from scanside.wording import listed
 
 LAYER_INPUTS = ("weight0", "bias0", "weight1", "bias1", "weight2", "bias2")
 
@@ -137,8 +137,8 @@ def starter(
 def _check_times(name: str, trained_ms: Sequence[float], tsl_ms: NDArray[np.float64]) -> None:
     if len(trained_ms) != len(tsl_ms) or not np.allclose(np.sort(tsl_ms), trained_ms, _SAME_TIME_TOLERANCE):
         raise InputError(
-            f"tsl_ms: this site's model {name} was made for {listed(trained_ms)} ms, not for "
-            f"{listed(tsl_ms)} ms. Train one for these times, take it out of SCANSIDE_MODELS, "
+            f"tsl_ms: this site's model {name} was made for {listed(trained_ms)}, not for "
+            f"{listed(tsl_ms)}. Train one for these times, take it out of SCANSIDE_MODELS, "
             "or use method=nls."
         )
 

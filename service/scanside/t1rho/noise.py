@@ -36,8 +36,8 @@ _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 class Survey:
     sigma: float | None
     """None where no time point is spare."""
-    tissue: tuple[NDArray[np.intp], ...]
-    """An index of the sampled voxels that stand clear of the noise and are not faint."""
+    tissue: NDArray[np.intp]
+    """The positions in the stack of the sampled voxels that stand clear of the noise and are not faint."""
 
 
 def survey(stack: Stack, fitter: Fitter, run: Run) -> Survey:
@@ -47,7 +47,8 @@ def survey(stack: Stack, fitter: Fitter, run: Run) -> Survey:
     while True:
         run.check()
         index, everything = _sample(stack.shape, candidates, sizes[0])
-        tile = normalised(stack.images[index])
+        voxels = stack.positions(index)
+        tile = normalised(stack.signals(voxels))
         if not (everything or narrowed) and np.mean(tile.scales[PEAK] > 0) < _SPARSE_SIGNAL:
             # Images that were masked with zeros or NaN: look only where they hold something.
             brightest = stack.images[..., np.argmin(fitter.tsl_ms)]
@@ -59,7 +60,7 @@ def survey(stack: Stack, fitter: Fitter, run: Run) -> Survey:
         if everything or not sizes or np.count_nonzero(tissue) >= _ENOUGH_TISSUE:
             peaks = np.where(tissue, tile.scales[PEAK], 0)[: tile.count]
             bright = peaks > _BRIGHT_SHARE * _near_largest(peaks)
-            return Survey(sigma, tuple(axis[bright] for axis in index))
+            return Survey(sigma, voxels[bright])
 
 
 def _sample(

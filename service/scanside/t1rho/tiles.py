@@ -66,6 +66,12 @@ class Stack:
         """A volume on the stack's grid, in the stack's memory order."""
         return volume.transpose(self._axes).ravel()
 
+    def positions(self, index: tuple[NDArray[np.intp], ...]) -> NDArray[np.intp]:
+        """Of the voxels at an index into the grid."""
+        return np.asarray(
+            np.ravel_multi_index([index[axis] for axis in self._axes], self._ordered.shape[:-1])
+        )
+
     def volume(self, flat: NDArray[Any]) -> NDArray[Any]:
         return flat.reshape(self._ordered.shape[:-1]).transpose(np.argsort(self._axes))
 

@@ -12,7 +12,7 @@ from scanside.t1rho.fitter import Fitter
 from scanside.t1rho.gpu import checks
 from scanside.t1rho.gpu.cuda import Channel
 from scanside.t1rho.gpu.layout import Layout, Place
-from scanside.t1rho.kernels.cpu import LANES, Floats, padded, table
+from scanside.t1rho.kernels.cpu import LANES, Floats, padded
 from scanside.t1rho.kernels.fitting import SCALE_ROWS, normalise
 from scanside.t1rho.kernels.whole import fit_voxel
 from scanside.t1rho.tiles import FlatMaps, Stack, split_into
@@ -79,8 +79,7 @@ class Gpu:
         parts = tuple(layout.empty(len(fitter.tsl_ms), voxels) for _ in range(1 + fitter.is_complex))
         split_into([part.within(channel.host) for part in parts], signals)
         times, ends = (tuple(map(layout.holding, each)) for each in (fitter.solvers[0].times, fitter.ends))
-        caps = map(options.iteration_cap, options.signal_models)
-        settings = layout.holding(table(*fitter.noise(sigma), options.prior_weight, *caps))
+        settings = layout.holding(fitter.settings(sigma))
         layers = [{name: layout.holding(w) for name, w in each.layers.items()} for each in fitter.networks]
         inputs = slice(0, layout.used)
         scales = layout.empty(len(SCALE_ROWS), voxels)

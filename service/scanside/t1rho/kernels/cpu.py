@@ -35,12 +35,13 @@ def table(*numbers: float) -> Floats:
     return np.array(numbers, np.float32)
 
 
-@cache
-def compiled(program: Program, lanes: int = LANES, **constants: Any) -> Program:
-    """`program(*arrays, **constants)` as a kernel of the arrays. The first says how many voxels there are."""
+def on_vector(
+    program: Program, lanes: int = LANES, **constants: Any
+) -> Callable[[int, tuple[Any, ...]], None]:
+    """For kernels: `program(*arguments, **constants)` on the vector that starts at a voxel."""
 
     def call(voxel: int, arguments: tuple[Any, ...]) -> None:
-        """Stands for the program inside the kernel."""
+        """Stands for the program inside a kernel."""
 
     @type_callable(call)  # type: ignore[untyped-decorator]
     def _(context: Any) -> Any:
@@ -52,12 +53,23 @@ def compiled(program: Program, lanes: int = LANES, **constants: Any) -> Program:
         program(*traced(context, trace, values[0], signature.args[1], values[1]), **constants)
         return context.get_dummy_value()
 
+    # A kernel's place in the disk cache follows from the names of what it calls.
+    call.__name__ = (
+        program.__name__ + hashlib.sha256(_sources() + repr((lanes, constants)).encode()).hexdigest()
+    )
+    return call
+
+
+@cache
+def compiled(program: Program, lanes: int = LANES, **constants: Any) -> Program:
+    """`program(*arrays, **constants)` as a kernel of the arrays. The first says how many voxels there are."""
+    call = on_vector(program, lanes, **constants)
+
     def sweep(voxels: int, arguments: tuple[Any, ...]) -> None:
         for voxel in range(0, voxels, lanes):
             call(voxel, arguments)
 
-    variant = hashlib.sha256(_sources() + repr((lanes, constants)).encode()).hexdigest()
-    sweep.__name__ = f"{program.__name__}_{variant[:8]}"
+    sweep.__name__ = program.__name__
     sweep_kernel = kernel(sweep)
 
     def run(*arguments: Any) -> None:

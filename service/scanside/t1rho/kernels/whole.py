@@ -1,6 +1,6 @@
-"""The program that fits a voxel from start to finish, for a device that gives each voxel a thread.
+"""The program that fits a voxel from start to finish, on a GPU, and for `mono` on the CPU too.
 
-It takes the steps of `Fitter.fit` with the same programs, which here read and write lists, so that all
+It takes the steps of `Solver` with the same programs, which here read and write lists, so that all
 state stays in registers. Where the CPU picks voxels out for a further descent, the others sit it out.
 """
 
@@ -93,7 +93,7 @@ class _Problem:
 
 
 def _search(problem: _Problem, start: Vector) -> Search:
-    """As `Solver.search`."""
+    """As `packing.searcher`."""
     search, model = problem.afresh(start), problem.model
     times = [at for at, parameter in enumerate(model.parameters) if parameter.is_time]
     if len(times) < 2:

@@ -1,6 +1,6 @@
 """Finds and corrects rigid motion between the images of a series."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -34,10 +34,12 @@ def align(
     *,
     mask: NDArray[np.bool_] | None = None,
     voxel_mm: Sequence[float] | None = None,
+    on_doubt: Callable[[], None] = lambda: None,
 ) -> Alignment:
     """Puts `(x, y, z, n)` or `(x, y, n)` images on the grid of the one with the shortest time.
 
-    With a mask, the motion is that of the masked region and its surroundings.
+    With a mask, the motion is that of the masked region and its surroundings. `on_doubt` is called as soon as
+    the quick check has failed to clear an image.
     """
     stack = np.expand_dims(images, tuple(range(images.ndim - 1, 3)))
     sizes = np.ones(3)
@@ -51,7 +53,7 @@ def align(
     if mode != "none" and grid.dimensions:
         # Flat patches and voxels that are not finite give NaN along the way, and are then left out.
         with run.stage("motion"), np.errstate(all="ignore"):
-            findings = find_motion(stack, findings, run, mask)
+            findings = find_motion(stack, findings, run, mask, on_doubt)
             if findings.corrected:
                 stack, inside = _correct(stack, findings, run)
                 images, inside = stack.reshape(images.shape), inside.reshape(images.shape[:-1])

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from scanside.t1rho.motion.grid import Floats
+from scanside.t1rho.motion.grid import Doubles
 from scanside.t1rho.motion.levels import sample
 from scanside.t1rho.motion.patches import Patches, Samples
 
@@ -21,14 +21,14 @@ _RATES = np.geomspace(0.03, 30, 96)
 
 
 def decay_advantage(
-    images: Sequence[Samples], tsl_ms: Floats, patches: Patches, moves: Floats, rivals: Floats
+    images: Sequence[Samples], tsl_ms: Doubles, patches: Patches, moves: Doubles, rivals: Doubles
 ) -> float:
     """By how many standard errors `moves` leave less misfit than `rivals`. Both are `(images, 6)`."""
     return _advantage(patches, *(_misfit(images, tsl_ms, patches, each) for each in (moves, rivals)))
 
 
 def decays_confirm(
-    images: Sequence[Samples], tsl_ms: Floats, patches: Patches, moves: Floats, doubted: Sequence[int]
+    images: Sequence[Samples], tsl_ms: Doubles, patches: Patches, moves: Doubles, doubted: Sequence[int]
 ) -> bool:
     """Whether the `doubted` images are in place: moving them a voxel spoils the decays, and never helps."""
     in_place = _misfit(images, tsl_ms, patches, moves)
@@ -43,12 +43,12 @@ def decays_confirm(
     return is_pinned
 
 
-def _advantage(patches: Patches, misfit: Floats, rival: Floats) -> float:
+def _advantage(patches: Patches, misfit: Doubles, rival: Doubles) -> float:
     gains = np.log(rival / misfit)
     return patches.significance(gains[np.isfinite(gains)])
 
 
-def _misfit(images: Sequence[Samples], tsl_ms: Floats, patches: Patches, moves: Floats) -> Floats:
+def _misfit(images: Sequence[Samples], tsl_ms: Doubles, patches: Patches, moves: Doubles) -> Doubles:
     """Per patch."""
     decays = np.exp(-_RATES[:, None] * (tsl_ms - tsl_ms.min()) / np.ptp(tsl_ms))
     decays /= np.linalg.norm(decays, axis=1, keepdims=True)
@@ -58,5 +58,5 @@ def _misfit(images: Sequence[Samples], tsl_ms: Floats, patches: Patches, moves: 
     signals = np.array([sample(image, patches, move)[::2, ::2, ::2] for image, move in pairs], float)
     signals = signals.reshape(len(images), -1, len(patches.corners))
     explained = np.abs(np.einsum("rn,nvp->rvp", decays, signals)).max(0) ** 2
-    per_patch: Floats = ((signals**2).sum(0) - explained).sum(0)
+    per_patch: Doubles = ((signals**2).sum(0) - explained).sum(0)
     return per_patch

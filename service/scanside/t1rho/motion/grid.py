@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+Doubles = NDArray[np.float64]
 Integers = NDArray[np.intp]
 
 FEWEST_VOXELS = 10
@@ -24,7 +24,7 @@ _CROSS = np.cross(np.eye(3)[:, None], -np.eye(3)[None])
 @dataclass(frozen=True, eq=False)
 class Grid:
     shape: Integers
-    voxel_mm: Floats
+    voxel_mm: Doubles
 
     @cached_property
     def long_axes(self) -> NDArray[np.bool_]:
@@ -42,7 +42,7 @@ class Grid:
         return np.concatenate([self.long_axes, ~self.long_axes | (self.dimensions == 3)])
 
     @cached_property
-    def centre(self) -> Floats:
+    def centre(self) -> Doubles:
         return (self.shape - 1) / 2
 
     def pyramid(self) -> list[Integers]:
@@ -57,12 +57,12 @@ class Grid:
                 return levels
             levels.append(strides * np.where(room & (cell_mm < 1.5 * cell_mm[room].min()), 2, 1))
 
-    def voxel_map(self, move: Floats) -> tuple[Floats, Floats]:
+    def voxel_map(self, move: Doubles) -> tuple[Doubles, Doubles]:
         """The matrix and offset that take a reference voxel's index to its position in the moved image."""
         matrix = _rotation(move) * self.voxel_mm / self.voxel_mm[:, None]
         return matrix, self.centre + move[:3] / self.voxel_mm - matrix @ self.centre
 
-    def jacobian(self, voxels: Floats) -> Floats:
+    def jacobian(self, voxels: Doubles) -> Doubles:
         """How far each of `(points, 3)` goes, in voxels, per unit of a small move: `(points, 3, 6)`."""
         jacobian = np.empty((len(voxels), 3, 6))
         jacobian[:, :, :3] = np.eye(3)
@@ -70,15 +70,15 @@ class Grid:
         return jacobian / self.voxel_mm[:, None]
 
 
-def chained(first: Floats, second: Floats) -> Floats:
+def chained(first: Doubles, second: Doubles) -> Doubles:
     """One move after another; the rotation is right to second order."""
     turn = first[3:] + second[3:] + np.cross(second[3:], first[3:]) / 2
     return np.concatenate([_rotation(second) @ first[:3] + second[:3], turn])
 
 
-def _rotation(move: Floats) -> Floats:
+def _rotation(move: Doubles) -> Doubles:
     half_turns, cross = np.linalg.norm(move[3:]) / np.pi, _CROSS @ move[3:]
-    rotation: Floats = (
+    rotation: Doubles = (
         np.eye(3) + np.sinc(half_turns) * cross + np.sinc(half_turns / 2) ** 2 / 2 * cross @ cross
     )
     return rotation

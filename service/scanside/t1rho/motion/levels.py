@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scanside.runtime.kernels import inline, kernel
-from scanside.t1rho.motion.grid import Floats, Integers
+from scanside.t1rho.motion.grid import Doubles, Integers
 from scanside.t1rho.motion.patches import Patches, Samples
 
 Weights = tuple[np.float32, np.float32, np.float32]
@@ -26,7 +26,7 @@ def shrink(image: Samples, pyramid: list[Integers]) -> list[Samples]:
     return levels
 
 
-def sample(level: Samples, patches: Patches, move: Floats) -> Samples:
+def sample(level: Samples, patches: Patches, move: Doubles) -> Samples:
     """`(*size, patches)`, slightly smoothed, and NaN outside the image."""
     matrix, offset = patches.grid.voxel_map(move)
     strides, first_centre = patches.strides, (patches.strides - 1) / 2
@@ -67,7 +67,9 @@ def _plane(values: Samples, at: int, y_step: int, z_step: int, by_y: Weights, by
 
 
 @kernel
-def _sample(level: Samples, corners: Floats, matrix: Floats, moves: NDArray[np.bool_], out: Samples) -> None:
+def _sample(
+    level: Samples, corners: Doubles, matrix: Doubles, moves: NDArray[np.bool_], out: Samples
+) -> None:
     values = level.reshape(-1)
     nx, ny, nz = level.shape
     x_moves, y_moves, z_moves = moves[0], moves[1], moves[2]

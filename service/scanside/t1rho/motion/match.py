@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from scanside.t1rho.motion.grid import Floats
+from scanside.t1rho.motion.grid import Doubles
 from scanside.t1rho.motion.patches import Patches, Samples
 
 SIGNIFICANT = 4.0
@@ -47,13 +47,13 @@ _LEAST_FACING = 0.02
 class Step:
     """A Newton step, in cells. Leading axes are those of the images and regions."""
 
-    change: Floats
-    error: Floats
+    change: Doubles
+    error: Doubles
     """The standard error of the step along its own direction, from the scatter between patches."""
 
     @property
-    def length(self) -> Floats:
-        length: Floats = np.linalg.norm(self.change, axis=-1)
+    def length(self) -> Doubles:
+        length: Doubles = np.linalg.norm(self.change, axis=-1)
         return length
 
     @property
@@ -68,12 +68,12 @@ class Match:
     template: "Template"
     anatomy: NDArray[np.bool_]
     """Whether the image is smoother there than noise is."""
-    information: Floats
-    agreement: Floats
+    information: Doubles
+    agreement: Doubles
     """The correlation of the two gradient fields, which is near 0 unless edges coincide."""
-    pull: Floats
+    pull: Doubles
     """`(images, patches, axes)`: the measure's slope against a shift."""
-    curvature: Floats
+    curvature: Doubles
     """`(images, patches, axes, axes)`."""
 
     @property
@@ -81,13 +81,13 @@ class Match:
         return self.template.patches
 
     @cached_property
-    def mean_agreement(self) -> Floats:
+    def mean_agreement(self) -> Doubles:
         return self._means(self.agreement, np.ones(1))[:, 0]
 
     @property
-    def weakest_agreement(self) -> Floats:
+    def weakest_agreement(self) -> Doubles:
         """Of the edges that face each axis in turn. A shift along an edge leaves that edge in place."""
-        weakest: Floats = self._means(self.agreement, self.template.facing).min(1)
+        weakest: Doubles = self._means(self.agreement, self.template.facing).min(1)
         return weakest
 
     def both_show_anatomy(self) -> NDArray[np.bool_]:
@@ -115,16 +115,16 @@ class Match:
         missed &= (self.anatomy & self.template.anatomy) @ regions.T >= _FEWEST_WITH_ANATOMY
         return np.asarray(missed | self._regional_steps().is_clear)
 
-    def _means(self, values: Floats, groups: NDArray[np.floating]) -> Floats:
+    def _means(self, values: Doubles, groups: NDArray[np.floating]) -> Doubles:
         """`(images, groups)`. Patches of noise count for little, or air would dilute a small object."""
         weights = np.atleast_2d(groups * np.where(self.template.anatomy, 1, _NOISE_PATCH_WEIGHT)).T
-        means: Floats = values @ weights / ((self.information != 0) @ weights)
+        means: Doubles = values @ weights / ((self.information != 0) @ weights)
         return means
 
-    def rigid_curvature(self) -> Floats:
+    def rigid_curvature(self) -> Doubles:
         jacobian = self.patches.jacobian
         rows = jacobian.reshape(-1, jacobian.shape[2])
-        curvature: Floats = rows.T @ (self.curvature @ jacobian).reshape(-1, *rows.shape)
+        curvature: Doubles = rows.T @ (self.curvature @ jacobian).reshape(-1, *rows.shape)
         return curvature
 
     def rigid_step(self) -> Step:
@@ -214,15 +214,15 @@ def _is_smooth(energy: Samples) -> NDArray[np.bool_]:
     return np.asarray(4 * energy[..., 0, :] > _SMOOTHER_THAN_NOISE * energy[..., 1:, :].mean(-2))
 
 
-def _inverse(curvature: Floats) -> Floats:
+def _inverse(curvature: Doubles) -> Doubles:
     values, vectors = np.linalg.eigh(curvature)
     values = np.abs(values)
     values += _DAMPING * values.max(-1, keepdims=True) + 1e-9
-    inverse: Floats = vectors / values[..., None, :] @ vectors.mT
+    inverse: Doubles = vectors / values[..., None, :] @ vectors.mT
     return inverse
 
 
-def _newton(curvature: Floats, pull: Floats, scatter: Floats) -> Step:
+def _newton(curvature: Doubles, pull: Doubles, scatter: Doubles) -> Step:
     inverse = _inverse(curvature)
     change = -np.matvec(inverse, pull)
     along = np.matvec(inverse, change / (np.linalg.norm(change, axis=-1, keepdims=True) + 1e-30))

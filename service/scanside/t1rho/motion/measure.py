@@ -1,5 +1,6 @@
 """Decides which images moved, and by how much, at no more cost than the series calls for."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -21,7 +22,11 @@ _REFUTED = 6.0
 
 
 def find_motion(
-    stack: NDArray[Any], findings: Findings, run: Run, mask: NDArray[np.bool_] | None
+    stack: NDArray[Any],
+    findings: Findings,
+    run: Run,
+    mask: NDArray[np.bool_] | None,
+    on_doubt: Callable[[], None],
 ) -> Findings:
     """Fills in the motions, the images to correct, and those that found no match."""
     grid, reference, is_auto = findings.grid, findings.reference, findings.mode == "auto"
@@ -33,6 +38,7 @@ def find_motion(
     if not doubtful:
         return replace(findings, motions=list(motions.values()))
 
+    on_doubt()
     study = _Study(stack, findings, run, near)
     found = study.find(doubtful)
     if _moved(found) or None in found.values() or not is_auto:

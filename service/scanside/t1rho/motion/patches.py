@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from scanside.t1rho.motion.grid import Floats, Grid, Integers
+from scanside.t1rho.motion.grid import Doubles, Grid, Integers
 
 Samples = NDArray[np.float32]
 
@@ -34,15 +34,15 @@ class Patches:
     """`(patches, 3)`, in cells."""
 
     @cached_property
-    def _voxel_jacobian(self) -> Floats:
+    def _voxel_jacobian(self) -> Doubles:
         return self.grid.jacobian((self.corners + (self.size - 1) / 2) * self.strides)
 
     @cached_property
-    def _cell_jacobian(self) -> Floats:
+    def _cell_jacobian(self) -> Doubles:
         return (self._voxel_jacobian / self.strides[:, None])[:, self.grid.long_axes]
 
     @cached_property
-    def modes(self) -> Floats:
+    def modes(self) -> Doubles:
         """`(6, modes)`: independent moves, each of which displaces the patches by one cell, RMS."""
         free = self.grid.free
         rows = self._cell_jacobian[:, :, free].reshape(-1, free.sum())
@@ -53,7 +53,7 @@ class Patches:
         return modes
 
     @cached_property
-    def jacobian(self) -> Floats:
+    def jacobian(self) -> Doubles:
         """`(patches, long axes, modes)`, in cells."""
         return self._cell_jacobian @ self.modes
 
@@ -64,7 +64,7 @@ class Patches:
         return len(tiles) / len(set(tiles.tolist()))
 
     @cached_property
-    def regions(self) -> Floats:
+    def regions(self) -> Doubles:
         """`(regions, patches)`, 1 for members: equal shares, cut along the two widest axes."""
         count = len(self.corners)
         second, first = np.argsort(np.ptp(self.corners, axis=0) * self.strides * self.grid.voxel_mm)[1:]
@@ -72,16 +72,16 @@ class Patches:
         rank = np.argsort(np.lexsort((self.corners[:, second], band)))
         return np.eye(_REGIONS_PER_AXIS**2)[:, rank * _REGIONS_PER_AXIS**2 // count]
 
-    def significance(self, gains: Floats) -> float:
+    def significance(self, gains: Doubles) -> float:
         """The mean of some patches' gains, in standard errors."""
         independent = len(gains) / self.crowding
         if independent < _FEWEST_PATCHES:
             return 0.0
         return float(gains.mean() / (gains.std() + 1e-30) * np.sqrt(independent))
 
-    def mean_squares(self, moves: Floats) -> Floats:
+    def mean_squares(self, moves: Doubles) -> Doubles:
         """How far small moves `(images, 6)` take the patches along each axis, in voxels squared."""
-        squares: Floats = ((self._voxel_jacobian @ moves.T) ** 2).mean(0).T
+        squares: Doubles = ((self._voxel_jacobian @ moves.T) ** 2).mean(0).T
         return squares
 
     def cut(self, level: NDArray[Any]) -> Samples:
@@ -152,7 +152,7 @@ def _patch_size(grid: Grid, strides: Integers) -> Integers:
 
 
 @cache
-def _even_spread(count: int) -> Floats:
+def _even_spread(count: int) -> Doubles:
     """Points that fill the unit cube of four dimensions evenly, the same on every call."""
     steps = _QUINTIC_ROOT ** -np.arange(1.0, 5.0)
     return np.asarray((0.5 + np.arange(count)[:, None] * steps) % 1, np.float64)

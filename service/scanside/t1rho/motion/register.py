@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from scanside.runtime.run import Run
-from scanside.t1rho.motion.grid import Floats, Grid, Integers
+from scanside.t1rho.motion.grid import Doubles, Grid, Integers
 from scanside.t1rho.motion.levels import sample, shrink
 from scanside.t1rho.motion.match import LEAST_AGREEMENT, SIGNIFICANT, Match, Template
 from scanside.t1rho.motion.patches import Patches, Samples, blanked, choose_patches
@@ -28,7 +28,7 @@ _ROUGH_ERROR_VOXELS = 0.065
 
 @dataclass(frozen=True)
 class Motion:
-    move: Floats
+    move: Doubles
     displacement_mm: float
     """RMS over the patches, like the next."""
     displacement_voxels: float
@@ -38,7 +38,7 @@ class Motion:
     """Whether the edges were so few or faint that the move may be a voxel out."""
 
     @classmethod
-    def of(cls, moves: Floats, patches: Patches) -> list["Motion"]:
+    def of(cls, moves: Doubles, patches: Patches) -> list["Motion"]:
         """One for each of `(images, 6)`."""
         squares = patches.mean_squares(moves)
         lengths = np.sqrt([squares @ patches.grid.voxel_mm**2, squares.sum(1)]).T.tolist()
@@ -77,7 +77,7 @@ class Registration:
         self._stages = run.map(prepare, [(0, *_FINAL_PATCHES), (0, *_FINE_PATCHES), *coarse])
         self.patches = self._stages[1][1].patches
 
-    def find(self, image: Samples, guess: Floats | None = None) -> Motion | None:
+    def find(self, image: Samples, guess: Doubles | None = None) -> Motion | None:
         """None if the image shares no structure with the reference, or if no move is clearly the best."""
         cells = shrink(image, self._pyramid)
         final, *levels = (_Level(template, zeros, cells[depth]) for depth, template, zeros in self._stages)
@@ -99,7 +99,7 @@ class Registration:
             return None
         return motion
 
-    def describe(self, image: Samples, move: Floats, is_rough: bool) -> Motion:
+    def describe(self, image: Samples, move: Doubles, is_rough: bool) -> Motion:
         """What a move, wherever it was found, means for the tissue followed here."""
         _, template, zeros = self._stages[1]
         is_bent = bool(_Level(template, zeros, image).match(move).is_bent()[0])
@@ -115,17 +115,17 @@ class _Level:
         self._cells = cells
         self._blanked = blanked(reference, self.patches.cut(cells[..., None]))
 
-    def match(self, move: Floats) -> Match:
+    def match(self, move: Doubles) -> Match:
         return self._template.match(sample(self._cells, self.patches, move)[None], self._blanked)
 
-    def better_start(self, move: Floats) -> tuple[Floats, Match]:
+    def better_start(self, move: Doubles) -> tuple[Doubles, Match]:
         """Coarser cells mix many tissues, and can lead away from an image that never moved."""
         match = self.match(move)
         if move.any() and self.advantage(at_rest := self.match(AT_REST.move), match) > 0:
             return AT_REST.move, at_rest
         return move, match
 
-    def descend(self, move: Floats, match: Match, tolerance_cells: float) -> tuple[Floats, Match]:
+    def descend(self, move: Doubles, match: Match, tolerance_cells: float) -> tuple[Doubles, Match]:
         for _ in range(_MOST_STEPS):
             step = match.rigid_step()
             move = move + self.patches.modes @ step.change[0] / max(1, step.length[0])
@@ -134,7 +134,7 @@ class _Level:
             match = self.match(move)
         return move, match
 
-    def hold(self, move: Floats, match: Match) -> Floats | None:
+    def hold(self, move: Doubles, match: Match) -> Doubles | None:
         """The matrix that keeps the part of a move which the images bear out; None if that is no match.
 
         A direction is held if the match is clearly worse a little way off. In the others, such as a disc's
@@ -143,7 +143,7 @@ class _Level:
         modes = self.patches.modes @ np.linalg.eigh(match.rigid_curvature()[0]).eigenvectors
         probes = move + _PROBE_CELLS * modes.T
         held = np.array([self.advantage(match, self.match(probe)) > SIGNIFICANT for probe in probes])
-        keep: Floats = (modes * held) @ np.linalg.pinv(modes)
+        keep: Doubles = (modes * held) @ np.linalg.pinv(modes)
         if held.all() or (held.any() and self.match(keep @ move).weakest_agreement[0] > LEAST_AGREEMENT):
             return keep
         return None

@@ -8,6 +8,7 @@ import numpy as np
 
 from scanside.t1rho.motion.grid import FEWEST_VOXELS, Grid
 from scanside.t1rho.motion.register import Motion
+from scanside.wording import listed
 
 
 @dataclass(frozen=True)
@@ -86,8 +87,8 @@ class Findings:
         return {"tsl_ms": self.tsl_ms[index], "state": state, **dict(zip(names, values, strict=True))}
 
     def _named(self, indices: Iterable[int]) -> str:
-        times = [f"{self.tsl_ms[index]:g}" for index in indices]
-        return f"the image{'s' * (len(times) > 1)} at {', '.join(times)} ms"
+        times = [self.tsl_ms[index] for index in indices]
+        return f"the image{'s' * (len(times) > 1)} at {listed(times)}"
 
 
 def _rounded(values: list[float]) -> list[float]:

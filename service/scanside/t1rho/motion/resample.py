@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scanside.runtime.kernels import inline, kernel
-from scanside.t1rho.motion.grid import Floats, Grid
+from scanside.t1rho.motion.grid import Doubles, Grid
 from scanside.t1rho.motion.patches import Samples
 
 _REACH = 6
@@ -28,7 +28,7 @@ def _lanczos() -> Samples:
 _WEIGHTS = _lanczos()
 
 
-def resample(image: NDArray[Any], grid: Grid, move: Floats) -> NDArray[Any]:
+def resample(image: NDArray[Any], grid: Grid, move: Doubles) -> NDArray[Any]:
     """A value that is not finite stays in one voxel. Beyond its edges the image is mirrored."""
     if np.iscomplexobj(image):
         parts = [resample(part, grid, move) for part in (image.real, image.imag)]
@@ -51,7 +51,7 @@ def resample(image: NDArray[Any], grid: Grid, move: Floats) -> NDArray[Any]:
     return np.maximum(moved, 0, out=moved) if is_magnitude else moved
 
 
-def in_view(grid: Grid, move: Floats) -> NDArray[np.bool_]:
+def in_view(grid: Grid, move: Doubles) -> NDArray[np.bool_]:
     """The reference's voxels whose centres the moved image still holds."""
     matrix, offset = grid.voxel_map(move)
     x, y = np.ogrid[: grid.shape[0], : grid.shape[1]]
@@ -78,7 +78,7 @@ def _bridge_gaps(line: Samples, count: int) -> None:
 
 
 @kernel
-def _shear_lines(lines: Samples, shear: Floats, weights: Samples) -> None:
+def _shear_lines(lines: Samples, shear: Doubles, weights: Samples) -> None:
     """In place, `lines[i, j, k]` becomes its line's value at `shear · (i, j, k, 1)`."""
     count = lines.shape[2]
     padded = np.empty(count + 2 * _REACH + 1, np.float32)
