@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import ndimage, signal
 
 from scanside import samples
 from scanside.runtime.run import Run
@@ -59,3 +60,23 @@ def test_the_maps_memory_order_changes_nothing(order):
     b1 = samples.head((90, 70, 24)).b1
     stored = np.ascontiguousarray(b1.transpose(order)).transpose(np.argsort(order))
     assert np.array_equal(body_mask(stored), body_mask(b1))
+
+
+INTERPOLATIONS = {
+    "repeated": lambda b1, times: b1.repeat(times, 0).repeat(times, 1),
+    "linear": lambda b1, times: ndimage.zoom(
+        b1, (times, times, 1, 1), order=1, mode="nearest", grid_mode=True
+    ),
+    "zero-filled": lambda b1, times: signal.resample(
+        signal.resample(b1, times * len(b1)), times * len(b1), axis=1
+    ),
+}
+
+
+@pytest.mark.parametrize("interpolation", INTERPOLATIONS)
+@pytest.mark.parametrize(("matrix", "times"), [(32, 2), (64, 2), (64, 4), (96, 3)])
+def test_interpolated_noise_is_not_taken_for_the_body(interpolation, matrix, times):
+    head = samples.head((matrix, matrix, 2))
+    air = np.abs(head.b1[head.mask]).mean() * complex_noise(head.b1.shape)
+    b1 = INTERPOLATIONS[interpolation](np.where(head.mask[..., None], head.b1, air), times)
+    assert dice(body_mask(b1), INTERPOLATIONS["repeated"](head.mask, times)) > 0.95

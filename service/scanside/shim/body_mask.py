@@ -15,6 +15,7 @@ from scanside.shim.maps import Maps, read, sieve
 
 # Agreement runs from 0, the mean between two noise voxels, to 1.
 _LEAST_AGREEMENT = 0.35
+_USUAL_MATRIX, _SMALLEST_MATRIX = 64, 24
 
 
 def body_mask(maps: Maps, signal: NDArray[np.bool_], run: Run) -> NDArray[np.bool_]:
@@ -24,12 +25,18 @@ def body_mask(maps: Maps, signal: NDArray[np.bool_], run: Run) -> NDArray[np.boo
     """
     agreeing = np.zeros_like(signal, np.uint8)
     for axis in (0, 1):
-        here, ahead = ((slice(None),) * axis + (part,) for part in (slice(-1), slice(1, None)))
-        pairs = maps.sift(signal[here] & signal[ahead], _agrees, run, maps.steps[axis])
+        lag = _lag(signal.shape[axis])
+        here, ahead = ((slice(None),) * axis + (part,) for part in (slice(-lag), slice(lag, None)))
+        pairs = maps.sift(signal[here] & signal[ahead], _agrees, run, lag * maps.steps[axis])
         agreeing[here] += pairs
         agreeing[ahead] += pairs
     # An in-plane opening drops chance agreements, and the scalp and ragged edges, which map poorly.
     return _over_disc(np.logical_or, _over_disc(np.logical_and, agreeing >= 2))
+
+
+def _lag(length: int) -> int:
+    """How far apart voxels are compared: interpolation makes the noise of nearer ones agree."""
+    return max(round(length / _USUAL_MATRIX), 2 if length >= 2 * _SMALLEST_MATRIX else 1)
 
 
 def _over_disc(combine: np.ufunc, mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
