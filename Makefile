@@ -31,8 +31,9 @@ lint: install-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# `make bench ONLY="shim http"` runs some areas.
+# `make bench ONLY="shim cli"` runs some areas, and `ONLY="size=slice case=biexp"` part of the matrix.
 bench: install-dev
+	$(INSTALL) ".[bench]"
 	$(BIN)/python -m benchmarks $(ONLY)
 
 bench-gpu:
