@@ -222,6 +222,18 @@ def test_a_bent_knee_is_warned_of_and_a_mask_follows_one_bone():
     assert not warns(tibia, "Misalignment") and not warns(femur, "Misalignment")
 
 
+@pytest.mark.parametrize("image", [1, 3])
+@pytest.mark.parametrize("slide_mm", [(3, 0), (6, 0), (0, 3), (0, 6)])
+def test_a_slide_of_the_measured_tibia_alone_is_warned_of(measured, image, slide_mm):
+    images, tsl_ms = measured_sets.knee()
+    moves = np.zeros((4, 6))
+    moves[image, :2] = slide_mm
+    slid = subjects.moved_in_plane(images[:, :, 1:2], moves, np.array(KNEE_VOXEL_MM))
+    below_the_joint = np.clip((np.arange(512) - 346) / 8, 0, 1)[:, None, None]
+    bent = below_the_joint * slid + (1 - below_the_joint) * images[:, :, 1:2]
+    assert warns(align(bent, tsl_ms, "auto", Run(), voxel_mm=KNEE_VOXEL_MM), "Misalignment")
+
+
 def test_a_knee_that_moved_whole_is_not_said_to_be_bent():
     knee = SimulatedKnee((128, 128, 24))
     images = np.abs(knee.series(random_moves(np.random.default_rng(0), 6)))
