@@ -103,7 +103,11 @@ class Doors:
             self._essence, self._reply_bytes = replies.essence(request.format, reply), len(reply)
 
         self._python_s, peak_bytes = measured(request, solve, watching_here, keep)
-        result, plain = self._result, partial(seconds, request.solve_plainly)
+        result = self._result
+
+        def plain():
+            return self._python_s if request.is_plain else seconds(request.solve_plainly)
+
         if request.shelf.size == "tenfold":  # Too slow to time again for each case.
             floor_s = request.shelf.figure((request.case.subject, *request.plain_options.items()), plain)
         else:

@@ -167,5 +167,5 @@ def _rank(findings, what, size, case, rows):
             findings.note("Memory over the data", where, cell.peak_bytes / row.data_bytes)
         if tenth and (less := tenth.cells.get(door)):
             findings.note("Time for ten times the voxels", where, cell.seconds / less.seconds)
-            if less.peak_bytes > _LEAST_RANKED_BYTES:
+            if door == "python" and less.peak_bytes > _LEAST_RANKED_BYTES:
                 findings.note("Memory for ten times the voxels", where, cell.peak_bytes / less.peak_bytes)

@@ -97,6 +97,18 @@ class Request:
         solve = door.design_shim if self.job is SHIM else door.fit_t1rho
         return solve(**self.parts, **self.options)
 
+    @property
+    def is_plain(self):
+        plain = (
+            {"b1": self.subject.values, "mask": self.subject.regions}
+            if self.job is SHIM
+            else {"images": self.subject.values}
+        )
+        same_parts = self.parts.keys() == plain.keys() and all(
+            self.parts[name] is plain[name] for name in plain
+        )
+        return same_parts and self.options.keys() <= {*_PLAIN, "tsl_ms"}
+
     def solve_plainly(self):
         """The subject's arrays, with the case's model or mode and no other option."""
         subject, kept = self.subject, self.plain_options
