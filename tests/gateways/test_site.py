@@ -37,6 +37,11 @@ def test_the_manuals_example_as_notepad_saves_it(tmp_path):
         ('job = "shim"', 'job = "shim"\nfiles = { vops = "absent.mat" }', "there is no"),
         ("[dicom]", '[mrd]\nhost = "0.0.0.0"\n[dicom]', "MRD has no authentication"),
         ("[dicom]", "[dicom", "TOML"),
+        ("[1, 10, 30, 60]", "[0.001, 0.01, 0.03, 0.06]", "look like seconds"),
+        ('model = "mono"', 'model = "biexp", skip = "first"', "3 distinct times"),
+        ("[dicom]", "[mrd]\noptions = { tsl_ms = [10] }\n[dicom]", "1 distinct times"),
+        ('job = "shim"', 'job = "shim"\nfiles = { vops = "site.toml" }', "dicom.rules.2: vops: "),
+        ('job = "shim"', 'job = "shim"\nvops = "a.mat"', "Write files = { vops = ... }"),
     ],
 )
 def test_a_mistake_stops_the_start_and_is_named(tmp_path, old, new, message):

@@ -21,12 +21,17 @@ from pydantic import (
 )
 
 from scanside.errors import SetupError
+from scanside.formats.limits import Reading
+from scanside.formats.parts.gathering import gather
 from scanside.jobs.catalog import JOBS, T1RHO
+from scanside.jobs.options import T1rhoRequest
 from scanside.options import AnyCase, Options, cause_of, quoted, unknown_name
 from scanside.serving.keys import is_loopback
 from scanside.settings import Seconds, Size, settings
+from scanside.t1rho.inputs import checked_times, kept_images
 
 VERSION = 1
+_MAY_BE_TEXT = ("baseline", "weights")
 
 
 def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
@@ -58,6 +63,9 @@ class Table(BaseModel):
     @classmethod
     def _refuse_unknown_keys(cls, given: Any) -> Any:
         for key in given if isinstance(given, dict) else ():
+            if "files" in cls.model_fields and any(key in job.parts for job in JOBS.values()):
+                table = "options" if key == "tsl_ms" else "files"
+                raise ValueError(f"{key} belongs in {table}. Write {table} = {{ {key} = ... }}")
             if key not in cls.model_fields:
                 raise unknown_name(key, cls.model_fields)
         return given
@@ -122,11 +130,14 @@ class Rule(Table):
     @model_validator(mode="after")
     def _check_request(self) -> Self:
         _refuse_file_options(self.options)
-        _ = self.request
+        _check_times(self.request)
         _, *parts = JOBS[self.job].parts
-        for name in self.files:
+        for name, path in self.files.items():
             if name not in parts or name == "tsl_ms":
                 raise ValueError(f"files: {quoted(name)} is not a file that a {self.job} rule can add")
+            found = gather(name, [path], Reading())
+            if name not in _MAY_BE_TEXT and not (found.holders or found.dicom):
+                raise found.nothing_usable()
         return self
 
 
@@ -155,7 +166,7 @@ class MrdSite(Listener):
     @model_validator(mode="after")
     def _check(self) -> Self:
         _refuse_file_options(self.options)
-        T1RHO.options.parse(self.options)
+        _check_times(T1RHO.options.parse(self.options))
         if not (is_loopback(self.host) or self.addresses or self.ca):
             raise ValueError(
                 "MRD has no authentication. List the scanners in addresses, or listen on loopback"
@@ -189,3 +200,10 @@ def read_site(path: Path) -> Site:
 def _refuse_file_options(options: dict[str, Any]) -> None:
     for name in {"format", "series", "variables", "time_axis", "channel_axis"} & options.keys():
         raise ValueError(f"options: {name} is decided by this door. Leave it out")
+
+
+def _check_times(request: Options) -> None:
+    """As a fit would, so that the mistake does not wait for the first patient."""
+    if isinstance(request, T1rhoRequest) and request.tsl_ms is not None:
+        times = checked_times(request.tsl_ms, model := request.signal_models[-1])
+        checked_times(times[kept_images(times, request.skip)], model)
