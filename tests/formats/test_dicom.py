@@ -311,3 +311,8 @@ def test_a_private_sequence_that_an_archive_did_not_know(element, images, affine
     name = b"\x10\0\x10\0PN"
     files = [file.content.replace(name, unknown + name, 1) for file in uploads(one_series(images, affine))]
     assert_reads(files, images, affine)
+
+
+def test_a_long_compressed_series_is_decoded_in_batches(images, affine, monkeypatch):
+    monkeypatch.setattr("scanside.formats.dicom.stack._BYTES_PER_PROCESS", images.nbytes // 7)
+    assert_reads([in_syntax(image, uid.RLELossless) for image in one_series(images, affine)], images, affine)

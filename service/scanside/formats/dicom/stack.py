@@ -14,6 +14,7 @@ from scanside.formats.dicom.frames import Frame
 from scanside.formats.dicom.header import KIND
 from scanside.formats.dicom.pixels import Pixels, stored_values
 from scanside.formats.dicom.slices import Slices, arrange
+from scanside.formats.isolated.child import FORKS
 from scanside.formats.limits import Reading
 from scanside.formats.parts.components import PHASE
 from scanside.formats.parts.stack import Stack
@@ -54,6 +55,7 @@ def stack_of(slices: Slices, reading: Reading, rescale: bool = True) -> Stack:
         stack = np.empty(shape[::-1], dtype)
 
         def fill(batch: Sequence[Pixels]) -> None:
+            run.check()
             for pixels, values in zip(batch, stored_values(batch), strict=True):
                 for frame, z, image in places[pixels]:
                     plane = stack[image, z]
@@ -66,7 +68,10 @@ def stack_of(slices: Slices, reading: Reading, rescale: bool = True) -> Stack:
 
         if compressed:
             # The threads only wait for child processes, so they must not hold the workers that shims need.
-            count = math.ceil(len(files) / min(run.pool.threads, math.ceil(compressed / _BYTES_PER_PROCESS)))
+            processes = math.ceil(compressed / _BYTES_PER_PROCESS)
+            if processes > run.pool.threads:  # Whole rounds; and only one where a process is dear to start.
+                processes = run.pool.threads * (math.ceil(processes / run.pool.threads) if FORKS else 1)
+            count = math.ceil(len(files) / processes)
             with ThreadPoolExecutor(run.pool.threads) as threads:
                 list(threads.map(fill, _batches(files, count)))
         else:

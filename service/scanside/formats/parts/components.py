@@ -71,8 +71,10 @@ def combined(part: str, stacks: Mapping[str, Stack], half_turn: float | None, re
             with np.errstate(all="ignore"):
                 if pair[1] == PHASE:
                     angle = np.multiply(other, to_radians, dtype=np.float32)
-                    one, other = one * np.cos(angle), one * np.sin(angle)
-                image.real, image.imag = one, other
+                    np.multiply(one, np.cos(angle), out=image.real)
+                    np.multiply(one, np.sin(angle, out=angle), out=image.imag)
+                else:
+                    image.real, image.imag = one, other
 
         run.map(fill, range(first.count))
         return values
