@@ -227,3 +227,13 @@ def test_a_cancelled_request_stops():
 def test_any_value_but_zero_and_nan_is_inside_a_mask():
     head = samples.head((32, 32, 2))
     assert np.array_equal(shim(head.b1, mask=np.where(head.mask, -1.0, np.nan)).mask, head.mask)
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (3, 2, 1, 0), (0, 3, 2, 1)])
+def test_the_field_images_are_right_in_any_memory_order(order):
+    head = samples.head((20, 18, 3))
+    b1 = np.ascontiguousarray(head.b1.transpose(order)).transpose(np.argsort(order))
+    b1[9, 9, 1, 2] = np.nan
+    result = shim(b1, mask=head.mask, mode="slice")
+    expected = np.abs(np.einsum("xyzc,zc->xyz", np.nan_to_num(b1), driven(result)))
+    np.testing.assert_allclose(result.field(), expected, rtol=1e-6)

@@ -62,7 +62,7 @@ def against_scipy(row, goal, starts=30):
     objective, ratios = result.options.objective, []
     for entry in result.shims:
         if entry.voxels >= len(entry.magnitude):
-            rows = np.nan_to_num(result.b1[:, :, entry.slices][result.mask[:, :, entry.slices]])
+            rows = np.nan_to_num(result.maps.b1[:, :, entry.slices][result.mask[:, :, entry.slices]])
             best = best_weights(
                 rows, result.baseline.weights, objective, vops, result.options.phase_only, starts
             )

@@ -80,6 +80,6 @@ def _read(name: str, parts: Parts) -> Subject:
         solved = design_shim(**{"b1": None, **parts}, method="cnn").solved
     except InputError as error:
         raise InputError(f"data: {name} is not one subject's maps. {error}") from None
-    b1, mask = solved.design.b1, solved.design.mask
+    b1, mask = solved.design.maps.b1, solved.design.mask
     cleaned = np.where(mask[..., None] & np.isfinite(b1), b1, 0).astype(np.complex64)
     return Subject(name, cleaned, mask, solved.design.baseline.weights, solved.grid.voxel_mm)

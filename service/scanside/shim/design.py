@@ -118,7 +118,7 @@ def design(
         timing_ms={**run.timing_ms, "total": 1e3 * (time.perf_counter() - began)},
         options=options,
         mask=subject.planes.transpose(1, 2, 0),
-        b1=maps.b1,
+        maps=maps,
         limits=limits,
     )
 
@@ -226,4 +226,4 @@ def warm_up() -> None:
     angles = np.linspace(0, 2 * np.pi, 8, endpoint=False)
     b1 = np.exp((0.5 + 1j) * (x[..., None] * np.cos(angles) + y[..., None] * np.sin(angles)))
     for precision in (np.complex64, np.complex128):
-        design(b1.astype(precision), ShimOptions(), Run())
+        design(b1.astype(precision), ShimOptions(), Run()).field()

@@ -64,6 +64,7 @@ class Maps:
         )
         self.channels = b1.shape[3]
         self._axes = [axis for axis in order if axis != 3]
+        self._steps_in_order = tuple(self.steps[axis] for axis in (*self._axes, 3))
 
     def has_signal(self, run: Run) -> NDArray[np.bool_]:
         return self.sift(np.broadcast_to(True, self.b1.shape[:3]), _has_field, run)
@@ -71,14 +72,20 @@ class Maps:
     def sift(self, voxels: NDArray[np.bool_], test: Sieve, run: Run, extra: int = 0) -> NDArray[np.bool_]:
         """Those of the `(x, y, z)` voxels that pass the test. It visits them in the maps' memory order."""
         kept = voxels.transpose(self._axes).copy()
-        steps = tuple(self.steps[axis] for axis in (*self._axes, 3))
+        steps = self._steps_in_order
         rows = _TILE_VOXELS // max(math.prod(kept.shape[1:]), 1) or 1
 
         def sift_tile(first: int) -> None:
             test(self.values[first * steps[0] :], steps, self.channels, extra, kept[first : first + rows])
 
         run.map(sift_tile, range(0, len(kept), rows))
-        return kept.transpose([self._axes.index(axis) for axis in range(3)])
+        return kept.transpose(np.argsort(self._axes))
+
+    def field(self, weights: NDArray[np.complex128]) -> NDArray[np.float32]:
+        """`(x, y, z)`, from a row of weights per slice."""
+        image = np.empty([self.b1.shape[axis] for axis in self._axes], np.float32)
+        _field(self.values, self._steps_in_order, self._axes.index(2), weights, image)
+        return image.transpose(np.argsort(self._axes))
 
     def locate(self, planes: NDArray[np.bool_], slices: list[int]) -> NDArray[np.int64]:
         """Two rows for the voxels of a `(z, x, y)` mask's `slices`: their offsets, and their places.
@@ -89,6 +96,23 @@ class Maps:
         found = np.empty((2, np.count_nonzero(chosen)), np.int64)
         _locate(chosen, np.array(slices), self.steps, found)
         return found
+
+
+@kernel
+def _field(values: Any, steps: tuple[int, ...], slice_axis: int, weights: Any, image: Any) -> None:
+    keep_loops_plain()
+    for i in range(image.shape[0]):
+        for j in range(image.shape[1]):
+            for k in range(image.shape[2]):
+                offset, z, field = (
+                    i * steps[0] + j * steps[1] + k * steps[2],
+                    np.uintp((i, j, k)[slice_axis]),
+                    0j,
+                )
+                for channel in range(weights.shape[1]):
+                    real, imag = read(values, offset + channel * steps[3])
+                    field += complex(real, imag) * weights[z, channel]
+                image[i, j, k] = math.sqrt(field.real * field.real + field.imag * field.imag)
 
 
 @kernel

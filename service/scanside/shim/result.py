@@ -13,6 +13,7 @@ from scanside.shim.options import ShimOptions
 
 if TYPE_CHECKING:
     from scanside.shim.limits import Limits
+    from scanside.shim.maps import Maps
 
 _LEAST_KEPT = 0.995
 
@@ -124,8 +125,8 @@ class ShimDesign:
 
     mask: NDArray[np.bool_] = field(repr=False)
     """`(x, y, z)`: the voxels that were shimmed."""
-    b1: NDArray[np.complexfloating] = field(repr=False)
-    """`(x, y, z, channels)`: the request's own array, not a copy."""
+    maps: Maps = field(repr=False)
+    """Of the request's own array, not a copy."""
     limits: Limits = field(repr=False)
 
     def reply(self) -> dict[str, Any]:
@@ -135,16 +136,14 @@ class ShimDesign:
 
     def field(self) -> NDArray[np.float32]:
         """`(x, y, z)`: the field as driven, inside and outside the mask. NaN in slices that have no shim."""
-        image = np.full(self.mask.shape, np.nan, np.float32)
+        weights = np.full((self.mask.shape[2], self.maps.channels), np.nan, np.complex128)
         for shim in self.shims:
-            for index in shim.slices:
-                image[:, :, index] = _field(self.b1[:, :, index], shim.weights)
-        return image
+            weights[shim.slices] = shim.weights
+        return self.maps.field(weights)
 
     def baseline_field(self) -> NDArray[np.float32]:
         """`(x, y, z)`: the field of the baseline, driven to the target."""
-        planes = [_field(plane, self.baseline.weights) for plane in np.moveaxis(self.b1, 2, 0)]
-        return np.stack(planes, axis=2, dtype=np.float32)
+        return self.maps.field(np.tile(self.baseline.weights, (self.mask.shape[2], 1)))
 
     def rounded(self, decimals: int) -> RoundedShims:
         """The shims at fewer decimals, with their relative scale kept and every limit held as driven."""
@@ -177,10 +176,6 @@ def to_polar(weights: NDArray[np.complex128]) -> tuple[NDArray[np.float64], ...]
 def significant(value: float, digits: int, rounding: str) -> float:
     """`value` at so many significant digits, by one of `decimal`'s roundings."""
     return float(Context(prec=digits, rounding=rounding).create_decimal(repr(float(value))))
-
-
-def _field(b1: NDArray[np.complexfloating], weights: NDArray[np.complex128]) -> NDArray[np.float64]:
-    return np.asarray(np.abs(np.einsum("...c,c", np.where(np.isfinite(b1), b1, 0), weights)))
 
 
 def _plain(value: Any) -> Any:
