@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from scanside import samples
+from scanside.t1rho.network import Starter
 from tests.t1rho.reference import PAPER_TSL_MS, scipy_fit, simulate
 from tests.t1rho.studies import KNEE_TSL_MS, fitted
 
@@ -92,3 +94,32 @@ def test_the_summary_says_what_the_data_cannot_give(model, tsl_ms, options, word
 @pytest.mark.parametrize("model", ["mono", "stretched", "biexp"])
 def test_a_sound_protocol_gets_no_warning(model):
     assert fitted(simulate(model, (60, 60))[0], model=model).summary["warnings"] == []
+
+
+def test_a_noise_level_given_as_a_fraction_is_warned_of():
+    images = samples.knee((96, 96, 1)).images
+
+    def doubts(noise_sigma):
+        warnings = fitted(images, noise_sigma=noise_sigma).summary["warnings"]
+        return [warning for warning in warnings if warning.startswith("noise_sigma")]
+
+    assert "scatter by about 20." in doubts(0.02)[0]
+    assert not doubts(20) and not doubts(10)
+
+
+@pytest.mark.parametrize("model", ["mono", "stretched", "biexp"])
+def test_a_network_that_is_far_from_least_squares_is_warned_of(model, monkeypatch):
+    images = simulate(model, (64, 64))[0]
+
+    def doubts():
+        warnings = fitted(images, model=model, method="dl").summary["warnings"]
+        return [warning for warning in warnings if "times that of least squares" in warning]
+
+    def biased(starter, signals, sound=Starter.__call__):
+        start = sound(starter, signals)
+        start[0] += np.log(1.5)
+        return start
+
+    assert not doubts()
+    monkeypatch.setattr(Starter, "__call__", biased)
+    assert float(doubts()[0].split(" is ")[1].split()[0]) == pytest.approx(1.5, abs=0.1)

@@ -15,6 +15,8 @@ from scanside.t1rho.regions import on_bound
 from scanside.t1rho.status import Status
 
 _MANY_ON_BOUND, _MANY_STOPPED, _MANY_UNDETERMINED = 0.15, 0.05, 0.25
+# Factors. A model that misfits can raise the residuals a few times over the noise.
+_MOST_MISFIT, _MOST_BIAS = 5, 1.1
 # After twice its time constant, a component has lost 86% of its signal.
 _VISIBLE_TIME_CONSTANTS = 2
 
@@ -23,7 +25,7 @@ def advise(
     maps: dict[str, NDArray[Any]], counts: dict[str, int], survey: Survey, fitter: Fitter
 ) -> list[str]:
     """`maps` are flat, in the stack's memory order."""
-    warnings = list(_about_times(fitter, survey.sigma))
+    warnings = [*_about_times(fitter, survey.sigma), *_about_options(survey, fitter)]
     if counts["failed"]:
         warnings.append(
             f"{counts['failed']} voxels failed (status 4), as happens where an image holds NaN or infinity. "
@@ -63,6 +65,21 @@ def _about_times(fitter: Fitter, sigma: float | None) -> Iterator[str]:
                 f"{distinct[0]:g} and {distinct[1]:g} ms. Add shorter times, raise the bounds of short_ms, "
                 "or choose a simpler model."
             )
+
+
+def _about_options(survey: Survey, fitter: Fitter) -> Iterator[str]:
+    """Where the sample's own least-squares fit gainsays what the user chose to trust."""
+    given = fitter.options.noise_sigma
+    if given is not None and (survey.scatter or 0) > _MOST_MISFIT * given:
+        yield (
+            f"noise_sigma is {given:g}, but the residuals scatter by about {survey.scatter:.2g}. Air may "
+            "pass for tissue, and standard errors are too small. Use the images' unit, or leave it out."
+        )
+    if not 1 / _MOST_BIAS < survey.network_bias < _MOST_BIAS:
+        yield (
+            f"In typical tissue, the network's {fitter.names[0]} is {survey.network_bias:.2f} times that of "
+            "least squares. Use method=hybrid."
+        )
 
 
 def _about_tissue(sample: dict[str, NDArray[Any]], fitter: Fitter, sigma: float | None) -> Iterator[str]:

@@ -38,6 +38,10 @@ class Survey:
     """None where no time point is spare."""
     tissue: NDArray[np.intp]
     """The positions in the stack of the sampled voxels that stand clear of the noise and are not faint."""
+    scatter: float | None
+    """A rough σ from the residuals, whatever the options give."""
+    network_bias: float
+    """With `dl`: the median, in those voxels, of its main time over that of least squares. Else 1."""
 
 
 def survey(stack: Stack, fitter: Fitter, run: Run) -> Survey:
@@ -55,12 +59,23 @@ def survey(stack: Stack, fitter: Fitter, run: Run) -> Survey:
             present = (brightest != 0) & np.isfinite(brightest)
             candidates, narrowed = present if candidates is None else present & candidates, True
             continue
-        sigma, tissue = _measure(tile, fitter)
+        states = fitter.least_squares(tile, _ITERATION_CAP)
+        sigma, scatter, tissue = _measure(tile, fitter, states)
         sizes.pop(0)
         if everything or not sizes or np.count_nonzero(tissue) >= _ENOUGH_TISSUE:
             peaks = np.where(tissue, tile.scales[PEAK], 0)[: tile.count]
             bright = peaks > _BRIGHT_SHARE * _near_largest(peaks)
-            return Survey(sigma, voxels[bright])
+            return Survey(sigma, voxels[bright], scatter, _network_bias(tile, fitter, states, bright))
+
+
+def _network_bias(tile: Tile, fitter: Fitter, states: list[Floats], voxels: NDArray[np.bool_]) -> float:
+    if fitter.options.method != "dl" or not voxels.any():
+        return 1.0
+    guessed, fitted = (
+        fitter.solvers[0].view(state, len(tile.parts)).best.point.parameters[0]
+        for state in (*fitter.least_squares(tile, 0), *states)
+    )
+    return math.exp(np.median((guessed - fitted)[: tile.count][voxels]))
 
 
 def _sample(
@@ -82,28 +97,30 @@ def _sample(
     return tuple(axis[chosen] for axis in index), False
 
 
-def _measure(tile: Tile, fitter: Fitter) -> tuple[float | None, NDArray[np.bool_]]:
-    """σ, and which of the tile's voxels are tissue."""
+def _measure(
+    tile: Tile, fitter: Fitter, states: list[Floats]
+) -> tuple[float | None, float | None, NDArray[np.bool_]]:
+    """σ, the survey's `scatter`, and which of the tile's voxels are tissue."""
     present = tile.scales[PEAK] > 0
     if not present.any():
-        return fitter.options.noise_sigma, present
+        return fitter.options.noise_sigma, None, present
     unit = np.square(np.where(present, tile.scales[PEAK], 0), dtype=np.float64)
-    states = fitter.least_squares(tile, _ITERATION_CAP)
     costs, spare = _residuals(tile, fitter, states)
     # Unlike the peak, the part of the signal that the fit explains is independent of the residuals.
     explained = np.fmax(tile.scales[ENERGY] - costs.min(axis=0), 0) * unit
     times = len(fitter.tsl_ms)
     threshold = air_energy(times, _TISSUE_MARGIN)
-    if (given := fitter.options.noise_sigma) is not None:
-        return given, explained > threshold * given * given
     # A model that misfits can only raise the estimate, so start from the lowest.
     estimates = [
         _bright_median(_variances(cost * unit, freedom)[present], explained[present])
         for solver, cost, freedom in zip(fitter.solvers, costs, spare, strict=True)
         if len(tile.parts) * (times - 1) > len(solver.model.parameters)
     ]
+    scatter = math.sqrt(min(estimates)) if estimates else None
+    if (given := fitter.options.noise_sigma) is not None:
+        return given, scatter, explained > threshold * given * given
     if not estimates:
-        return None, present
+        return None, None, present
     variance = min(estimates)
     for _ in states:
         tissue = explained > threshold * variance
@@ -115,7 +132,7 @@ def _measure(tile: Tile, fitter: Fitter) -> tuple[float | None, NDArray[np.bool_
             costs, spare = _residuals(tile, fitter, floored)
             costs /= _scatter_at_floor(fitter, floored[0], relative_variance(tile, math.sqrt(variance)))
             variance = _pooled(costs * unit, spare, variance, tissue if tissue.any() else present)
-    return math.sqrt(variance), tissue
+    return math.sqrt(variance), scatter, tissue
 
 
 def _residuals(tile: Tile, fitter: Fitter, states: list[Floats]) -> tuple[NDArray[Any], NDArray[Any]]:
