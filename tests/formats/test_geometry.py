@@ -55,7 +55,7 @@ def test_markers_keep_their_place(affine, tmp_path):
 
 @every_stack
 def test_the_predicted_field_keeps_its_place(affine, tmp_path):
-    b1 = MARKERS[..., None] * np.ones(2, np.complex64)
+    b1 = MARKERS[..., None] * np.array([1, 1j], np.complex64)
     scanside.design_shim(nifti(b1, affine), np.ones(MARKERS.shape), weights=[1, 1]).save(
         tmp_path / "field.nii"
     )

@@ -74,7 +74,7 @@ def test_a_mistyped_path_is_not_read_as_weights():
 def test_small_phases_pass_where_they_are_called_degrees():
     np.testing.assert_allclose(np.angle(parse_weights("1 0° 1 1 1 2 1 3")[0], deg=True), [0, 1, 2, 3])
     even = design_shim(
-        np.ones((4, 4, 4), complex), np.ones((4, 4)), weights="200 0° 200 1 200 2 200 3", target=700
+        np.tile([1, 1, 1, 1j], (4, 4, 1)), np.ones((4, 4)), weights="200 0° 200 1 200 2 200 3", target=700
     )
     text = b"".join(even.encode("text").chunks).decode()
     np.testing.assert_allclose(parse_weights(text), even.weights, rtol=1e-3)

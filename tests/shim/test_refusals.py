@@ -45,6 +45,8 @@ NOISE = np.random.default_rng(0).normal(size=(20, 20, 1, 16)).view(complex)
         ({"voxel_weights": -1.0 * MASK}, "voxel_weights: is negative"),
         ({"voxel_weights": MASK * np.nan}, "voxel_weights: holds NaN"),
         ({"target_map": MASK * [1, 0, 1], "mode": "slice"}, "target_map: wants no field in slice 1"),
+        ({"b1": np.abs(B1) + 0j}, "b1: its channels have the same phase"),
+        ({"b1": np.abs(B1) * np.exp(-3j)}, "b1: its channels have the same phase"),
         ({"target": 1e300}, "target: "),
         ({"max_local_sar": 10}, "max_local_sar: needs local SAR"),
         ({"objective": "sar-efficiency"}, "objective: needs local SAR"),

@@ -162,6 +162,13 @@ def test_a_universal_shim_helps_an_unseen_subject_within_the_limit(folder, heads
     assert shim.metrics.power_ratio < 1.6
 
 
+def test_a_universal_shim_that_helps_no_unseen_subject_is_warned_of(folder, tmp_path, capsys, monkeypatch):
+    covs = {"baseline": 0.4, "universal": 0.5}
+    monkeypatch.setattr("scanside_train.shim.universal.cross_validate", lambda *_: covs)
+    assert run("universal", "--data", folder, "-o", tmp_path / "shim.txt") == 0
+    assert "no better than the baseline" in capsys.readouterr().out
+
+
 def test_a_universal_shim_follows_the_scanners_convention(heads, site):
     plain = universal_shim(heads, None, {}).weights[0]
     site(conjugate_weights=True, channel_order="8,7,6,5,4,3,2,1")

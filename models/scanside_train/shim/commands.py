@@ -85,8 +85,11 @@ def universal(
     options = {name: value for name, value in given.items() if value is not None}
     result = universal_shim(subjects, baseline, options)
     print(f"{what}. Mean CoV of the whole volume, each subject held out:")
-    for name, cov in cross_validate(subjects, baseline, options).items():
+    covs = cross_validate(subjects, baseline, options)
+    for name, cov in covs.items():
         print(f"{name:20}{cov:10.4f}")
+    if covs["universal"] >= covs["baseline"]:
+        print("Warning: On subjects that it has not seen, this shim is no better than the baseline.")
     result.save(output, force=force)
     print(*(f"Warning: {warning}" for warning in result.warnings), f"Wrote {output}", sep="\n")
 

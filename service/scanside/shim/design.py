@@ -69,6 +69,10 @@ def design(
         regions, starts, model, device = set_out(
             subject, groups, reference, used, options, run, voxel_mm, designing=weights is None
         )
+        if all(region.lacks_phase() for region in regions):
+            raise InputError(
+                "b1: its channels have the same phase throughout, as magnitudes do. Send each one's phase."
+            )
         baseline_mean = _baseline_mean(subject, regions, left_out, run)
         target = options.target or baseline_mean
         inputs.check_scale("target", drive := target / baseline_mean)

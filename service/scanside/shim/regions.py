@@ -18,6 +18,7 @@ from scanside.wording import join_ranges
 _LEAST_BASELINE_SHARE = 0.05
 # Of the strongest channel's mean squared field: under this, float32 cannot tell a channel from none.
 _DEAD_ENERGY = 1e-12
+_PHASE_BLOCKS = 4
 
 
 def group_slices(options: ShimOptions, count: int) -> list[list[int]]:
@@ -141,6 +142,14 @@ class Region:
         weight = self.voxels.weight
         unevenness = len(weight) * float(weight @ weight) / self.voxels.summed_weight**2
         return round(unevenness * self.baseline.spread.pattern_energy)
+
+    def lacks_phase(self) -> bool:
+        """Whether the channels are in phase in each voxel of a sample, as magnitudes cast to complex are."""
+        sample = self.samples.screened[:_PHASE_BLOCKS]
+        maps = sample[:, :-2:2] + 1j * sample[:, 1:-2:2]
+        sizes = np.abs(maps)
+        overlap = (np.count_nonzero(sizes, axis=1) > 1).any()
+        return bool(overlap and (np.abs(maps.sum(axis=1)) >= (1 - 1e-6) * sizes.sum(axis=1)).all())
 
     def respond(self, weights: NDArray[np.complex128]) -> Response:
         field = self._blocks.field(weights)
