@@ -14,9 +14,9 @@ from benchmarks.site import HAS_DCMTK, mrd_map, mrd_stream, open_site
 from scanside.gateways.dicom.spool import write_safely
 from tests import measured
 from tests.formats import scans
+from tests.gateways.peers import storescu
 
 _REPEATS = 3
-_RULES = [("t1rho", {})]
 _UNTIL_HANDED_BACK_S = 3
 
 
@@ -25,7 +25,7 @@ def run():
     slab = measured.knee()[0] if measured.DATA.is_dir() else scans.decays((512, 512, 4))[0]
     images, what = np.tile(slab, (1, 1, 20, 1)), "a knee of 512×512×80×4"
     fit = cost(partial(scanside.fit_t1rho, images, scans.TSL_MS), _REPEATS)
-    with open_site(_RULES) as site:
+    with open_site([("t1rho", {})]) as site:
         if HAS_DCMTK:
             yield from _node(site, what, images, fit)
         else:
@@ -37,16 +37,19 @@ def run():
         yield Comparison.of(f"MRD, first image to last map: {what}", ours, "the fit of an array", fit)
 
 
-def _first_trip(site, series):
-    with site.watching() as first:
-        _, first.seconds = site.round_trip(series)
-    assert len(list(site.archive.iterdir())) >= len(list(series.iterdir())), "four maps did not come back"
-    return first
+def _trip(site, series, pause):
+    """The time to take in all images but the last, and the cost from that one on. `pause` comes between."""
+    taken_s = timed(lambda: storescu(site.dicom_port, series / "most", calling="MR0").wait())
+    pause()
+    with site.watching() as back:
+        _, back_s = site.round_trip(series / "last")
+    assert len(list(site.archive.iterdir())) >= 320, "four maps did not come back"
+    return taken_s, Cost(back_s, back.peak_bytes)
 
 
 def _sync_seconds(series, folder):
     """Each file is written and synced, as is its name."""
-    contents = {folder / path.name: path.read_bytes() for path in series.iterdir()}
+    contents = {folder / path.name: path.read_bytes() for path in series.glob("*/*")}
     folder.mkdir()
     try:
         return timed(lambda: [write_safely(path, content) for path, content in contents.items()])
@@ -55,24 +58,23 @@ def _sync_seconds(series, folder):
 
 
 def _node(site, what, images, fit):
-    datasets = scans.one_series(images, scans.affine_of(), ImagesInAcquisition=320)
-    series = scans.folder_of(scans.uploads(datasets), site.folder / "series")
-    time.sleep(_UNTIL_HANDED_BACK_S)
-    first = _first_trip(site, series)
+    *most, last = scans.uploads(scans.one_series(images, scans.affine_of(), ImagesInAcquisition=320))
+    series = scans.folder_of(most, site.folder / "series/most").parent
+    scans.folder_of([last], series / "last")
+    trip = partial(_trip, site, series, partial(touch_free_memory, 1e9))
+    _, first = trip()
     rounds = [
-        (*site.round_trip(series), *site.dcmtk_seconds(series), _sync_seconds(series, site.folder / "synced"))
+        (*trip(), *site.dcmtk_seconds(series), _sync_seconds(series, site.folder / "synced"))
         for _ in range(_REPEATS)
     ]
-    taken_s, back_s, send_s, send_results_s, sync_s = map(statistics.median, zip(*rounds, strict=True))
-    warm = Cost(back_s, first.peak_bytes)
+    taken_s, warm, send_s, send_results_s, sync_s = map(statistics.median, zip(*rounds, strict=True))
     floor, peer = Cost(fit.seconds + send_results_s, fit.peak_bytes), "the fit + storescu of the results"
     yield Comparison.of(f"DICOM, last image to last result: {what}", warm, peer, floor, cost_at_most=1.5)
     yield Comparison.of("The same, first after a start", first, "a warm node", warm)
-    with open_site(_RULES) as another:
-        touch_free_memory(2e9)
-        yield Comparison.of(
-            "That, with free memory just touched", _first_trip(another, series), "a warm node", warm
-        )
+    _, idle = _trip(site, series, partial(time.sleep, _UNTIL_HANDED_BACK_S))
+    yield Comparison.of(
+        "The same, on memory that has lain free for 3 s", idle, "on memory just touched", warm
+    )
     what = f"DICOM, into the spool: {what}"
     yield Comparison(what, taken_s, "storescp, which does not sync", send_s)
     yield Comparison(what, taken_s, "storescp + writing and syncing each file", send_s + sync_s)

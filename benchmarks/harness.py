@@ -31,7 +31,7 @@ print(time.perf_counter() - start, 1024 * usage.ru_maxrss)
 sys.exit(status != 0)"""
 
 
-@dataclass
+@dataclass(order=True)
 class Cost:
     seconds: float = 0
     peak_bytes: int = 0
@@ -80,7 +80,9 @@ def own_process():
 def compare(what, ours, peer, theirs, repeats=5, **target) -> Comparison:
     """Two calls in this process."""
     our_s, their_s = seconds(ours, theirs, repeats=repeats)
-    return Comparison(what, our_s, peer, their_s, peaks=(peak_bytes(ours), peak_bytes(theirs)), **target)
+    return Comparison(
+        what, our_s, peer, their_s, peaks=(peak_bytes(ours, repeats), peak_bytes(theirs, repeats)), **target
+    )
 
 
 def ten_times(what, large, small):
@@ -124,11 +126,15 @@ def timed(call: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def peak_bytes(call: Callable[[], object]) -> int:
-    shed_memory()
-    with watching() as cost:
-        call()
-    return cost.peak_bytes
+def peak_bytes(call: Callable[[], object], repeats: int = 3) -> int:
+    """The most of up to three runs: a thread's heap can keep freed memory, which hides as much of a peak."""
+    peaks = []
+    for _ in range(min(repeats, 3)):
+        shed_memory()
+        with watching() as used:
+            call()
+        peaks.append(used.peak_bytes)
+    return max(peaks)
 
 
 def shed_memory() -> None:

@@ -18,6 +18,7 @@ from benchmarks.subjects import SIZES
 from benchmarks.tables import amount, print_head, print_row, times
 from scanside.errors import ScansideError
 from scanside.jobs.catalog import JOBS, SHIM
+from scanside.serving.memory import share_one_heap
 
 _TITLES = {
     "t1rho": {"slice": "one slice", "whole": "a knee", "tenfold": "ten knees"},
@@ -57,6 +58,7 @@ def report(findings: Findings, job=JOBS, size=SIZES, case=("",), door=DOORS):
     node_cases = [each for each in CASES if for_the_node(each) is not None]
     rules = [(each.job.name, for_the_node(each)) for each in node_cases] or [("shim", {})]
     door = [name for name in DOORS if name == "python" or name in door]
+    share_one_heap()  # As the service does. Then all freed memory can be shed before a measurement.
     print(f"\n{_LEGEND}")
     with (
         open_site(rules) as site,

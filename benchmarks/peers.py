@@ -76,4 +76,4 @@ def sigpy_cost(b1, mask, most_slices=None):
     # BLAS's threads slow it on some inputs, so it gets the better setting.
     with threadpool_limits(1):
         (one_thread,) = seconds(solve, repeats=2)
-    return Cost(min(one_thread, *seconds(solve, repeats=2)) * len(slices) / len(planes), peak_bytes(solve))
+    return Cost(min(one_thread, *seconds(solve, repeats=2)) * len(slices) / len(planes), peak_bytes(solve, 1))

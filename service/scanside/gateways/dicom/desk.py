@@ -29,6 +29,8 @@ _SCANS_AT_ONCE = 3
 _FIRST_RETRY_S = 0.5
 # A look costs more as a series grows, so the rest between looks grows with it and arrivals stay cheap.
 _REST_PER_LOOK = 4
+_FURTHER_REST_PER_LOOK = 15
+"""Which the end of a transfer cuts short."""
 
 
 class Desk:
@@ -41,7 +43,7 @@ class Desk:
             job: ThreadPoolExecutor(_SCANS_AT_ONCE, f"scanside-dicom-{job}") for job in service.jobs
         }
         self._lock = threading.Lock()
-        self._changed = threading.Event()
+        self._changed, self._released = threading.Event(), threading.Event()
         self._closing = False
 
     @contextmanager
@@ -82,6 +84,7 @@ class Desk:
                     held.senders.remove(sender)
                     if not held.is_arriving:
                         (held.folder / OPEN).unlink(missing_ok=True)
+        self._released.set()
 
     def _held_for(self, arrival: Arrival, folder: Path) -> Held:
         return self.held.setdefault(folder.name, Held(folder, arrival.rule, arrival.exam))
@@ -106,13 +109,16 @@ class Desk:
         while not self._closing:
             self._changed.wait(_TICK_S)
             self._changed.clear()
+            self._released.clear()
             began = time.thread_time()
             try:
                 with self._lock:
                     self._look()
             except Exception:
                 log.exception("The spool could not be looked through")
-            time.sleep(_REST_PER_LOOK * (time.thread_time() - began))
+            look_s = time.thread_time() - began
+            time.sleep(_REST_PER_LOOK * look_s)
+            self._released.wait(_FURTHER_REST_PER_LOOK * look_s)
 
     def _look(self) -> None:
         now = time.monotonic()
