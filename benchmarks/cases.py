@@ -29,6 +29,8 @@ class Case:
     is_measured: bool
     cost_at_most: float | None
     """A target for the Python door over its floor, on one knee or head."""
+    every_door: bool
+    """Whether it also goes through the client and MRD at the largest size, where all would take too long."""
 
     @property
     def can_run(self):
@@ -43,10 +45,22 @@ def regions(subject):
     return subject.regions
 
 
-def _case(job, usual, plain, name, subject=None, *, sizes=SIZES, measured=False, at_most=None, **arguments):
+def _case(
+    job,
+    usual,
+    plain,
+    name,
+    subject=None,
+    *,
+    sizes=SIZES,
+    measured=False,
+    at_most=None,
+    every_door=False,
+    **arguments,
+):
     """An argument of None takes one of the plain call's away."""
     given = {key: value for key, value in (plain | arguments).items() if value is not None}
-    return Case(job, name, subject or usual, given, sizes, measured, at_most)
+    return Case(job, name, subject or usual, given, sizes, measured, at_most, every_door)
 
 
 def _fortran(subject):
@@ -78,8 +92,8 @@ AS_ACQUIRED = {"sizes": ("whole",), "measured": True}
 UP_TO_A_KNEE = {"sizes": ("slice", "whole")}
 
 T1RHO_CASES = [
-    fit("mono"),
-    fit("stretched", model="stretched"),
+    fit("mono", every_door=True),
+    fit("stretched", model="stretched", every_door=True),
     fit("biexp", model="biexp"),
     fit("auto", model="auto"),
     fit("dl", method="dl"),
@@ -112,7 +126,7 @@ T1RHO_CASES = [
     fit("32 times", subjects.knee_32_times),
     fit("2 to 55 ms", subjects.knee_2_to_55_ms),
     fit("biexp, 2 to 55 ms", subjects.knee_2_to_55_ms, model="biexp"),
-    fit("measured knee", subjects.measured_knee, measured=True),
+    fit("measured knee", subjects.measured_knee, measured=True, every_door=True),
     fit("measured knee, stretched", subjects.measured_knee, measured=True, model="stretched"),
     fit(".npy in, times in a file, json out", images=formats.NPY, tsl_ms=formats.TIMES_FILE, format="json"),
     fit(".npz in, images out", images=formats.NPZ, variables="images=scan,mask=roi", with_images=True),
@@ -126,9 +140,9 @@ T1RHO_CASES = [
     fit(".mat -v7 in", stored_knee, images=formats.MAT_V7),
     fit(".mat -v7.3 in", stored_knee, images=formats.MAT_V73),
     fit("nifti out", format="nifti", spin_lock_hz=500),
-    fit("html report", format="html", at_most=10),
+    fit("html report", format="html", at_most=10, every_door=True),
     fit("html report, stretched, labels", model="stretched", labels=regions, format="html", at_most=10),
-    fit_dicom("DICOM in and out", format="dicom"),
+    fit_dicom("DICOM in and out", format="dicom", every_door=True),
     fit_dicom("zipped DICOM in", images=formats.ZIPPED_DICOM, series="7"),
     fit_dicom("enhanced DICOM in", images=formats.ENHANCED_DICOM),
     fit_dicom(
@@ -158,8 +172,8 @@ T1RHO_CASES = [
 ]
 
 SHIM_CASES = [
-    shim("volume", mode=None),
-    shim("slice"),
+    shim("volume", mode=None, every_door=True),
+    shim("slice", every_door=True),
     shim("multiband 4", mode="multislice", multiband=4, sizes=SIZES[1:]),
     shim("slice groups", mode="multislice", slice_groups="0-15; 16-31", sizes=SIZES[1:]),
     shim("cnn", method="cnn"),

@@ -8,7 +8,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from benchmarks import formats, replies
-from benchmarks.harness import SCANSIDE, command_cost, shed_memory, timed, touch_free_memory, watching
+from benchmarks.harness import SCANSIDE, command_cost, shed_memory, timed, watching
 from benchmarks.loopback import Call
 from benchmarks.site import HAS_DCMTK, mrd_map, mrd_stream
 from scanside import Client, ScansideError
@@ -16,7 +16,7 @@ from scanside.formats.t1rho.map_names import main_first
 from scanside.jobs.catalog import SHIM
 
 DOORS = ("python", "http", "client", "cli", "node", "mrd")
-_ENOUGH_S, _MOST_REPEATS = 0.15, 7
+_ENOUGH_S, _MOST_REPEATS = 0.12, 7
 
 
 @dataclass(frozen=True)
@@ -45,13 +45,8 @@ def watching_here(**keywords):
         yield cost
 
 
-def _prime(request):
-    touch_free_memory(3 * request.subject.values.nbytes)
-
-
-def measured(request, call, watch, check):
+def measured(call, watch, check):
     """`(seconds, peak_bytes)`. The first run is the one that is checked, and whose memory is watched."""
-    _prime(request)
     with watch() as cost:
         answer = call()
     check(answer)
@@ -102,7 +97,7 @@ class Doors:
             self._result, reply = answer[0], b"".join(answer[1].chunks)
             self._essence, self._reply_bytes = replies.essence(request.format, reply), len(reply)
 
-        self._python_s, peak_bytes = measured(request, solve, watching_here, keep)
+        self._python_s, peak_bytes = measured(solve, watching_here, keep)
         result = self._result
 
         def plain():
@@ -129,7 +124,7 @@ class Doors:
 
     def http(self, request):
         send = partial(_call(request).ask, self._site.address)
-        cost = measured(request, send, self._site.watching, partial(self._check, request))
+        cost = measured(send, self._site.watching, partial(self._check, request))
         return Cell(*cost, self._with_echo(request))
 
     def client(self, request):
@@ -137,7 +132,6 @@ class Doors:
         if request.job is SHIM and request.format == "dicom":
             return None
         cost = measured(
-            request,
             lambda: request.solve(self._client).encode(),
             partial(watching_here, with_children=False),
             lambda reply: self._check(request, b"".join(reply.chunks)),
@@ -152,7 +146,6 @@ class Doors:
         output = self._site.folder / f"output{max(filter(None, suffixes))}"
         words = [f"--{name.replace('_', '-')}={value}" for name, value in flags]
         source = main[0] if len(main) == 1 else main[0].parent
-        _prime(request)
         cost = command_cost([SCANSIDE, request.job.name, source, *words, "-o", output])
         content = output.read_bytes()
         output.unlink()
@@ -167,7 +160,6 @@ class Doors:
         site, series = self._site, request.main[0].parent
         switch = next(iter(request.case.arguments.values())).storescu
         trip = partial(site.round_trip, series, self._node_cases.index(request.case), switch)
-        _prime(request)
         with site.watching() as cost:
             first_s = sum(trip())
         expected = (b"".join(file.chunks) for file in self._result.files("dicom"))
@@ -194,7 +186,7 @@ class Doors:
         send = partial(
             self._site.over_mrd, request.fields, request.shelf.get(key, partial(mrd_stream, images))
         )
-        return Cell(*measured(request, send, self._site.watching, check), self._with_echo(request))
+        return Cell(*measured(send, self._site.watching, check), self._with_echo(request))
 
 
 def _call(request):

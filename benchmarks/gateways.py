@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 import scanside
-from benchmarks.harness import Comparison, Cost, cost, seconds, timed, touch_free_memory
+from benchmarks.harness import Comparison, Cost, cost, seconds, timed
 from benchmarks.site import HAS_DCMTK, mrd_map, mrd_stream, open_site
 from scanside.gateways.dicom.spool import write_safely
 from tests import measured
@@ -37,6 +37,11 @@ def run():
         yield Comparison.of(f"MRD, first image to last map: {what}", ours, "the fit of an array", fit)
 
 
+def _touch_free_memory():
+    """A virtual machine may hand free memory to its host, and then take 2 ms a megabyte to get it back."""
+    np.ones(10**9, np.uint8)
+
+
 def _trip(site, series, pause):
     """The time to take in all images but the last, and the cost from that one on. `pause` comes between."""
     taken_s = timed(lambda: storescu(site.dicom_port, series / "most", calling="MR0").wait())
@@ -61,7 +66,7 @@ def _node(site, what, images, fit):
     *most, last = scans.uploads(scans.one_series(images, scans.affine_of(), ImagesInAcquisition=320))
     series = scans.folder_of(most, site.folder / "series/most").parent
     scans.folder_of([last], series / "last")
-    trip = partial(_trip, site, series, partial(touch_free_memory, 1e9))
+    trip = partial(_trip, site, series, _touch_free_memory)
     _, first = trip()
     rounds = [
         (*trip(), *site.dcmtk_seconds(series), _sync_seconds(series, site.folder / "synced"))

@@ -17,11 +17,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from unittest.mock import patch
 
-import numpy as np
-
 SCANSIDE = Path(sys.executable).with_name("scanside")
 _CHILD_POLL_S = 0.02
-_MOST_TOUCHED_BYTES = 2e9
 # A child's `ru_maxrss` starts from its parent's peak, so commands get a parent that is small.
 _LAUNCHER = """import os, sys, time
 start = time.perf_counter()
@@ -143,11 +140,6 @@ def shed_memory() -> None:
 
     gc.collect()
     return_freed_memory()
-
-
-def touch_free_memory(size_bytes) -> None:
-    """A virtual machine may hand free memory to its host, and then take 2 ms a megabyte to get it back."""
-    np.ones(int(min(size_bytes, _MOST_TOUCHED_BYTES)), np.uint8)
 
 
 @contextmanager

@@ -26,12 +26,14 @@ _TITLES = {
 }
 _PEERS = {"t1rho": "SciPy loop", "shim": "SigPy"}
 _DOOR_TITLES = dict(zip(DOORS, ("Python", "HTTP", "Client", "CLI", "DICOM node", "MRD"), strict=True))
+_SPARED = ("client", "mrd")
 _SIGPY_SLICES = {"slice": 1, "whole": 4, "tenfold": 1}
 _SCIPY_BUDGET_S = 0.25
 # Below this, memory is mostly fixed cost, and its ratio says little.
 _LEAST_RANKED_BYTES = 10e6
 _LEGEND = """A cell has the time, its ratio to the door's floor, and its peak memory in MB over idle.
-Data, which is the floor for memory, is the input's and the result's arrays.
+Data, which is the floor for memory, is the input's and the result's arrays. A cell is empty where
+the door does not offer the case. At the largest size only some cases go through the client and MRD.
 
 | Door | Its floor |
 |---|---|
@@ -48,8 +50,13 @@ class Row:
     cells: dict[str, Cell]
 
 
-def report(findings: Findings, job=JOBS, size=SIZES, case=("",), door=DOORS):
-    """Each keyword lists what to run. A case is picked by a part of its name."""
+def report(findings: Findings, job=JOBS, size=SIZES, case=("",), door=None):
+    """Each keyword lists what to run. A case is picked by a part of its name.
+
+    Doors that are named are used for every case. Otherwise the largest size spares two of them.
+    """
+    for given, known in ((job, JOBS), (size, SIZES), (door or (), DOORS)):
+        assert {*given} <= {*known}, f"Choose among {', '.join(known)}."
     chosen = [
         each
         for each in CASES
@@ -57,7 +64,8 @@ def report(findings: Findings, job=JOBS, size=SIZES, case=("",), door=DOORS):
     ]
     node_cases = [each for each in CASES if for_the_node(each) is not None]
     rules = [(each.job.name, for_the_node(each)) for each in node_cases] or [("shim", {})]
-    door = [name for name in DOORS if name == "python" or name in door]
+    spared = () if door else _SPARED
+    door = [name for name in DOORS if name == "python" or name in (door or DOORS)]
     share_one_heap()  # As the service does. Then all freed memory can be shed before a measurement.
     print(f"\n{_LEGEND}")
     with (
@@ -77,7 +85,8 @@ def report(findings: Findings, job=JOBS, size=SIZES, case=("",), door=DOORS):
                 if at == "slice":  # One slice has kernels of its own.
                     doors.warm_up(request)
                 what = f"{title}: {request.case.name}"
-                if cells := _cells(doors, request, door, what, findings):
+                unused = spared if at == "tenfold" and not request.case.every_door else ()
+                if cells := _cells(doors, request, [d for d in door if d not in unused], what, findings):
                     rows[request.case, at] = Row(doors.data_bytes, _peer_seconds(request, sigpy), cells)
                     _print(request.case.name, rows[request.case, at], door)
                     _rank(findings, what, at, request.case, rows)
