@@ -88,6 +88,16 @@ def ten_times(what, large, small):
     yield Comparison(f"{what}: memory", row.peaks[0], peer, row.peaks[1], cost_at_most=11, unit="B")
 
 
+def two_threads(what, call, repeats=15, **target):
+    """`call` takes a `Run`."""
+    from scanside.runtime.pool import Pool, usable_cores
+    from scanside.runtime.run import Run
+
+    if usable_cores() > 1:
+        two, one = (lambda pool=pool: call(Run(pool)) for pool in (Pool(2), Pool(1)))
+        yield compare(f"{what}, two threads", two, "one thread", one, repeats, **target)
+
+
 def held_to_avx2(what, make_call):
     """`make_call` runs in a new process for each side, since numba picks its target on import."""
     from numba.core.codegen import get_host_cpu_features

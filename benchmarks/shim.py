@@ -3,9 +3,11 @@
 from functools import partial
 
 from benchmarks import peers
-from benchmarks.harness import Comparison, compare, cost, held_to_avx2, own_process, ten_times
+from benchmarks.harness import Comparison, compare, cost, held_to_avx2, own_process, ten_times, two_threads
 from benchmarks.subjects import HEADS
 from scanside import design_shim, samples
+from scanside.shim.design import design
+from scanside.shim.options import ShimOptions
 from tests.measured import DATA, b1_set
 from tests.shim.cases import random_vops
 
@@ -28,6 +30,8 @@ def measured_rows():
     yield row("head-7t by slice", 40, mode="slice")
     by_slice = partial(head, mode="slice")
     yield compare("head-7t, one shim for the volume", head, "the same by slice", by_slice, 21, cost_at_most=1)
+    on_a_run = partial(design, b1, ShimOptions(mode="slice"), mask=mask)
+    yield from two_threads("head-7t by slice", on_a_run, 21, speedup_at_least=1.8)
     yield row("head-7t by slice, `mls` with 101 starts", 2, mode="slice", method="mls")
     yield against_sigpy(*b1_set("head-7t-slice")[:2])("head-7t-slice")
 

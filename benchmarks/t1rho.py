@@ -1,16 +1,26 @@
 """The T1ρ headline through `fit_t1rho`, beside its peers, and how it grows. The matrix has the rest."""
 
 import sys
-from functools import partial
+from functools import cache, partial
 from importlib.util import find_spec
 
 import numpy as np
 
 from benchmarks import peers
-from benchmarks.harness import Comparison, Cost, compare, cost, held_to_avx2, ten_times
+from benchmarks.harness import (
+    Comparison,
+    Cost,
+    compare,
+    cost,
+    held_to_avx2,
+    own_process,
+    seconds,
+    ten_times,
+    two_threads,
+)
 from benchmarks.subjects import KNEES
 from scanside import fit_t1rho
-from scanside.runtime.pool import Pool, usable_cores
+from scanside.runtime.pool import Pool
 from scanside.runtime.run import Run
 from scanside.t1rho.fit import fit
 from scanside.t1rho.options import T1rhoOptions
@@ -59,14 +69,40 @@ def headline(stacks):
     yield compare("auto", partial(plain, model="auto"), "the three fits", all_three, cost_at_most=1.3)
 
 
+def on_a_run(model, images):
+    return partial(fit, images, PAPER_TSL_MS, T1rhoOptions(model=model))
+
+
+@cache
+def _one_thread_fit():
+    call, pool = on_a_run("mono", stack("mono")), Pool(1)
+    return lambda: call(Run(pool))
+
+
+def _one_thread_seconds():
+    return seconds(_one_thread_fit(), repeats=25)[0]
+
+
+def two_processes():
+    """They share nothing but the machine, so this is the most that a second thread could give."""
+    with own_process() as first, own_process() as second:
+
+        def per_fit_s(*processes):
+            running = [process.submit(_one_thread_seconds) for process in processes]
+            return 1 / sum(1 / each.result() for each in running)
+
+        rounds = [(per_fit_s(first, second), per_fit_s(first)) for _ in range(4)]
+    both_s, alone_s = np.median(rounds[1:], axis=0)
+    return Comparison("mono, per knee, two processes of one thread", both_s, "one process", alone_s)
+
+
 def scaling(stacks):
-    pools = [Pool(2), Pool(1)] if usable_cores() > 1 else []
-    for model, images in stacks.items() if pools else ():
-        call = partial(fit, images, PAPER_TSL_MS, T1rhoOptions(model=model))
-        two, one = (lambda pool=pool, call=call: call(Run(pool)) for pool in pools)
-        yield compare(f"{model}, two threads", two, "one thread", one, 15, speedup_at_least=1.8)
-    knee = stacks["mono"]
-    large, small = (partial(fit_t1rho, each, PAPER_TSL_MS) for each in (np.tile(knee, (1, 1, 10, 1)), knee))
+    for model, images in stacks.items():
+        yield from two_threads(model, on_a_run(model, images), speedup_at_least=1.8)
+    knees = np.tile(stacks["mono"], (1, 1, 10, 1))
+    yield from two_threads("mono, ten knees", on_a_run("mono", knees), 5, speedup_at_least=1.8)
+    yield two_processes()
+    large, small = (partial(fit_t1rho, each, PAPER_TSL_MS) for each in (knees, stacks["mono"]))
     yield from ten_times("mono, ten knees", large, small)
     for model in ("mono", "biexp"):
         yield from held_to_avx2(model, partial(plain_fit, model))
