@@ -58,12 +58,12 @@ def solved_on_cpu(network_device: str) -> str:
     return "cpu" if network_device == "cpu" else f"cpu, network on {network_device}"
 
 
-def open_session(graph: bytes) -> tuple[Any, str]:
+def open_session(graph: bytes, *, per_voxel: bool = False) -> tuple[Any, str]:
     """A session for the host's arrays, and where it runs: `cpu` or `cuda:N`.
 
     Under `auto` that is the CPU: for networks this small, the way to the GPU and back costs too much.
     """
-    on_cpu = _session(graph, _CPU)
+    on_cpu = _session(graph, _CPU, per_voxel=per_voxel)
     if not is_forced() or (index := gpu_index()) is None:
         return on_cpu, "cpu"
     return _CheckedSession(cuda_session(graph, index), on_cpu), f"cuda:{index}"
@@ -111,11 +111,11 @@ def _load_libraries() -> None:
     onnxruntime.preload_dlls()
 
 
-def _session(graph: bytes, provider: Any) -> Any:
+def _session(graph: bytes, provider: Any, *, per_voxel: bool = False) -> Any:
     options = onnxruntime.SessionOptions()
     # Tiles already run in parallel on our pool, and ONNX Runtime's idle threads would spin against it.
     options.intra_op_num_threads = 1
-    # Its arena hands one thread's buffers to the next, out of another core's cache.
-    options.enable_cpu_mem_arena = False
+    # Its arena would pass a tile's large buffers from thread to thread, and so between the cores' caches.
+    options.enable_cpu_mem_arena = not per_voxel
     options.log_severity_level = _FATAL_ONLY
     return onnxruntime.InferenceSession(graph, options, providers=[provider], enable_fallback=False)

@@ -19,7 +19,7 @@ class Network:
         for graph in self.card.graphs:
             content = read_graph(folder, self.card, graph)
             try:
-                self._sessions[graph], self.device = open_session(content)
+                self._sessions[graph], self.device = open_session(content, per_voxel=graph == "voxels")
             except SetupError:
                 raise
             except Exception as error:  # ONNX Runtime's errors share no base class.

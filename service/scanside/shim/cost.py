@@ -147,12 +147,22 @@ def _add_products(chunk: Any, bends: Any, hessian: Any) -> None:
     keep_loops_plain()
     pulls = stack_lanes(_CHUNK, 4)
     for row in range(0, chunk.shape[1] - 2, 2):
+        # The diagonal is summed here, while the stores leave the multipliers idle.
+        first = mixed_sum = second = broadcast(0)
         for block in range(len(chunk)):
             real, imag = chunk[block, np.uintp(row)], chunk[block, np.uintp(row + 1)]
             by_real, mixed, by_imag = bends[block, 0], bends[block, 1], bends[block, 2]
-            pulls[block, 0], pulls[block, 1] = by_real * real + mixed * imag, mixed * real + by_imag * imag
-            pulls[block, 2], pulls[block, 3] = mixed * real - by_real * imag, by_imag * real - mixed * imag
-        for column in range(0, row + 1, 2):
+            a, b = by_real * real + mixed * imag, mixed * real + by_imag * imag
+            c, d = mixed * real - by_real * imag, by_imag * real - mixed * imag
+            pulls[block, 0], pulls[block, 1], pulls[block, 2], pulls[block, 3] = a, b, c, d
+            first += a * real + b * imag
+            mixed_sum += c * real + d * imag
+            second += d * real - c * imag
+        sums = totals(first, mixed_sum, second, second)
+        hessian[row, row] += sums[0]
+        hessian[row + 1, row] += sums[1]
+        hessian[row + 1, row + 1] += sums[2]
+        for column in range(0, row, 2):
             sums = _project(pulls, chunk, column)
             hessian[row, column] += sums[0]
             hessian[row, column + 1] += sums[1]

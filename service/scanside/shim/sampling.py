@@ -11,7 +11,7 @@ _FEWEST_SCREENED = 16
 # Of all the blocks; but more than so many per channel would rank the starts no better.
 _SCREENED_SHARE, _MOST_SCREENED_PER_CHANNEL = 1 / 32, 32
 # A Hessian's work is its blocks times the channels squared. Too few blocks cost more steps than they save.
-_CURVATURE_WORK, _CURVATURE_SHARE, _FEWEST_CURVED_PER_CHANNEL = 2**16, 1 / 16, 4
+_CURVATURE_WORK, _CURVATURE_SHARE, _FEWEST_CURVED_PER_CHANNEL = 2**16, 1 / 16, 3
 
 
 class Samples(NamedTuple):
