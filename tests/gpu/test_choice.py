@@ -132,7 +132,7 @@ def test_a_site_model_for_one_list_of_times_does_not_stop_the_warm_up(gpu, site,
 
 def test_under_auto_a_small_job_does_not_even_look_for_a_gpu(gpu, monkeypatch):
     monkeypatch.setattr(device, "gpu_problem", lambda index: broken())
-    assert fitted().device == design_shim(np.ones((8, 8, 4), complex), np.ones((8, 8), bool)).device == "cpu"
+    assert fitted().device == design_shim(np.tile([1, 1j], (8, 8, 2)), np.ones((8, 8), bool)).device == "cpu"
     assert not gpu.calls
 
 
@@ -241,7 +241,7 @@ def test_under_cuda_a_network_must_run_and_match_the_cpu(gpu, site, answer, caus
 
 def test_under_cuda_the_shim_says_where_its_network_ran(gpu, site):
     site(device="cuda")
-    assert design_shim(np.ones((8, 8, 4), complex), np.ones((8, 8), bool)).device == "cpu, network on cuda:0"
+    assert design_shim(np.tile([1, 1j], (8, 8, 2)), np.ones((8, 8), bool)).device == "cpu, network on cuda:0"
 
 
 def test_the_doctor_tries_the_gpu_even_under_auto(gpu, capsys):

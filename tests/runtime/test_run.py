@@ -1,6 +1,7 @@
 import multiprocessing
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from threadpoolctl import ThreadpoolController
@@ -50,6 +51,27 @@ def test_the_error_is_that_of_the_earliest_tile_and_not_of_the_first_to_fail():
 
     with pytest.raises(ValueError, match="tile 0"):
         Run(Pool(2)).map(fail, range(2))
+
+
+def test_many_callers_with_nested_tiles_and_errors_each_get_their_own_outcome():
+    pool = Pool(3)
+
+    def request(seed):
+        run, fails = Run(pool), seed % 3 == 0
+
+        def inner(tile):
+            time.sleep(0.0001 * (tile % 3))
+            return seed // (tile != 4 or not fails)
+
+        try:
+            return sum(map(sum, run.map(lambda _: run.map(inner, range(6)), range(4))))
+        except ZeroDivisionError:
+            return None
+
+    with ThreadPoolExecutor(5) as callers:
+        outcomes = list(callers.map(request, range(150), timeout=120))
+    assert outcomes == [24 * seed if seed % 3 else None for seed in range(150)]
+    assert not pool._waiting and not pool._within
 
 
 def test_an_error_stops_the_other_tiles_and_spares_the_pool():

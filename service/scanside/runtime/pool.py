@@ -13,10 +13,13 @@ from scanside.settings import settings
 class _Batch:
     work: Callable[[int], None]
     count: int
+    outer: tuple["_Batch", ...]
+    """The batches whose tiles it is part of."""
+    changed: threading.Condition
+    """Its caller waits on this, for its end or for inner tiles to help with."""
     started: int = 0
     running: int = 0
     errors: dict[int, BaseException] = field(default_factory=dict)
-    finished: threading.Event = field(default_factory=threading.Event)
 
 
 class Pool:
@@ -29,9 +32,11 @@ class Pool:
     def __init__(self, threads: int) -> None:
         self.threads = threads
         self._waiting: list[_Batch] = []
-        self._busy: set[int] = set()
-        self._changed = threading.Condition(threading.Lock())
-        for index in range(threads if threads > 1 else 0):
+        self._within: dict[int, tuple[_Batch, ...]] = {}
+        """For each thread at work, the batch of its tile, after the outer ones."""
+        self._lock = threading.Lock()
+        self._wanted = threading.Condition(self._lock)
+        for index in range(1, threads):
             threading.Thread(target=self._serve, name=f"scanside-worker-{index}", daemon=True).start()
 
     def for_each(self, work: Callable[[int], None], count: int) -> None:
@@ -40,60 +45,66 @@ class Pool:
             for index in range(count):
                 work(index)
             return
-        batch, me = _Batch(work, count), threading.get_ident()
-        with self._changed:
-            is_nested = me in self._busy
-            self._busy.add(me)
+        with self._lock:
+            batch = _Batch(
+                work, count, self._within.get(threading.get_ident(), ()), threading.Condition(self._lock)
+            )
             self._waiting.append(batch)
+            self._wanted.notify(count - 1)
+            for outer in batch.outer:
+                outer.changed.notify()
             try:
-                self._changed.notify(self.threads - len(self._busy))
-                while batch in self._waiting:
-                    self._run_tile(batch)
-            finally:  # Also on Ctrl-C, when the workers must not go on alone.
-                self._withdraw(batch)
-                self._busy.discard(me)
-                self._changed.notify(bool(self._waiting))
-        batch.finished.wait()
-        if is_nested:
-            self._busy.add(me)
+                while (own := self._waiting_within(batch)) or batch.running:
+                    if own:
+                        self._run_tile(own[0])
+                    else:
+                        self._wanted.notify(bool(self._waiting))
+                        batch.changed.wait()
+            except BaseException as error:  # Ctrl-C: the workers must not go on alone.
+                for abandoned in self._waiting_within(batch):
+                    abandoned.errors[abandoned.count] = error
+                    self._waiting.remove(abandoned)
+                raise
+            self._wanted.notify(bool(self._waiting))  # A worker may take this thread's place.
         if batch.errors:
             try:
                 raise batch.errors[min(batch.errors)]
             finally:
                 batch.errors.clear()  # Else a cycle through the traceback keeps the request's arrays alive.
 
+    def _waiting_within(self, batch: _Batch) -> list[_Batch]:
+        return [other for other in self._waiting if other is batch or batch in other.outer]
+
     def _serve(self) -> None:
-        me = threading.get_ident()
-        with self._changed:
+        with self._lock:
             while True:
-                self._changed.wait_for(lambda: self._waiting and len(self._busy) < self.threads)
-                self._busy.add(me)
+                self._wanted.wait_for(lambda: self._waiting and len(self._within) < self.threads)
                 self._run_tile(self._waiting[0])
-                self._busy.discard(me)
 
     def _run_tile(self, batch: _Batch) -> None:
         """Called with the lock, which it lets go of for the work."""
-        index = batch.started
+        me, index = threading.get_ident(), batch.started
+        before, self._within[me] = self._within.get(me), (*batch.outer, batch)
         batch.started += 1
         batch.running += 1
         if batch.started == batch.count:
-            self._withdraw(batch)
-        self._changed.release()
+            self._waiting.remove(batch)
+        self._lock.release()
         try:
             batch.work(index)
         except BaseException as error:
             batch.errors[index] = error
         finally:
-            self._changed.acquire()
+            self._lock.acquire()
+        if before is None:
+            del self._within[me]
+        else:
+            self._within[me] = before
         batch.running -= 1
-        if batch.errors:
-            self._withdraw(batch)
-        if batch.running == 0 and batch not in self._waiting:
-            batch.finished.set()
-
-    def _withdraw(self, batch: _Batch) -> None:
-        if batch in self._waiting:
+        if batch.errors and batch in self._waiting:
             self._waiting.remove(batch)
+        if batch.running == 0:
+            batch.changed.notify()
 
 
 def usable_cores() -> int:
