@@ -2,6 +2,7 @@
 
 import ctypes
 import sys
+import threading
 from functools import cache
 from importlib.util import find_spec
 from typing import Any
@@ -63,7 +64,7 @@ def open_session(graph: bytes, *, per_voxel: bool = False) -> tuple[Any, str]:
 
     Under `auto` that is the CPU: for networks this small, the way to the GPU and back costs too much.
     """
-    on_cpu = _session(graph, _CPU, per_voxel=per_voxel)
+    on_cpu = _PerThread(graph) if per_voxel else _session(graph, _CPU)
     if not is_forced() or (index := gpu_index()) is None:
         return on_cpu, "cpu"
     return _CheckedSession(cuda_session(graph, index), on_cpu), f"cuda:{index}"
@@ -81,6 +82,13 @@ def cuda_session(graph: bytes, index: int) -> Any:
     if _CUDA not in session.get_providers():
         raise SetupError("ONNX Runtime cannot load CUDA 13 and cuDNN 9. Install the `gpu` extra.")
     return session
+
+
+class _PerThread(threading.local):
+    """One session would pass a tile's large buffers from thread to thread, and so from cache to cache."""
+
+    def __init__(self, graph: bytes) -> None:
+        self.run = _session(graph, _CPU).run
 
 
 class _CheckedSession:
@@ -111,11 +119,9 @@ def _load_libraries() -> None:
     onnxruntime.preload_dlls()
 
 
-def _session(graph: bytes, provider: Any, *, per_voxel: bool = False) -> Any:
+def _session(graph: bytes, provider: Any) -> Any:
     options = onnxruntime.SessionOptions()
     # Tiles already run in parallel on our pool, and ONNX Runtime's idle threads would spin against it.
     options.intra_op_num_threads = 1
-    # Its arena would pass a tile's large buffers from thread to thread, and so between the cores' caches.
-    options.enable_cpu_mem_arena = not per_voxel
     options.log_severity_level = _FATAL_ONLY
     return onnxruntime.InferenceSession(graph, options, providers=[provider], enable_fallback=False)
