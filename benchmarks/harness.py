@@ -134,12 +134,12 @@ def timed(call: Callable[[], object]) -> float:
 
 
 def peak_bytes(call: Callable[[], object], repeats: int = 3) -> int:
-    """The most of up to three runs: a thread's heap can keep freed memory, which hides as much of a peak."""
-    peaks = []
+    """The most of up to three runs, whose results are held: a thread's heap would reuse a freed one."""
+    peaks, held = [], []
     for _ in range(min(repeats, 3)):
         shed_memory()
         with watching() as used:
-            call()
+            held.append(call())
         peaks.append(used.peak_bytes)
     return max(peaks)
 

@@ -24,7 +24,7 @@ class Run:
     deadline: float | None = None
     """On the clock of `time.monotonic`."""
     progress: Callable[[str, int, int], None] | None = None
-    """Called from any thread with the stage's name, its tiles done and its tiles in all."""
+    """Called from any thread with the stage's name, its tiles done and its tiles in all, if over one."""
     timing_ms: dict[str, float] = field(default_factory=dict)
     current_stage: str = ""
     parent: "Run | None" = None
@@ -63,7 +63,7 @@ class Run:
         def run_tile(index: int) -> None:
             self.check()
             outcomes[index] = work(tiles[index])
-            if self.progress is not None:
+            if self.progress is not None and len(tiles) > 1:
                 self.progress(self.current_stage, next(done), len(tiles))
 
         self.pool.for_each(run_tile, len(tiles))

@@ -25,6 +25,7 @@ from scanside.t1rho.spatial import Bands
 from scanside.t1rho.tiles import TILE_VOXELS, FlatMaps, Stack, normalised
 
 _TILE_BYTES_PER_VOXEL = 300
+_COUNTED_AT_ONCE = 2**19
 # One region over the whole volume: its positions, and its maps' values while they are sorted.
 _REGION_BYTES_PER_VOXEL = 64
 
@@ -102,7 +103,9 @@ def _fit_aligned(
     if regions:
         with run.stage("regions"):
             described = summarise(regions, flat, stack, fitter, surveyed.sigma, run)
-    counts = count_statuses(flat["status"])
+    with run.stage("count"):
+        parts = run.map(lambda span: count_statuses(flat["status"][span]), stack.spans_of(_COUNTED_AT_ONCE))
+    counts = {status: sum(part[status] for part in parts) for status in parts[0]}
     summary = {
         "options": options.model_dump(mode="json"),
         "tsl_ms": fitter.tsl_ms.tolist(),
