@@ -6,7 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 
+import numpy as np
+
 from scanside.settings import settings
+
+_TILE_BYTES = 2**24
 
 
 @dataclass(eq=False)
@@ -31,6 +35,7 @@ class Pool:
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
+        _keep_tile_buffers()
         self._waiting: list[_Batch] = []
         self._within: dict[int, tuple[_Batch, ...]] = {}
         """For each thread at work, the batch of its tile, after the outer ones."""
@@ -105,6 +110,14 @@ class Pool:
             self._waiting.remove(batch)
         if batch.running == 0:
             batch.changed.notify()
+
+
+def _keep_tile_buffers() -> None:
+    """glibc keeps about as much freed memory as the largest block that it has seen freed.
+
+    Until that is a tile's worth, each tile faults its buffers in anew, which can take longer than its fit.
+    """
+    np.empty(_TILE_BYTES, np.uint8)
 
 
 def usable_cores() -> int:
