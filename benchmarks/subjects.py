@@ -74,9 +74,8 @@ stored_knee = partial(knee, change=lambda images: images.round().astype(np.int16
 
 def measured_knee(size):
     """Its four slices of 512×512 repeat, up to the simulated knee's voxels."""
-    images, tsl_ms = measured.knee()
     slices = {"tiny": 1, "slice": 1, "whole": 6, "tenfold": 60}[size]
-    return Subject(_with_slices(slices, images), tsl_ms=tuple(tsl_ms.tolist()))
+    return acquired_knee(size).changed(partial(_with_slices, slices))
 
 
 def acquired_knee(size):
@@ -115,11 +114,10 @@ def measured_head(name):
     """Its middle slice, itself, or itself with its voxels repeated."""
 
     def at(size):
-        b1, mask, vops = measured.b1_set(name)
-        subject = Subject(b1, mask, vops=vops)
+        subject = acquired_b1(name)(size)
         if size == "whole":
             return subject
-        x, y, z = b1.shape[:3]
+        x, y, z = subject.values.shape[:3]
         shape = (round(x * 10**0.5), round(y * 10**0.5), z) if size == "tenfold" else (x, y, 1)
         return subject.changed(partial(_on_grid, shape))
 

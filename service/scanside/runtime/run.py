@@ -71,6 +71,10 @@ class Run:
 
     def both(self, first: Callable[[], Outcome], second: Callable[[], Other]) -> tuple[Outcome, Other]:
         """Two pieces of work side by side. Where both fail, the error is the first's."""
-        outcomes: list[Any] = [first, second]
-        self.pool.for_each(lambda index: outcomes.__setitem__(index, outcomes[index]()), 2)
+        outcomes: list[Any] = [None, None]
+
+        def run_one(index: int) -> None:
+            outcomes[index] = (first, second)[index]()
+
+        self.pool.for_each(run_one, 2)
         return outcomes[0], outcomes[1]

@@ -194,7 +194,7 @@ def _baseline_mean(subject: Subject, regions: Sequence[Region], left_out: list[i
         rest = subject.voxels(left_out)[0]
         field = Blocks(subject.maps, rest, run).field(regions[0].baseline.weights)
         means.append(np.average(field, weights=rest.weight))
-        weights.append(rest.summed_weight * rest.heaviest)
+        weights.append(rest.summed_given_weight)
     return float(np.average(means, weights=weights))
 
 

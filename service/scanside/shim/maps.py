@@ -59,9 +59,8 @@ class Maps:
         self.b1 = stored.transpose([order.index(axis) for axis in range(4)])
         self.steps = tuple(stride // stored.itemsize for stride in self.b1.strides)
         self.values = stored.reshape(-1)
-        self.values.flags.writeable = (
-            False  # Else uploads, which are read-only, would need kernels of their own.
-        )
+        # Else uploads, which are read-only, would need kernels of their own.
+        self.values.flags.writeable = False
         self.channels = b1.shape[3]
         self._axes = [axis for axis in order if axis != 3]
         self._steps_in_order = tuple(self.steps[axis] for axis in (*self._axes, 3))
@@ -104,11 +103,8 @@ def _field(values: Any, steps: tuple[int, ...], slice_axis: int, weights: Any, i
     for i in range(image.shape[0]):
         for j in range(image.shape[1]):
             for k in range(image.shape[2]):
-                offset, z, field = (
-                    i * steps[0] + j * steps[1] + k * steps[2],
-                    np.uintp((i, j, k)[slice_axis]),
-                    0j,
-                )
+                offset = i * steps[0] + j * steps[1] + k * steps[2]
+                z, field = np.uintp((i, j, k)[slice_axis]), 0j
                 for channel in range(weights.shape[1]):
                     real, imag = read(values, offset + channel * steps[3])
                     field += complex(real, imag) * weights[z, channel]

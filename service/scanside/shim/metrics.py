@@ -26,6 +26,11 @@ class Voxels(NamedTuple):
     heaviest: float
     """What `weight` was divided by."""
 
+    @property
+    def summed_given_weight(self) -> float:
+        """On the scale of the whole mask, so that regions can be weighed against each other."""
+        return self.summed_weight * self.heaviest
+
 
 class Spread(NamedTuple):
     """All but `mean` are of `g`, the field over its mean, and `t`, the pattern. Means are weighted."""

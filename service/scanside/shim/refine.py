@@ -75,7 +75,7 @@ def _refine_batch(
     workspace = new_workspace(len(blocks), len(problem.scales), starts.shape[1])
     sample, rivals, taken, refined, optima = progress
     work = 0
-    while sample and work < _BATCH_WORK:
+    while work < _BATCH_WORK:
         if is_last := 2 * sample > len(blocks) or rivals == 1:
             sample = len(blocks)
         best = math.inf

@@ -116,7 +116,7 @@ class Region:
         self.slices, self.name = slices, name_slices(slices)
         self.maps = subject.maps
         self.voxels, self.share_of_target = subject.voxels(slices)
-        self.summed_weight = self.voxels.summed_weight * self.voxels.heaviest
+        self.summed_weight = self.voxels.summed_given_weight
         self.too_small = len(self.voxels.offsets) < self.maps.channels
         self._blocks = blocks = Blocks(self.maps, self.voxels, run)
         self.blocks, self.unit, self.gram = blocks.values, blocks.unit, blocks.gram

@@ -76,7 +76,8 @@ def fit(
     align = partial(motion.align, mask=inside, voxel_mm=voxel_mm, on_doubt=early.cancelled.set)
     aligned, found = run.both(partial(align, images, times, options.motion, run), fit_as_given)
     if aligned.inside is not None:
-        inside, found = aligned.inside if inside is None else inside & aligned.inside, None
+        found = None  # It was fitted without this mask.
+        inside = aligned.inside if inside is None else inside & aligned.inside
     found = found or _fit_aligned(aligned.images, inside, numbered, fitter, run)
     found.summary.update(motion=aligned.report, warnings=[*aligned.warnings, *found.summary["warnings"]])
     return found

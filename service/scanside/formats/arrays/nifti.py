@@ -112,9 +112,8 @@ def write(array: NDArray[Any], grid: Grid, filename: str, description: str, comm
     start = io.BytesIO()
     header.write_to(start)
     chunks: list[bytes | memoryview] = [start.getvalue(), column_major(array)]
-    if not filename.lower().endswith(".gz"):
-        return Encoded("application/octet-stream", filename, chunks)
-    return Encoded("application/gzip", filename, gzipped(chunks))
+    plain = Encoded("application/octet-stream", filename, chunks)
+    return gzipped(plain) if filename.lower().endswith(".gz") else plain
 
 
 def _is_orthogonal(affine: Affine) -> bool:

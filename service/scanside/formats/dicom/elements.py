@@ -36,12 +36,17 @@ def encoded(elements: Elements) -> dict[int, bytes]:
     return chunks
 
 
+def file_meta(chunks: dict[int, bytes]) -> bytes:
+    """What precedes a file's data set: the preamble, then these elements of group 2 after their length."""
+    meta = _joined(chunks)
+    return bytes(128) + b"DICM" + struct.pack("<HH2sHI", 2, 0, b"UL", 4, len(meta)) + meta
+
+
 def file_start(uid: str, chunks: dict[int, bytes], pixel_bytes: int) -> bytes:
     """A file up to its 16-bit pixel values."""
-    meta = _joined(_META | encoded({"MediaStorageSOPInstanceUID": uid}))
-    meta_length = struct.pack("<HH2sHI", 2, 0, b"UL", 4, len(meta))
+    meta = file_meta(_META | encoded({"MediaStorageSOPInstanceUID": uid}))
     pixel_tag = struct.pack("<HH2s2xI", 0x7FE0, 0x10, b"OW", pixel_bytes)
-    return b"".join((bytes(128), b"DICM", meta_length, meta, _joined(chunks), pixel_tag))
+    return b"".join((meta, _joined(chunks), pixel_tag))
 
 
 def _joined(chunks: dict[int, bytes]) -> bytes:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from isal import isal_zlib
 
+from scanside.formats.files.outgoing import Encoded
 from scanside.runtime.run import Run
 
 GZIP = 31
@@ -22,19 +23,16 @@ def inflate(packed: bytes | memoryview, count: int, wbits: int) -> bytes:
     return isal_zlib.decompressobj(wbits).decompress(packed[: 2 * count + 4096], count)
 
 
-def gzipped(chunks: Sequence[bytes | memoryview]) -> list[bytes]:
+def gzipped(file: Encoded) -> Encoded:
     """One gzip stream, from blocks that the workers compress side by side."""
 
     def deflate(block: memoryview) -> bytes:
         packer = isal_zlib.compressobj(1, wbits=RAW_DEFLATE)
         return packer.compress(block) + packer.flush(isal_zlib.Z_SYNC_FLUSH)
 
-    views = [memoryview(chunk) for chunk in chunks]
-    blocks = [
-        view[start : start + _GZIP_BLOCK] for view in views for start in range(0, len(view), _GZIP_BLOCK)
-    ]
-    trailer = struct.pack("<II", checksum(views), sum(map(len, views)) % 2**32)
-    return [_GZIP_HEADER, *Run().map(deflate, blocks), _EMPTY_LAST_BLOCK + trailer]
+    blocks = Run().map(deflate, list(file.pieces(_GZIP_BLOCK)))
+    trailer = struct.pack("<II", checksum(file.chunks), file.size % 2**32)
+    return Encoded("application/gzip", file.filename, [_GZIP_HEADER, *blocks, _EMPTY_LAST_BLOCK + trailer])
 
 
 def checksum(chunks: Sequence[bytes | memoryview]) -> int:

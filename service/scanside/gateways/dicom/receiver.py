@@ -2,7 +2,6 @@
 
 import logging
 import socket
-import struct
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,7 +11,7 @@ from pynetdicom.pdu import A_ABORT_RQ, A_ASSOCIATE_AC, A_ASSOCIATE_RJ, A_ASSOCIA
 from pynetdicom.pdu_primitives import A_ASSOCIATE
 from pynetdicom.presentation import build_context, negotiate_as_acceptor
 
-from scanside.formats.dicom.elements import encoded
+from scanside.formats.dicom.elements import encoded, file_meta
 from scanside.formats.dicom.header import MR_IMAGES
 from scanside.gateways.dicom.link import (
     IMPLEMENTATION_UID,
@@ -137,5 +136,4 @@ def _file_start(fields: dict[int, bytes], syntax: str, caller: str) -> bytearray
         "ImplementationClassUID": IMPLEMENTATION_UID.encode(),
         "SourceApplicationEntityTitle": caller.encode(),
     }
-    meta = b"".join(encoded(elements).values())
-    return bytearray(128) + b"DICM" + struct.pack("<HH2sHI", 2, 0, b"UL", 4, len(meta)) + meta
+    return bytearray(file_meta(encoded(elements)))
