@@ -4,8 +4,8 @@ import pytest
 from scanside import design_shim, samples
 from scanside.runtime.kernels import kernel
 from scanside.runtime.run import Run
+from scanside.runtime.simd.lanes import as_lanes, new_lanes
 from scanside.shim.cost import add_gradients, evaluate, sum_curvature
-from scanside.shim.lanes import as_lanes, new_lanes
 from scanside.shim.maps import Maps
 from scanside.shim.regions import Region, Subject
 

@@ -10,10 +10,10 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 from numpy.typing import DTypeLike, NDArray
+
+from scanside.runtime.simd.cache import use_disk_cache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -51,21 +51,9 @@ def kernel(function: Function) -> Function:
     # numba names the cache file after the function, and would miss an edit in a step that it inlines.
     digest = hashlib.sha256(b"".join(_ingredients(function, set())))
     function.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:12]}"
-    dispatcher: Any = numba.njit(nogil=True, **_ARITHMETIC)(function)
-    dispatcher._cache = _QuickCache(function)
+    dispatcher = numba.njit(nogil=True, **_ARITHMETIC)(function)
+    use_disk_cache(dispatcher)
     return cast(Function, dispatcher)
-
-
-class _QuickCache(FunctionCache):  # type: ignore[misc]
-    """Loads a kernel without first setting up numba's compiler, which takes a fifth of a command's time."""
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        rtsys.initialize(context)
-        return self._load_overload(signature, context)
-
-    def _index_key(self, signature: Any, codegen: Any) -> Any:
-        """The name covers code and closure. numba's key changes with the process if that holds a kernel."""
-        return signature, codegen.magic_tuple()
 
 
 def _ingredients(value: Any, seen: set[FunctionType]) -> Iterator[bytes]:

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from scanside.runtime.kernels import inline
-from scanside.shim.lanes import keep_loops_plain
+from scanside.runtime.simd.lanes import keep_loops_plain
 from scanside.shim.quadratic import dot
 
 

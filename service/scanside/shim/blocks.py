@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from scanside.runtime.kernels import empty_aligned, kernel
 from scanside.runtime.run import Run
+from scanside.runtime.simd.lanes import LANES, keep_loops_plain, prefetch
 from scanside.shim.cost import sum_gram
 from scanside.shim.inputs import check_scale
-from scanside.shim.lanes import LANES, keep_loops_plain, prefetch
 from scanside.shim.maps import Maps, read
 from scanside.shim.metrics import Voxels
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scanside.runtime.kernels import inline, kernel
-from scanside.shim.lanes import (
+from scanside.runtime.simd.lanes import (
     as_lanes,
     broadcast,
     keep_loops_plain,

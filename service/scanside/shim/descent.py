@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scanside.runtime.kernels import allocator, inline
+from scanside.runtime.simd.lanes import keep_loops_plain, new_lanes
 from scanside.shim.basins import repeats
-from scanside.shim.lanes import keep_loops_plain, new_lanes
 from scanside.shim.model import (
     MARGIN,
     Model,

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scanside.runtime.kernels import inline, kernel
-from scanside.shim.lanes import keep_loops_plain
+from scanside.runtime.simd.lanes import keep_loops_plain
 
 
 def pack(matrices: NDArray[np.complex128], forms: NDArray[np.float64]) -> None:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from scanside.runtime.kernels import inline, kernel
 from scanside.runtime.run import Run
-from scanside.shim.lanes import keep_loops_plain
+from scanside.runtime.simd.lanes import keep_loops_plain
 
 _TILE_VOXELS = 2**16
 

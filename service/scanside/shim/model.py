@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scanside.runtime.kernels import allocator, inline
+from scanside.runtime.simd.lanes import keep_loops_plain
 from scanside.shim.cost import add_gradients, evaluate, sum_curvature
 from scanside.shim.forms import apply_forms, differentiate_form
-from scanside.shim.lanes import keep_loops_plain
 from scanside.shim.quadratic import dot
 
 MARGIN = 4e-5

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scanside.runtime.kernels import allocator, inline
-from scanside.shim.lanes import keep_loops_plain
+from scanside.runtime.simd.lanes import keep_loops_plain
 
 # Lets limits that are parallel, or that contradict each other, still have multipliers.
 _SLACK = 1e-7

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from scanside.runtime.kernels import inline, kernel
 from scanside.runtime.run import Run
+from scanside.runtime.simd.lanes import as_lanes, keep_loops_plain
 from scanside.shim.basins import rank, remember, repeats
 from scanside.shim.descent import descend, new_workspace
-from scanside.shim.lanes import as_lanes, keep_loops_plain
 from scanside.shim.model import Problem
 
 # Starts times the numbers that a step reads. After so much work, a request can be cancelled.

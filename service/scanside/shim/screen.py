@@ -8,9 +8,7 @@ from typing import Any
 import numpy as np
 
 from scanside.runtime.kernels import inline, kernel
-from scanside.shim.basins import rank
-from scanside.shim.cost import TINY_SQUARE, shortfalls
-from scanside.shim.lanes import (
+from scanside.runtime.simd.lanes import (
     LANES,
     as_lanes,
     broadcast,
@@ -21,6 +19,8 @@ from scanside.shim.lanes import (
     smaller,
     sqrt,
 )
+from scanside.shim.basins import rank
+from scanside.shim.cost import TINY_SQUARE, shortfalls
 
 _MOMENTUM = 0.9
 # The null term comes in gradually, so that it does not pin a null that is on its way out of the region.

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scanside.runtime.run import Run
-from scanside.shim.lanes import LANES
+from scanside.runtime.simd.lanes import LANES
 from scanside.shim.model import Problem
 from scanside.shim.refine import refine
 from scanside.shim.regions import Region
