@@ -10,8 +10,9 @@ from pydicom import uid
 from benchmarks import formats, subjects
 from benchmarks.formats import as_acquired, compressed_dicom, unzipped
 from benchmarks.subjects import SIZES, acquired_b1, measured_head, stored_knee
-from scanside.jobs.catalog import SHIM, T1RHO
 from scanside.jobs.job import Job
+from scanside.jobs.shim import SHIM
+from scanside.jobs.t1rho import T1RHO
 from scanside.samples import PAPER_TSL_MS
 from tests.measured import DATA
 from tests.shim.cases import random_vops

@@ -13,7 +13,7 @@ from benchmarks.loopback import Call
 from benchmarks.site import HAS_DCMTK, mrd_map, mrd_stream
 from scanside import Client, ScansideError
 from scanside.formats.t1rho.map_names import main_first
-from scanside.jobs.catalog import SHIM
+from scanside.jobs.shim import SHIM
 
 DOORS = ("python", "http", "client", "cli", "node", "mrd")
 _ENOUGH_S, _MOST_REPEATS = 0.12, 7

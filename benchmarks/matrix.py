@@ -17,7 +17,8 @@ from benchmarks.site import open_site
 from benchmarks.subjects import SIZES
 from benchmarks.tables import amount, print_head, print_row, times
 from scanside.errors import ScansideError
-from scanside.jobs.catalog import JOBS, SHIM
+from scanside.jobs.catalog import JOBS
+from scanside.jobs.shim import SHIM
 from scanside.serving.memory import share_one_heap
 
 _TITLES = {

@@ -7,7 +7,7 @@ import numpy as np
 
 import scanside
 from benchmarks.formats import Files
-from scanside.jobs.catalog import SHIM
+from scanside.jobs.shim import SHIM
 from tests.formats import scans
 
 _PLAIN = ("model", "mode", "multiband", "slice_groups")

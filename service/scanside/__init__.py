@@ -8,8 +8,10 @@ from scanside.errors import BusyError, InputError, LimitError, ScansideError, Se
 
 if TYPE_CHECKING:
     from scanside.client import Client
-    from scanside.jobs.shim import ShimResult, design_shim
-    from scanside.jobs.t1rho import T1rhoResult, fit_t1rho
+    from scanside.jobs.shim.result import ShimResult
+    from scanside.jobs.shim.solve import design_shim
+    from scanside.jobs.t1rho.result import T1rhoResult
+    from scanside.jobs.t1rho.solve import fit_t1rho
 
 # ONNX Runtime reads this once, on import. Beside patient data nothing may call out unasked.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -31,10 +33,10 @@ __all__ = [
 # Loaded on first use, so that `scanside --help` does not wait for NumPy and numba.
 _HOMES = {
     "Client": "client",
-    "ShimResult": "jobs.shim",
-    "T1rhoResult": "jobs.t1rho",
-    "design_shim": "jobs.shim",
-    "fit_t1rho": "jobs.t1rho",
+    "ShimResult": "jobs.shim.result",
+    "T1rhoResult": "jobs.t1rho.result",
+    "design_shim": "jobs.shim.solve",
+    "fit_t1rho": "jobs.t1rho.solve",
 }
 
 

@@ -12,7 +12,8 @@ from scanside.formats.shim.b1 import read_b1
 from scanside.formats.t1rho.images import read_images
 from scanside.formats.t1rho.times import TimeTag
 from scanside.jobs.arguments import split_arguments
-from scanside.jobs.catalog import SHIM, T1RHO
+from scanside.jobs.shim import SHIM
+from scanside.jobs.t1rho import T1RHO
 from scanside.runtime.run import Run
 
 

@@ -12,7 +12,7 @@ from pydicom import uid
 
 from scanside import InputError, LimitError, design_shim
 from scanside.formats.files.incoming import Upload
-from scanside.jobs.catalog import T1RHO
+from scanside.jobs.t1rho import T1RHO
 from scanside.runtime.run import Run
 from tests.formats import scans
 from tests.formats.reading import b1_input, refused, t1rho_input

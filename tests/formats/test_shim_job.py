@@ -9,12 +9,11 @@ import numpy as np
 import pytest
 
 from scanside import InputError, design_shim
-from scanside.cli.tables import describe_summary
 from scanside.formats.files.incoming import Upload
 from scanside.formats.parts.request_files import RequestFiles
 from scanside.formats.shim.sar import read_vops
 from scanside.formats.shim.weights_text import parse_weights
-from scanside.jobs.catalog import SHIM
+from scanside.jobs.shim import SHIM
 from tests.formats.reading import b1_input, refused
 from tests.formats.scans import coil, mat, npz, sar_matrices, zipped
 
@@ -147,9 +146,7 @@ def test_only_full_vops_count_as_local_sar():
     for vops, assessed in ((None, False), (VOPS * np.eye(4), False), (VOPS, True)):
         result = design_shim(B1, MASK, vops=vops)
         assert result.local_sar_assessed is assessed
-        assert ("VOP ratio" in describe_summary("shim", result.summary)) == (
-            vops is not None and not assessed
-        )
+        assert ("VOP ratio" in SHIM.describe(result.summary)) == (vops is not None and not assessed)
 
 
 def test_a_drive_other_than_the_users_is_named():

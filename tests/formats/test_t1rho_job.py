@@ -15,7 +15,7 @@ import pytest
 from scipy.io import loadmat
 
 from scanside import T1rhoResult
-from scanside.formats.t1rho.table import write_csv
+from scanside.formats.files.spreadsheet import write_csv
 from tests.formats.reading import fit, refused
 from tests.formats.scans import (
     TSL_MS,

@@ -37,12 +37,17 @@ class Echo:
     def summary(self):
         return {"voxels": 1}
 
-    def encode(self):
+    def encode(self, run=None):
         return Encoded("application/octet-stream", "echo", self.chunks)
 
 
 class StandIn(Job):
+    name, options, parts, suffixes = "slow", Orders, {"data": "Anything."}, {}
+
     def prepare(self, parts, options):
+        return self.read_headers(parts, options)
+
+    def read_headers(self, parts, options):
         chunks = [upload.content for upload in parts.get("data", [])]
 
         def solve(run):
@@ -54,12 +59,12 @@ class StandIn(Job):
 
         return Prepared(options.memory_bytes, {"files": len(chunks)}, solve)
 
-    def warm_up(self):
-        pass
+
+class Urgent(StandIn):
+    name, urgent = "urgent", True
 
 
-SLOW = StandIn(name="slow", options=Orders, parts={"data": "Anything."}, suffixes={}, urgent=False)
-URGENT = StandIn(name="urgent", options=Orders, parts={"data": "Anything."}, suffixes={}, urgent=True)
+SLOW, URGENT = StandIn(), Urgent()
 JOBS = {"slow": SLOW, "urgent": URGENT}
 
 if __name__ == "__main__":

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from scanside.cli.subjects import Parts, find_subjects
 from scanside.errors import InputError
-from scanside.jobs.catalog import SHIM
-from scanside.jobs.shim import design_shim
+from scanside.jobs.shim import SHIM
+from scanside.jobs.shim.solve import design_shim
 from scanside_train.shim.recipe import FEWEST_SUBJECTS
 
 

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scanside.formats.shim.convention import Convention
-from scanside.jobs.shim import ShimResult, design_shim
+from scanside.jobs.shim.result import ShimResult
+from scanside.jobs.shim.solve import design_shim
 from scanside.shim.result import from_polar
 from scanside_train.shim.subjects import Subject
 

@@ -38,7 +38,7 @@ def add_job_routes(app: FastAPI, service: Service, job: Job) -> None:
     async def solve(request: Request) -> Response:
         """Runs the job, and replies with its result."""
         ticket, form = await _receive(request, service, job)
-        work = ticket.solve(*form.finish(), lambda result: result.encode())
+        work = ticket.solve(*form.finish(), lambda result: result.encode(run=ticket.run))
         return _Download(await _outcome(request, ticket, work))
 
     async def inspect(request: Request) -> Inspection:

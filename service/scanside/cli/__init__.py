@@ -9,28 +9,27 @@ import signal
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from importlib import import_module
 from io import TextIOWrapper
+from pkgutil import resolve_name
 
 from scanside import __version__
 from scanside.cli.parser import Parser
 from scanside.errors import InputError, ScansideError
+from scanside.jobs.catalog import ENTRIES, JOBS
 
-# Each command's module and function: `(parser, arguments) -> exit code`.
+# The commands beside the jobs. Each one's module and function: `(parser, arguments) -> exit code`.
 _COMMANDS = {
-    "shim": ("job_command.shim", "Design transmit weights from B1+ maps."),
-    "t1rho": ("job_command.t1rho", "Fit T1rho maps to spin-lock images."),
-    "serve": ("serve.serve", "Run the service."),
-    "spool": ("spool.spool", "List, retry or drop the DICOM node's undelivered work."),
-    "doctor": ("doctor.command", "Check the installation, the device and a known answer for both jobs."),
-    "demo": ("demo.demo", "Start a service, do both jobs on simulated data, and leave pictures."),
+    "serve": ("serve:serve", "Run the service."),
+    "spool": ("spool:spool", "List, retry or drop the DICOM node's undelivered work."),
+    "doctor": ("doctor:command", "Check the installation, the device and a known answer for each job."),
+    "demo": ("demo:demo", "Start a service, do each job on simulated data, and leave pictures."),
 }
 _INTERRUPTED = 130
 
 
 def program() -> int:
     """`main` as a process. Collecting among the objects that numba imports would take a third of a job."""
-    if sys.argv[1:2] in (["shim"], ["t1rho"]) and "--cohort" not in sys.argv:
+    if sys.argv[1:2] and sys.argv[1] in ENTRIES and "--cohort" not in sys.argv:
         gc.disable()
     # Jobs hold BLAS to one thread anyway, and its others would spin while the rest is imported.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -70,10 +69,14 @@ def _dispatch(arguments: list[str]) -> int:
     parser = Parser(prog="scanside", description="RF shimming and T1rho mapping beside the MRI scanner.")
     parser.add_argument("--version", action="version", version=f"scanside {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for name, (_, summary) in _COMMANDS.items():
+    entries = ENTRIES | _COMMANDS
+    for name, (_, summary) in entries.items():
         commands.add_parser(name, help=summary)
     name = parser.parse_args(arguments[:1] or ["--help"]).command
-    home, summary = _COMMANDS[name]
-    module, function = home.split(".")
-    command = getattr(import_module(f"scanside.cli.{module}"), function)
-    return int(command(Parser(prog=f"scanside {name}", description=summary), arguments[1:]) or 0)
+    home, summary = entries[name]
+    parser = Parser(prog=f"scanside {name}", description=summary)
+    if name in ENTRIES:
+        from scanside.cli.job_command import run_job
+
+        return run_job(JOBS[name], parser, arguments[1:])
+    return int(resolve_name(f"scanside.cli.{home}")(parser, arguments[1:]) or 0)

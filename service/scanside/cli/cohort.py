@@ -7,38 +7,33 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from scanside import __version__
 from scanside.cli.job_arguments import JobArguments
 from scanside.cli.progress import progress_bar
 from scanside.cli.subjects import RECORDS, Parts, find_subjects
-from scanside.cli.tables import Summary
 from scanside.errors import InputError
 from scanside.formats.files.folders import walk
 from scanside.formats.files.outgoing import json_file
 from scanside.formats.files.saving import save_files
+from scanside.formats.files.spreadsheet import write_csv
 from scanside.formats.limits import Reading
-from scanside.formats.t1rho.table import region_rows, write_csv
 from scanside.jobs.job import Job, Result
-from scanside.jobs.options import T1rhoRequest
-from scanside.options import Options
+from scanside.jobs.options import Request
+from scanside.jobs.tables import Row, Summary
 from scanside.settings import settings
 
 _TABLE = "cohort.csv"
 _RECORD_VERSION = 1
 # These change a result, so a subject done under other values is not done.
 _DECISIVE_SETTINGS = {"models", "conjugate_weights", "channel_order", "tsl_tag", "tsl_unit"}
-_REGION_PARTS = ("labels", "mask")
-
-Row = dict[str, Any]
 
 
 def run_cohort(
-    job: Job, given: JobArguments, options: Options, solve: Callable[[Parts, Options], Result]
+    job: Job, given: JobArguments, options: Request, solve: Callable[[Parts, Request], Result]
 ) -> int:
     shared = dict(given.parts)
-    folder, *extra = shared.pop(next(iter(job.parts)))
+    folder, *extra = shared.pop(job.main_part)
     output = Path(given.switches.output).expanduser() if given.switches.output else None
     if extra or not folder.is_dir():
         raise InputError("cohort: takes one folder, with a folder or a file for each subject.")
@@ -51,8 +46,7 @@ def run_cohort(
     subjects = find_subjects(job, folder, [output, *(path for paths in shared.values() for path in paths)])
     if not subjects:
         raise InputError(f"cohort: {folder} holds no subjects. Give each a folder or a file there.")
-    if isinstance(options, T1rhoRequest):
-        options = options.with_regions()
+    options = options.for_table()
 
     try:
         (output / RECORDS).mkdir(parents=True, exist_ok=True)
@@ -64,7 +58,7 @@ def run_cohort(
             name: cohort.outcome(name, parts)
             for name, parts in bar.track(subjects.items(), description="Subjects")
         }
-    _fail_those_without_regions(subjects, outcomes)
+    _fail_those_without_regions(job, subjects, outcomes)
     rows = [row for name, outcome in outcomes.items() for row in _rows(job, name, outcome)]
     save_files({output / _TABLE: write_csv(rows, _TABLE)}, force=True)
     failed = sum(bool(row["error"]) for row in rows)
@@ -76,12 +70,12 @@ def run_cohort(
 @dataclass(frozen=True)
 class _Cohort:
     job: Job
-    options: Options
+    options: Request
     shared: Parts
     output: Path
     force: bool
     server: str | None
-    solve: Callable[[Parts, Options], Result]
+    solve: Callable[[Parts, Request], Result]
 
     def outcome(self, subject: str, parts: Parts) -> Summary | str:
         """The summary of the subject's result, or why it has none."""
@@ -95,7 +89,7 @@ class _Cohort:
 
     def _summary(self, subject: str, parts: Parts) -> Summary:
         """Of the subject's result, which is made unless this very request has made it already."""
-        if next(iter(self.job.parts)) not in parts:
+        if self.job.main_part not in parts:
             part = min(parts)
             raise InputError(
                 f"{part}: {str(parts[part][0])!r} belongs to no subject's scan. Name it after the scan, as "
@@ -105,7 +99,7 @@ class _Cohort:
         if twice := parts.keys() & self.shared.keys():
             raise InputError(f"{min(twice)}: the subject has its own, and one is given for all. Keep one.")
         parts = parts | self.shared
-        format = self.options.model_dump()["format"]
+        format = self.options.format
         suffixes = [suffix for suffix, formats in self.job.suffixes.items() if suffix and format in formats]
         path = self.output / (subject + suffixes[-1])
         record = self.output / RECORDS / f"{subject}.json"
@@ -150,12 +144,14 @@ def _reported(subject: str, error: str) -> str:
     return error
 
 
-def _fail_those_without_regions(subjects: dict[str, Parts], outcomes: dict[str, Summary | str]) -> None:
+def _fail_those_without_regions(
+    job: Job, subjects: dict[str, Parts], outcomes: dict[str, Summary | str]
+) -> None:
     """A lost or misnamed mask would put a whole image's figures in the same column as a region's."""
     used = {
         name: outcome["input"]["parts"] for name, outcome in outcomes.items() if isinstance(outcome, dict)
     }
-    for part in _REGION_PARTS:
+    for part in job.region_parts:
         if holder := next(
             (name for name, parts in (*subjects.items(), *used.items()) if part in parts), None
         ):
@@ -171,20 +167,4 @@ def _fail_those_without_regions(subjects: dict[str, Parts], outcomes: dict[str, 
 def _rows(job: Job, subject: str, outcome: Summary | str) -> list[Row]:
     if isinstance(outcome, str):
         return [{"subject": subject, "error": outcome}]
-    rows, default = (
-        (region_rows(outcome), "whole image") if job.name == "t1rho" else ([_shim_row(outcome)], "body")
-    )
-    region = next((part for part in _REGION_PARTS if part in outcome["input"]["parts"]), default)
-    return [{"subject": subject, "error": None, "region": region, **row} for row in rows or [{}]]
-
-
-def _shim_row(summary: Summary) -> Row:
-    return {
-        "shims": len(summary["shims"]),
-        "voxels": summary["voxels"],
-        "target": summary["target"],
-        "least_reached": min(shim["reached"] for shim in summary["shims"]),
-        **summary["overall"],
-        **{f"baseline_{name}": summary["overall_baseline"][name] for name in ("cov", "null_voxels")},
-        "warnings": " ".join(summary["warnings"]),
-    }
+    return [{"subject": subject, "error": None, **row} for row in job.cohort_rows(outcome)]

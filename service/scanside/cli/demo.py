@@ -1,4 +1,4 @@
-"""`scanside demo`: a real service, both jobs on simulated scans, and their pictures."""
+"""`scanside demo`: a real service, each job on a simulated scan, and their pictures."""
 
 import json
 import os
@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from scanside.cli.tables import describe_summary
 from scanside.errors import SetupError
 
 # A site's other settings would open its gateways, or ask for its key or its scanner's conventions.
@@ -27,26 +26,26 @@ def demo(parser: ArgumentParser, arguments: list[str]) -> None:
         help="Default: demo-output.",
     )
     folder = parser.parse_args(arguments).output
-    from scanside.api.console.samples import SAMPLES
     from scanside.client import Client
     from scanside.formats.files.incoming import Upload
-    from scanside.jobs.catalog import SHIM, T1RHO
+    from scanside.jobs.catalog import JOBS
 
     folder.mkdir(parents=True, exist_ok=True)
     print("Starting the service. The very first start compiles its kernels, which takes a while.", flush=True)
+    pictures = []
     with _service() as url, Client(url) as client:
-        for job, subject, options in (
-            (SHIM, "a simulated 7 T head with 8 channels", {"mode": "slice"}),
-            (T1RHO, "a simulated knee, whose cartilage (label 3) has 42 ms", {"with_images": True}),
-        ):
-            print(f"\nPOST {url}/v1/{job.name}: {subject}\n")
-            parts = {next(iter(job.parts)): [Upload("sample.zip", SAMPLES[job.name]())]}
-            result = client.solve(job, parts, job.options.parse(options))
-            print(describe_summary(job.name, result.summary))
+        for job in JOBS.values():
+            if (sample := job.sample()) is None:
+                continue
+            print(f"\nPOST {url}/v1/{job.name}: {sample.caption}\n")
+            parts = {job.main_part: [Upload("sample.zip", sample.zip)]}
+            result = client.solve(job, parts, job.options.parse(sample.options))
+            print(job.describe(result.summary))
             for warning in result.warnings:
                 print(f"warning: {warning}")
-            result.plot().savefig(folder / f"{job.name}.png")
-    print(f"\nThe pictures are {folder / 'shim.png'} and {folder / 't1rho.png'}.")
+            pictures.append(folder / f"{job.name}.png")
+            result.plot().savefig(pictures[-1])
+    print(f"\nThe pictures are {' and '.join(map(str, pictures))}.")
     print("For your own scans, run `scanside serve` and open the address that it gives.")
 
 

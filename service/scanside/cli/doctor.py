@@ -1,4 +1,4 @@
-"""`scanside doctor`: checks an installation, its device, and a known answer for both jobs."""
+"""`scanside doctor`: checks an installation, its device, and a known answer for each job."""
 
 import platform
 from argparse import ArgumentParser
@@ -8,15 +8,13 @@ from importlib.metadata import version
 import numpy as np
 
 import scanside
-from scanside import samples
 from scanside.errors import ScansideError, SetupError
+from scanside.jobs.catalog import JOBS
 from scanside.runtime.pool import shared_pool
 from scanside.serving.memory import in_mib, memory_budget_bytes
 from scanside.serving.models import load_models
 from scanside.serving.tls import server_context
 from scanside.settings import settings
-
-_TOLERANCE = 1e-3
 
 
 def command(parser: ArgumentParser, arguments: list[str]) -> None:
@@ -32,8 +30,7 @@ def doctor() -> None:
         "site": _site,
         "models": _models,
         "gpu": _gpu,
-        "shim": _shim,
-        "t1rho": _t1rho,
+        **{name: job.check_known_answer for name, job in JOBS.items()},
     }
     failed = []
     for name, check in checks.items():
@@ -94,33 +91,3 @@ def _gpu() -> str:
     warm_up()
     refuse_after_fault(index)
     return f"cuda:{index} agrees with the CPU on known signals of each model"
-
-
-def _shim() -> str:
-    """Maps built so that one known drive, and no other, gives a perfectly uniform field."""
-    order = np.array(settings().channel_order or range(1, 9)) - 1
-    shape, rng = (24, 24, len(order)), np.random.default_rng(0)
-    truth = rng.uniform(0.7, 1.3, len(order)) * np.exp(2j * np.pi * rng.random(len(order)))
-    truth /= np.linalg.norm(truth)
-    ripple = 0.3 * (rng.standard_normal(shape) + 1j * rng.standard_normal(shape))
-    b1 = ripple + (1 - ripple @ truth)[..., None] * truth.conj()
-
-    result = scanside.design_shim(b1, np.ones((24, 24), bool))
-    weights = result.weights[0] / np.linalg.norm(result.weights[0])
-    truth = truth[order].conj() if settings().conjugate_weights else truth[order]
-    common_phase = np.exp(1j * np.angle(np.vdot(truth, weights)))
-    return _verdict("the known weights", np.linalg.norm(weights - common_phase * truth), result.device)
-
-
-def _t1rho() -> str:
-    knee = samples.knee((48, 48, 2), noise=0)
-    tissue = knee.labels > 0
-    result = scanside.fit_t1rho(knee.images, knee.tsl_ms, tissue, motion="none")
-    error = np.abs(result.t1rho_ms[tissue] / knee.t1rho_ms[tissue] - 1).max()
-    return _verdict("the known T1rho", error, result.summary["device"])
-
-
-def _verdict(truth: str, error: np.floating, device: str) -> str:
-    if not error <= _TOLERANCE:
-        raise SetupError(f"misses {truth} by {error:.2%} on {device}. Do not use this installation.")
-    return f"finds {truth} within {error:.4%} on {device}"

@@ -1,4 +1,4 @@
-"""`scanside shim` and `scanside t1rho`."""
+"""A job's command, such as `scanside shim`."""
 
 import json
 import sys
@@ -7,28 +7,18 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from scanside.cli.job_arguments import JobArguments, parse_job_arguments
+from scanside.cli.job_arguments import parse_job_arguments
 from scanside.cli.progress import stage_progress
-from scanside.cli.tables import describe_summary
 from scanside.errors import InputError
-from scanside.jobs.catalog import SHIM, T1RHO
 from scanside.jobs.job import Job, Result
-from scanside.options import Options
+from scanside.jobs.options import Request
 
-_PRINTABLE_FORMATS = ("json", "text", "pulseq", "csv")
-
-Solver = Callable[[dict[str, list[Path]], Options], Result]
+Solver = Callable[[dict[str, list[Path]], Request], Result]
 
 
-def shim(parser: ArgumentParser, arguments: list[str]) -> int:
-    return _run(SHIM, parse_job_arguments(SHIM, parser, arguments))
-
-
-def t1rho(parser: ArgumentParser, arguments: list[str]) -> int:
-    return _run(T1RHO, parse_job_arguments(T1RHO, parser, arguments))
-
-
-def _run(job: Job, given: JobArguments) -> int:
+def run_job(job: Job, parser: ArgumentParser, arguments: list[str]) -> int:
+    """Solves here or on `--server`, then saves or prints the result. Returns the exit code."""
+    given = parse_job_arguments(job, parser, arguments)
     options = job.options.parse(given.options)
     server = given.switches.server
     solve: Solver = partial(_solve, job) if server is None else partial(_solve_on, server, job)
@@ -38,7 +28,7 @@ def _run(job: Job, given: JobArguments) -> int:
         return run_cohort(job, given, options, solve)
 
     output: str | None = given.switches.output
-    chosen = options.model_dump(include={"format"})["format"]
+    chosen = options.format
     wanted = chosen if "format" in options.model_fields_set else None
     if output is not None:
         # Checked before the work, which may be long; `save` checks again.
@@ -46,7 +36,7 @@ def _run(job: Job, given: JobArguments) -> int:
         options = options.model_copy(update={"format": chosen})
         if Path(output).is_file() and not given.switches.force:
             raise InputError(f"output: {output} exists. Choose another name, or add --force to overwrite it.")
-    elif chosen not in _PRINTABLE_FORMATS and (wanted or not given.switches.json):
+    elif chosen not in job.printable and (wanted or not given.switches.json):
         raise InputError(f"output: is needed for format {chosen}. Add -o PATH.")
 
     result = solve(given.parts, options)
@@ -59,13 +49,13 @@ def _run(job: Job, given: JobArguments) -> int:
     elif output is None and wanted is not None:
         sys.stdout.buffer.writelines(result.encode().chunks)
     else:
-        print(describe_summary(job.name, result.summary))
+        print(job.describe(result.summary))
         if output is not None:
             print(f"Saved {output}")
     return 0
 
 
-def _solve(job: Job, parts: dict[str, list[Path]], options: Options) -> Result:
+def _solve(job: Job, parts: dict[str, list[Path]], options: Request) -> Result:
     from scanside.runtime.run import Run
 
     prepared = job.prepare(parts, options)
@@ -73,7 +63,7 @@ def _solve(job: Job, parts: dict[str, list[Path]], options: Options) -> Result:
         return prepared.solve(Run(progress=progress))
 
 
-def _solve_on(server: str, job: Job, parts: dict[str, list[Path]], options: Options) -> Result:
+def _solve_on(server: str, job: Job, parts: dict[str, list[Path]], options: Request) -> Result:
     from scanside.client import Client
 
     with Client(server) as client, stage_progress() as progress:

@@ -12,7 +12,6 @@ Parts = dict[str, list[Path]]
 RECORDS = ".scanside"
 """The folder, among a cohort's results, that says what each was made from."""
 
-_OTHER_NAMES = {"masks": "mask"} | dict.fromkeys(("label", "seg", "dseg", "segmentation", "roi"), "labels")
 _TEXTS = (".md", ".txt", ".csv", ".tsv", ".json", ".xlsx", ".docx", ".pdf", ".py", ".m", ".sh")
 _DOCUMENTS = (*_TEXTS, ".png")
 _NOTES = ("readme", "changes", "license", "desktop.ini", "thumbs.db")
@@ -20,10 +19,9 @@ _NOTES = ("readme", "changes", "license", "desktop.ini", "thumbs.db")
 
 def find_subjects(job: Job, folder: Path, excluded: Collection[Path]) -> dict[str, Parts]:
     """A subject is a folder, or the files that share a name: `s01.nii`, `s01.json` and `s01_mask.nii`."""
-    main_part = next(iter(job.parts))
-    # A file of weights is as likely an earlier result, and would turn a design into an assessment.
-    names = {part: part for part in job.parts if part not in (main_part, "weights")}
-    names |= {name: part for name, part in _OTHER_NAMES.items() if part in names}
+    main_part = job.main_part
+    known = {part: part for part in job.parts if part != main_part} | dict(job.cohort_names)
+    names = {name: part for name, part in known.items() if part is not None}
     left_out = {path.resolve() for path in excluded}
     subjects: dict[str, Parts] = {}
     for entry in _entries(folder):

@@ -1,21 +1,23 @@
-"""Both jobs on a running service, with the calls, results and errors of the local functions."""
+"""The jobs on a running service, with the calls, results and errors of the local functions."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from typing import Any, Self, cast
 
 from scanside.client.connection import Connection, Progress
-from scanside.client.forms import as_form
-from scanside.client.results import RemoteShimResult, RemoteT1rhoResult
+from scanside.client.forms import as_form, text_fields
+from scanside.client.results import dicom_files
 from scanside.formats.files.incoming import Source
 from scanside.jobs.arguments import split_arguments
-from scanside.jobs.catalog import SHIM, T1RHO
 from scanside.jobs.job import Job
-from scanside.jobs.options import T1rhoRequest
-from scanside.jobs.shim_result import ShimResult
-from scanside.jobs.t1rho_result import T1rhoResult
-from scanside.options import Options
+from scanside.jobs.options import Request
+from scanside.jobs.results import BaseResult
+from scanside.jobs.shim import SHIM
+from scanside.jobs.shim.result import ShimResult
+from scanside.jobs.t1rho import T1RHO
+from scanside.jobs.t1rho.result import T1rhoResult
 
 
 class Client:
@@ -61,26 +63,16 @@ class Client:
         self,
         job: Job,
         parts: Mapping[str, Sequence[Source]],
-        options: Options,
+        options: Request,
         progress: Progress | None = None,
-    ) -> ShimResult | T1rhoResult:
-        """Asks for the `npz`, from which the result makes its other formats."""
-        if isinstance(options, T1rhoRequest) and options.format == "csv":
-            options = options.with_regions()
+    ) -> BaseResult:
+        """Runs any job. It asks for the `npz`, from which the result makes its other formats."""
+        for_npz = options.for_npz()
         form = as_form(job, parts, options)
-        asked = options.model_dump(include={"format", "with_images"})
-
-        def post(**fields: str) -> bytes:
-            return self._connection.post(job.name, replace(form, fields=form.fields | fields), progress)
-
         # DICOM needs the source's headers, which only the service has read.
-        dicom_zip = post() if asked["format"] == "dicom" else None
-        result: RemoteShimResult | RemoteT1rhoResult
-        if job is SHIM:
-            result = RemoteShimResult.from_npz(post(format="npz"))
-        else:
-            with_images = asked["with_images"] or asked["format"] == "html"
-            result = RemoteT1rhoResult.from_npz(post(format="npz", with_images=str(with_images)))
-        result.dicom_zip, result.read_from = dicom_zip, form.read_from
-        result.summary["options"] |= asked
+        dicom_zip = self._connection.post(job.name, form, progress) if options.format == "dicom" else None
+        form = replace(form, fields=text_fields(job, for_npz))
+        result = job.from_npz(self._connection.post(job.name, form, progress))
+        result.service_files, result.read_from = {"dicom": partial(dicom_files, dicom_zip)}, form.read_from
+        result.summary["options"] |= options.model_dump(include={"format", "with_images"})
         return result

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from scanside.formats.files.outgoing import Encoded
 from scanside.formats.files.zips import zipped
 from scanside.formats.limits import Reading
 from scanside.jobs.job import Job, suffix_of
-from scanside.options import Options
+from scanside.jobs.options import Request
 
 Chunks = Sequence[bytes | memoryview]
 
@@ -42,34 +41,25 @@ class Form:
         return Encoded(f"multipart/form-data; boundary={boundary}", "", [*chunks, f"--{boundary}--".encode()])
 
 
-def as_form(job: Job, parts: Mapping[str, Sequence[Source]], options: Options) -> Form:
+def as_form(job: Job, parts: Mapping[str, Sequence[Source]], options: Request) -> Form:
+    """Reads the files that the parts name."""
     sources = {name: list(given) for name, given in parts.items()}
-    fields = {}
-    for name in options.model_fields_set:
-        value = getattr(options, name)
-        if value is None:
-            continue
-        if name in job.parts and np.iscomplexobj(value):  # As text, weights would lose their last bits.
-            sources.setdefault(name, []).append(np.array(value))
-        else:
-            fields[name] = _text(name, value)
+    for name in _array_options(job, options):
+        sources.setdefault(name, []).append(np.array(getattr(options, name)))
     read: list[Path] = []
     files = [(part, *file) for part, given in sources.items() for file in _files(part, given, read)]
-    return Form(fields, files, [path.absolute() for path in read])
+    return Form(text_fields(job, options), files, [path.absolute() for path in read])
 
 
-def _text(name: str, value: Any) -> str:
-    if isinstance(value, dict):
-        return ",".join(f"{key}={_range(item) if name == 'bounds' else item}" for key, item in value.items())
-    if name == "valid_ms":
-        return _range(value)
-    if isinstance(value, tuple):
-        return ("; " if name == "slice_groups" else " ").join(_text("", item) for item in value)
-    return str(value)
+def text_fields(job: Job, options: Request) -> dict[str, str]:
+    """The options that were set, as text."""
+    names = options.model_fields_set - _array_options(job, options)
+    return {name: options.as_text(name) for name in names if getattr(options, name) is not None}
 
 
-def _range(ends: tuple[float, float]) -> str:
-    return f"{ends[0]}:{ends[1]}"
+def _array_options(job: Job, options: Request) -> set[str]:
+    """These go as files: as text, complex numbers would lose their last bits."""
+    return {name for name in job.parts if np.iscomplexobj(getattr(options, name, 0))}
 
 
 def _files(part: str, sources: Sequence[Source], read: list[Path]) -> Iterator[tuple[str, Chunks]]:

@@ -23,8 +23,9 @@ from pydantic import (
 from scanside.errors import SetupError
 from scanside.formats.limits import Reading
 from scanside.formats.parts.gathering import gather
-from scanside.jobs.catalog import JOBS, T1RHO
-from scanside.jobs.options import T1rhoRequest
+from scanside.jobs.catalog import JOBS
+from scanside.jobs.t1rho import T1RHO
+from scanside.jobs.t1rho.options import T1rhoRequest
 from scanside.options import AnyCase, Options, cause_of, quoted, unknown_name
 from scanside.serving.keys import is_loopback
 from scanside.settings import Seconds, Size, settings
@@ -113,7 +114,8 @@ class Rule(Table):
 
     @cached_property
     def request(self) -> Options:
-        return JOBS[self.job].options.parse(self.options | {"format": "dicom"})
+        options: type[Options] = JOBS[self.job].options
+        return options.parse(self.options | {"format": "dicom"})
 
     @field_validator("match")
     @classmethod

@@ -10,31 +10,34 @@ from numpy.typing import NDArray
 
 from scanside.errors import InputError
 from scanside.formats.files.incoming import Source, Upload
-from scanside.jobs.job import Job
-from scanside.options import Options
+from scanside.jobs.job import Job, RequestType
 
 
-def split_arguments(job: Job, arguments: Mapping[str, Any]) -> tuple[dict[str, list[Source]], Options]:
+def split_arguments(
+    job: Job[RequestType], arguments: Mapping[str, Any]
+) -> tuple[dict[str, list[Source]], RequestType]:
     parts, options = {}, {}
-    main = next(iter(job.parts))
+    main = job.main_part
     for name, value in arguments.items():
-        if name not in job.parts or (name in job.options.model_fields and _is_option(name, value)):
+        if name not in job.parts or (
+            name in job.options.model_fields and _is_option(value, name in job.list_parts)
+        ):
             options[name] = value
         elif (
             isinstance(value, list | tuple) and value and all(_is_file(item, name == main) for item in value)
         ):
-            parts[name] = [_source(name, item) for item in value]
+            parts[name] = [_source(name, item, name == main) for item in value]
         elif value is not None:
-            parts[name] = [_source(name, value)]
+            parts[name] = [_source(name, value, name == main)]
     return parts, job.options.parse(options)
 
 
-def _is_option(name: str, value: Any) -> bool:
+def _is_option(value: Any, may_be_list: bool) -> bool:
     """Times and weights may be typed, or be in a file. An array of weights is a part."""
     if isinstance(value, str):
         return not os.path.isfile(os.path.expanduser(value))  # noqa: PTH111, PTH113  (a long text is no error here)
     items = np.asarray(value, object)
-    return name == "tsl_ms" and items.ndim < 2 and not any(_is_file(item, False) for item in items.flat)
+    return may_be_list and items.ndim < 2 and not any(_is_file(item, False) for item in items.flat)
 
 
 def _is_file(value: Any, or_image: bool) -> bool:
@@ -42,7 +45,7 @@ def _is_file(value: Any, or_image: bool) -> bool:
     return is_image or isinstance(value, str | os.PathLike | bytes | Upload)
 
 
-def _source(part: str, value: Any) -> Source:
+def _source(part: str, value: Any, is_main: bool) -> Source:
     if isinstance(value, Upload):
         return value
     if isinstance(value, str | os.PathLike):
@@ -56,7 +59,7 @@ def _source(part: str, value: Any) -> Source:
     if hasattr(value, "GetDirection"):  # As an array, a SimpleITK image has its axes reversed.
         raise InputError(f"{part}: is a SimpleITK image. Save it as NIfTI, and give the path.")
     try:
-        array = _unmasked(part, value) if hasattr(value, "filled") else np.asarray(value)
+        array = _unmasked(value, is_main) if hasattr(value, "filled") else np.asarray(value)
     except (ValueError, TypeError, RuntimeError):
         array = np.empty(0, object)
     if array.dtype.hasobject:
@@ -64,9 +67,9 @@ def _source(part: str, value: Any) -> Source:
     return array
 
 
-def _unmasked(part: str, value: Any) -> NDArray[Any]:
+def _unmasked(value: Any, is_main: bool) -> NDArray[Any]:
     """0 leaves a voxel out. In only some of its images, it would be fitted as a signal."""
     array, hidden = np.asarray(np.ma.filled(value, 0)), np.ma.getmaskarray(value)
-    if part != "images" or not (partly := hidden & ~hidden.all(axis=-1, keepdims=True)).any():
+    if not is_main or not (partly := hidden & ~hidden.all(axis=-1, keepdims=True)).any():
         return array
     return np.where(partly, np.float32(np.nan), array)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path, PurePath
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol
+
+from typing_extensions import TypeVar
 
 from scanside.errors import InputError
 from scanside.options import quoted, unknown_name
@@ -16,10 +18,14 @@ if TYPE_CHECKING:
 
     from scanside.formats.files.incoming import Source
     from scanside.formats.files.outgoing import Encoded
-    from scanside.options import Options
+    from scanside.jobs.options import Request
+    from scanside.jobs.results import BaseResult
+    from scanside.jobs.tables import Row, Summary
     from scanside.runtime.run import Run
 
     Parts = Mapping[str, Sequence[Source]]
+
+RequestType = TypeVar("RequestType", bound="Request", default=Any)
 
 
 class Result(Protocol):
@@ -30,7 +36,7 @@ class Result(Protocol):
     def summary(self) -> dict[str, Any]:
         """Everything but the arrays, ready for JSON."""
 
-    def encode(self, format: str | None = None) -> Encoded:
+    def encode(self, format: str | None = None, run: Run | None = None) -> Encoded:
         """The reply in `format`; by default, in the request's."""
 
     def save(self, path: str | PathLike[str], *, format: str | None = None, force: bool = False) -> None:
@@ -49,14 +55,75 @@ class Prepared:
 
 
 @dataclass(frozen=True)
-class Job:
-    name: str
-    options: type[Options]
-    parts: Mapping[str, str]
+class Sample:
+    """A simulated scan, for `scanside demo` and the console."""
+
+    caption: str
+    zip: bytes
+    """Every part's files, sent as the main part."""
+    options: Mapping[str, object]
+    """Those that the demo sends with it."""
+
+
+class Job(ABC, Generic[RequestType]):
+    """Everything that the doors know about one kind of work. No door asks which job it has.
+
+    A job needs the first four attributes and `read_headers`; the rest have defaults.
+    """
+
+    name: ClassVar[str]
+    """Its command, and its route under `/v1/`."""
+    options: type[RequestType]
+    parts: ClassVar[Mapping[str, str]]
     """Help for each file part; the first is required. One that is also an option may come as either."""
-    suffixes: Mapping[str, tuple[str, ...]]
+    suffixes: ClassVar[Mapping[str, tuple[str, ...]]]
     """The formats that an output's suffix can hold, the usual one first. No suffix means a folder."""
-    urgent: bool
+    urgent: ClassVar[bool] = False
+    """Whether a patient waits on the table for it, so that a service lets it overtake other work."""
+    printable: ClassVar[Sequence[str]] = ("json",)
+    """The formats that the command may print instead of saving."""
+    list_parts: ClassVar[Sequence[str]] = ()
+    """Parts that are also options, and for which a Python list of numbers is the option, not an array."""
+    region_parts: ClassVar[Sequence[str]] = ()
+    """Parts that choose the voxels. In a cohort, a subject that lacks one that others have fails."""
+    cohort_names: ClassVar[Mapping[str, str | None]] = {}
+    """More file names that stand for a part in a cohort's folder; None for a part never taken from it."""
+
+    @abstractmethod
+    def read_headers(self, parts: Parts, options: RequestType) -> Prepared:
+        """Checks the files against the options without decoding an array. Doors call it through `prepare`."""
+
+    def warm_up(self) -> None:
+        """Loads the job's models and compiles its kernels, before a service takes requests."""
+
+    def from_npz(self, content: bytes | memoryview) -> BaseResult:
+        """The result that an `npz` reply holds, for the client."""
+        raise InputError(f"server: the client cannot read results of {self.name}. Run it without a server.")
+
+    def describe(self, summary: Summary) -> str:
+        """A result's summary as text for a terminal."""
+        return "\n".join(f"{name}: {value}" for name, value in summary.items())
+
+    def cohort_rows(self, summary: Summary) -> list[Row]:
+        """One subject's rows in a cohort's table. By default one, of the summary's numbers."""
+        return [{name: value for name, value in summary.items() if isinstance(value, int | float)}]
+
+    def sample(self) -> Sample | None:
+        """A simulated scan to try the job on, if it has one."""
+        return None
+
+    def check_known_answer(self) -> str:
+        """For `scanside doctor`: solves a problem with a known answer. Raises `SetupError` on a miss."""
+        return "has no known answer to check"
+
+    def map_titles(self) -> dict[str, str]:
+        """The titles that the console gives the result's arrays."""
+        return {}
+
+    @property
+    def main_part(self) -> str:
+        """The part that every request needs: the scan itself."""
+        return next(iter(self.parts))
 
     def output_suffix(self, path: str | PathLike[str]) -> str:
         """Empty for a folder. `results.v2` is one if it exists as such, or if a slash ends it."""
@@ -80,7 +147,8 @@ class Job:
             )
         return wanted or formats[0]
 
-    def prepare(self, parts: Parts, options: Options) -> Prepared:
+    def prepare(self, parts: Parts, options: RequestType) -> Prepared:
+        """Checks a request's parts and reads their headers. Raises `InputError`."""
         for name, sources in parts.items():
             if name not in self.parts:
                 if name in self.options.model_fields:
@@ -88,15 +156,9 @@ class Job:
                 raise unknown_name(name, self.parts)
             if sources and getattr(options, name, None) is not None:
                 raise InputError(f"{name}: given both as a file and as an option. Give it once.")
-        required = next(iter(self.parts))
-        if not parts.get(required):
-            raise InputError(f"{required}: is missing. Send it as a file.")
-        prepared: Prepared = import_module(f"scanside.jobs.{self.name}").prepare(parts, options)
-        return prepared
-
-    def warm_up(self) -> None:
-        """Loads the job's models and compiles its kernels."""
-        import_module(f"scanside.jobs.{self.name}").warm_up()
+        if not parts.get(self.main_part):
+            raise InputError(f"{self.main_part}: is missing. Send it as a file.")
+        return self.read_headers(parts, options)
 
 
 def suffix_of(path: str | PathLike[str]) -> str:

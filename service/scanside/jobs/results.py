@@ -1,10 +1,10 @@
-"""What both results share: the reply's fields as attributes, and encoding and saving."""
+"""What all results share: the reply's fields as attributes, and encoding and saving."""
 
 import io
 import json
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -19,39 +19,45 @@ from scanside.formats.files.saving import save_files, save_folder
 from scanside.formats.files.zips import zipped
 from scanside.formats.limits import Reading
 from scanside.jobs.job import Job
+from scanside.runtime.run import Run
 
 if TYPE_CHECKING:
-    from scanside.formats.dicom.origin import Origin
+    from matplotlib.figure import Figure
 
-_ARRAY_FIELDS = ("magnitude", "phase_deg", "volts", "tsl_ms", "mean_signal")
+    from scanside.formats.dicom.origin import Origin
 
 
 class Record(dict[str, Any]):
-    """A JSON object whose fields also read as attributes, with arrays for lists of values."""
+    """A JSON object whose fields also read as attributes."""
+
+    array_fields: ClassVar[Sequence[str]] = ()
+    """The lists of numbers that read as arrays."""
 
     def __getattr__(self, name: str) -> Any:
-        if name == "weights" and "phase_deg" in self:  # Complex and as driven, which JSON cannot hold.
-            return self.scale * self.magnitude * np.exp(1j * np.radians(self.phase_deg))
         if name not in self:
             raise AttributeError(f"There is no field {name!r}. The fields are {', '.join(self)}.")
-        return np.array(self[name], float) if name in _ARRAY_FIELDS else _with_attributes(self[name])
+        return np.array(self[name], float) if name in self.array_fields else self._with_attributes(self[name])
 
     def __dir__(self) -> list[str]:
         return list(self)
 
-
-def _with_attributes(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_with_attributes(item) for item in value]
-    return Record(value) if isinstance(value, dict) else value
+    def _with_attributes(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self._with_attributes(item) for item in value]
+        return type(self)(value) if isinstance(value, dict) else value
 
 
 class BaseResult(ABC):
+    """Base of each job's result. It writes `json`, and `npz` and `mat` from `_arrays`."""
+
     job: ClassVar[Job]
+    record_type: ClassVar[type[Record]] = Record
     summary: dict[str, Any]
     """Everything but the images, ready for JSON."""
     read_from: Sequence[Path] = ()
     """The files on disk that it was made from. `save` never replaces one."""
+    service_files: Mapping[str, Callable[[], list[Encoded]]] = {}
+    """In a client's result, the formats that only the service can write."""
 
     @property
     def warnings(self) -> list[str]:
@@ -60,15 +66,18 @@ class BaseResult(ABC):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "summary":  # Asked for by copy and pickle before there is one.
             raise AttributeError(name)
-        return getattr(Record(self.summary), name)
+        return getattr(self.record_type(self.summary), name)
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self.summary]
 
-    def encode(self, format: str | None = None) -> Encoded:
-        """The reply in `format`; by default, in the request's. Several files come as one zip."""
+    def encode(self, format: str | None = None, run: Run | None = None) -> Encoded:
+        """The reply in `format`; by default, in the request's. Several files come as one zip.
+
+        With the request's `run`, the writing keeps to its priority and its deadline.
+        """
         chosen = self._format(format)
-        files = self.files(chosen)
+        files = self.files(chosen, run)
         return files[0] if len(files) == 1 else zipped(files, f"{self.job.name}_{chosen}.zip")
 
     def save(self, path: str | PathLike[str], *, format: str | None = None, force: bool = False) -> None:
@@ -87,7 +96,7 @@ class BaseResult(ABC):
             )
         elif suffix.startswith(".nii"):
             stem, ending = target.name[: -len(suffix)], target.name[-len(suffix) :]
-            files = {target.with_name(file.filename): file for file in self._nifti(stem, ending)}
+            files = {target.with_name(file.filename): file for file in self._nifti(stem, ending, Run())}
             twin = target.with_name(stem + (".nii.gz" if suffix == ".nii" else ".nii"))
             if len(files) > 1 and twin.exists():
                 raise InputError(f"output: would share its sidecar with {str(twin)!r}. Choose another name.")
@@ -95,9 +104,15 @@ class BaseResult(ABC):
         else:
             save_files({target: self.encode(chosen)}, force, inputs=self.read_from)
 
-    def files(self, format: str) -> list[Encoded]:
+    def plot(self) -> "Figure":
+        """A matplotlib figure of the result."""
+        raise NotImplementedError
+
+    def files(self, format: str, run: Run | None = None) -> list[Encoded]:
         """The files of one format, the main one first."""
-        name = self.job.name
+        if format in self.service_files:
+            return self.service_files[format]()
+        name, run = self.job.name, run or Run()
         match format:
             case "json":
                 return [json_file(self.summary, f"{name}.json")]
@@ -110,10 +125,10 @@ class BaseResult(ABC):
                     matlab_writer.write({**self._arrays(), "summary": self._summary_text()}, f"{name}.mat")
                 ]
             case "nifti":
-                return self._nifti(None, ".nii.gz")
+                return self._nifti(None, ".nii.gz", run)
             case "html":
                 return [Encoded("text/html; charset=utf-8", f"{name}.html", [self._html().encode()])]
-        return self._own_files(format)
+        return self._own_files(format, run)
 
     def _format(self, format: str | None) -> str:
         if format is None:
@@ -136,16 +151,16 @@ class BaseResult(ABC):
     def _arrays(self) -> dict[str, Any]:
         """What an .npz or .mat holds after the summary. The console draws them in this order."""
 
-    @abstractmethod
-    def _nifti(self, stem: str | None, suffix: str) -> list[Encoded]:
+    def _nifti(self, stem: str | None, suffix: str, run: Run) -> list[Encoded]:
         """With a `stem`, the main file is `stem + suffix`."""
+        raise NotImplementedError
 
-    @abstractmethod
-    def _html(self) -> str: ...
+    def _html(self) -> str:
+        raise NotImplementedError
 
-    @abstractmethod
-    def _own_files(self, format: str) -> list[Encoded]:
+    def _own_files(self, format: str, run: Run) -> list[Encoded]:
         """The formats that only this job has."""
+        raise NotImplementedError
 
 
 def read_npz(content: bytes | memoryview) -> tuple[dict[str, Any], dict[str, Any]]:

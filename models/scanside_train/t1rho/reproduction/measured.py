@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scanside.errors import InputError
-from scanside.jobs.t1rho import fit_t1rho
+from scanside.jobs.t1rho.solve import fit_t1rho
 from scanside.t1rho.models import MODELS, SignalModel
 from scanside.t1rho.status import Status
 from scanside_train.t1rho.metrics import mnad, nrmse

@@ -9,9 +9,8 @@ from starlette.exceptions import HTTPException
 from starlette.responses import FileResponse, Response
 from starlette.staticfiles import StaticFiles
 
-from scanside.api.console.samples import SAMPLES
+from scanside.jobs.catalog import JOBS
 from scanside.report import colours
-from scanside.report.t1rho import MAP_TITLES
 
 _STATIC = Path(__file__).with_name("static")
 _HEADERS = {
@@ -43,14 +42,14 @@ def _style() -> dict[str, Any]:
     uses = {"times": colours.TIMES, "field": colours.FIELD, "other": colours.OTHER}
     return {
         "colours": {use: colours.table(name).tolist() for use, name in uses.items()},
-        "titles": MAP_TITLES,
+        "titles": {name: title for job in JOBS.values() for name, title in job.map_titles().items()},
     }
 
 
 def _sample(job: str) -> Response:
-    if job not in SAMPLES:
+    if job not in JOBS or (sample := JOBS[job].sample()) is None:
         raise HTTPException(404)
-    return Response(SAMPLES[job](), media_type="application/zip")
+    return Response(sample.zip, media_type="application/zip")
 
 
 class _Assets(StaticFiles):

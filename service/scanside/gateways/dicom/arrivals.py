@@ -13,8 +13,8 @@ from scanside.formats.files.file import File, disk_file
 from scanside.formats.limits import Reading
 from scanside.gateways.dicom.spool import name_for
 from scanside.gateways.site import DicomSite, Rule
-from scanside.jobs.options import T1rhoRequest
-from scanside.jobs.t1rho import time_tag
+from scanside.jobs.t1rho.options import T1rhoRequest
+from scanside.jobs.t1rho.solve import time_tag
 
 
 @dataclass(frozen=True)

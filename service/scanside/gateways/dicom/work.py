@@ -20,7 +20,7 @@ from scanside.gateways.listening import FAILED
 from scanside.gateways.site import DicomSite
 from scanside.jobs.job import Result
 from scanside.jobs.results import BaseResult
-from scanside.jobs.t1rho_result import T1rhoResult
+from scanside.jobs.t1rho.result import T1rhoResult
 from scanside.serving.service import Service
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from ismrmrd.serialization import ISMRMRDMessageID as Kind
 from scanside.errors import InputError
 from scanside.formats.limits import Reading
 from scanside.gateways.mrd.messages import Image, Text
-from scanside.jobs.catalog import T1RHO
+from scanside.jobs.t1rho import T1RHO
 from scanside.options import Options
 
 _OPENRECON = "openrecon"

@@ -16,8 +16,8 @@ from scanside.gateways.mrd.messages import Image, Reader
 from scanside.gateways.mrd.requests import Request
 from scanside.gateways.mrd.stacks import stack_of
 from scanside.gateways.site import MrdSite
-from scanside.jobs.catalog import T1RHO
-from scanside.jobs.t1rho_result import T1rhoResult
+from scanside.jobs.t1rho import T1RHO
+from scanside.jobs.t1rho.result import T1rhoResult
 from scanside.serving.service import Service
 from scanside.serving.tickets import Ticket
 from scanside.settings import settings

@@ -13,8 +13,9 @@ from scanside.errors import InputError
 from scanside.formats.files.outgoing import Encoded
 from scanside.formats.shim import weights as weight_files
 from scanside.formats.shim.convention import Convention
-from scanside.jobs.catalog import SHIM
-from scanside.jobs.results import BaseResult, read_npz, require_study
+from scanside.jobs.results import BaseResult, Record, read_npz, require_study
+from scanside.jobs.shim import SHIM
+from scanside.runtime.run import Run
 from scanside.shim.result import ShimDesign
 from scanside.volume import Affine, Grid
 
@@ -34,10 +35,20 @@ class Solved:
     origin: Origin | None = None
 
 
+class _ShimRecord(Record):
+    array_fields = ("magnitude", "phase_deg", "volts")
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "weights" and "phase_deg" in self:  # Complex and as driven, which JSON cannot hold.
+            return self.scale * self.magnitude * np.exp(1j * np.radians(self.phase_deg))
+        return super().__getattr__(name)
+
+
 class ShimResult(BaseResult):
     """The reply's fields read as attributes: `result.shims[0].magnitude`, `result.overall.cov`."""
 
     job = SHIM
+    record_type = _ShimRecord
 
     def __init__(self, summary: dict[str, Any], solved: Solved | None = None) -> None:
         self.summary = summary
@@ -124,7 +135,7 @@ class ShimResult(BaseResult):
         """Rounding needs the limits, which a reply does not carry, so it carries the rounded weights."""
         return {format: self._weights_text(format) for format in weight_files.WRITERS}
 
-    def _nifti(self, stem: str | None, suffix: str) -> list[Encoded]:
+    def _nifti(self, stem: str | None, suffix: str, run: Run) -> list[Encoded]:
         from scanside.formats.arrays import nifti
 
         unit = self.summary["field_unit"] or "the maps' unit"
@@ -138,7 +149,7 @@ class ShimResult(BaseResult):
         digits, scale = weight_files.written_digits(self._weights_text("text"))
         return html(self.summary, self._fields, self.affine, digits, scale)
 
-    def _own_files(self, format: str) -> list[Encoded]:
+    def _own_files(self, format: str, run: Run) -> list[Encoded]:
         if format == "dicom":
             from scanside.formats.dicom.shims import write_shim
 

@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 
 from scanside.errors import InputError
 from scanside.formats.files.outgoing import Encoded
+from scanside.formats.files.spreadsheet import write_csv
 from scanside.formats.t1rho.map_names import ALL_MAPS, main_first
-from scanside.formats.t1rho.table import region_rows, write_csv
-from scanside.jobs.catalog import T1RHO
-from scanside.jobs.results import BaseResult, read_npz, require_study
+from scanside.jobs.results import BaseResult, Record, read_npz, require_study
+from scanside.jobs.t1rho import T1RHO
+from scanside.jobs.t1rho.tables import region_rows
+from scanside.runtime.run import Run
 from scanside.volume import Affine, Grid
 
 if TYPE_CHECKING:
@@ -22,10 +24,15 @@ if TYPE_CHECKING:
     from scanside.formats.dicom.origin import Origin
 
 
+class _T1rhoRecord(Record):
+    array_fields = ("tsl_ms", "mean_signal")
+
+
 class T1rhoResult(BaseResult):
     """Maps and the summary's fields read as attributes: `result.t1rho_ms`, `result.status_counts`."""
 
     job = T1RHO
+    record_type = _T1rhoRecord
 
     def __init__(
         self,
@@ -68,7 +75,7 @@ class T1rhoResult(BaseResult):
 
         return figure(self.summary, self.maps, self.images, self.affine)
 
-    def dicom_series(self) -> Iterator[list[Encoded]]:
+    def dicom_series(self, run: Run | None = None) -> Iterator[list[Encoded]]:
         """The files of the `dicom` format, encoded a map at a time."""
         from scanside.formats.dicom.derived import write_maps
 
@@ -80,7 +87,7 @@ class T1rhoResult(BaseResult):
         first["images"] = self.images if self.options.with_images else None
         return {name: array for name, array in first.items() if array is not None} | self.maps
 
-    def _nifti(self, stem: str | None, suffix: str) -> list[Encoded]:
+    def _nifti(self, stem: str | None, suffix: str, run: Run) -> list[Encoded]:
         from scanside.formats.t1rho import bids
 
         grid = Grid(self.status.shape, self.affine, self.summary["input"]["voxel_mm"])
@@ -98,9 +105,9 @@ class T1rhoResult(BaseResult):
 
         return html(self.summary, self.maps, self.images, self.affine)
 
-    def _own_files(self, format: str) -> list[Encoded]:
+    def _own_files(self, format: str, run: Run) -> list[Encoded]:
         if format == "dicom":
-            return [file for series in self.dicom_series() for file in series]
+            return [file for series in self.dicom_series(run) for file in series]
         if not self.summary["regions"]:
             raise InputError(
                 "format: csv lists regions, and this fit has none. Fit with labels, or with format=csv."

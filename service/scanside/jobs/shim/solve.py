@@ -18,17 +18,15 @@ from scanside.formats.shim.convention import Convention
 from scanside.formats.shim.sar import read_vops
 from scanside.formats.shim.tfl_rfmap import GAMMA_RAD_PER_S_T, check_direction
 from scanside.jobs.arguments import split_arguments
-from scanside.jobs.catalog import SHIM
 from scanside.jobs.job import Prepared
-from scanside.jobs.options import ShimRequest
 from scanside.jobs.results import finished, require_study
-from scanside.jobs.shim_result import ShimResult, Solved
-from scanside.jobs.shim_weights import SentWeights, for_the_scanner
+from scanside.jobs.shim import SHIM
+from scanside.jobs.shim.options import ShimRequest
+from scanside.jobs.shim.result import ShimResult, Solved
+from scanside.jobs.shim.weights import SentWeights, for_the_scanner
 from scanside.runtime.pool import urgent_pool
 from scanside.runtime.run import Run
-from scanside.shim.design import design, warm_up, working_bytes
-
-__all__ = ["ShimResult", "design_shim", "prepare", "warm_up"]
+from scanside.shim.design import design, working_bytes
 
 _IMAGE_PARTS = ("mask", "voxel_weights", "target_map")
 _OUTPUT_BYTES_PER_VOXEL = 32

@@ -15,16 +15,14 @@ from scanside.formats.t1rho.images import read_images
 from scanside.formats.t1rho.screening import Screening
 from scanside.formats.t1rho.times import TimeTag
 from scanside.jobs.arguments import split_arguments
-from scanside.jobs.catalog import T1RHO
 from scanside.jobs.job import Prepared
-from scanside.jobs.options import T1rhoRequest
 from scanside.jobs.results import finished, require_study
-from scanside.jobs.t1rho_result import T1rhoResult
+from scanside.jobs.t1rho import T1RHO
+from scanside.jobs.t1rho.options import T1rhoRequest
+from scanside.jobs.t1rho.result import T1rhoResult
 from scanside.runtime.run import Run
 from scanside.settings import settings
-from scanside.t1rho.fit import fit, warm_up, working_bytes
-
-__all__ = ["T1rhoResult", "fit_t1rho", "prepare", "warm_up"]
+from scanside.t1rho.fit import fit, working_bytes
 
 # Formats other than npz hold a copy of each float32 map while they are written.
 _MOST_MAPS = {"mono": 7, "stretched": 9, "biexp": 11, "auto": 14}
@@ -44,7 +42,7 @@ def fit_t1rho(images: Any, tsl_ms: Any = None, mask: Any = None, **options: Any)
 
 def prepare(parts: Mapping[str, Sequence[Source]], options: T1rhoRequest) -> Prepared:
     if options.format == "csv":
-        options = options.with_regions()
+        options = options.for_table()
     inputs = RequestFiles(parts, T1RHO.parts, options.variables)
     source = read_images(inputs, options.tsl_ms, time_tag(options), options.time_axis, options.series or ())
     stack, tsl_ms = source.stack, source.times.ms

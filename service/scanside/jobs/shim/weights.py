@@ -10,7 +10,7 @@ from scanside.formats.parts.request_files import RequestFiles
 from scanside.formats.shim.b1 import B1Maps
 from scanside.formats.shim.convention import Convention
 from scanside.formats.shim.weights import read_weights
-from scanside.jobs.options import ShimRequest
+from scanside.jobs.shim.options import ShimRequest
 
 # A default shim is an efficient one. Conjugated or reordered by mistake, it gives far less field.
 _CLEARLY_STRONGER = 1.25

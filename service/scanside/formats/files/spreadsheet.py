@@ -1,31 +1,13 @@
-"""Region summaries as CSV."""
+"""Rows as a CSV file."""
 
 import csv
 import io
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from scanside.formats.files.outgoing import Encoded
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
-
-
-def region_rows(summary: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """One flat row per region, such as `t1rho_ms_median`, each with the fit's warnings."""
-    warnings = " ".join(summary["warnings"])
-    rows = []
-    for region in summary["regions"]:
-        nested = {key: value for key, value in region.items() if key not in ("maps", "mean_signal")}
-        rows.append(dict(_flattened({**nested, **region["maps"]})) | {"warnings": warnings})
-    return rows
-
-
-def _flattened(fields: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in fields.items():
-        if isinstance(value, Mapping):
-            yield from _flattened(value, f"{prefix}{key}_")
-        else:
-            yield f"{prefix}{key}", value
 
 
 def write_csv(rows: Sequence[Mapping[str, Any]], filename: str) -> Encoded:

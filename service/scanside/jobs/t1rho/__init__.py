@@ -1,0 +1,92 @@
+"""The T1ρ job, as the doors see it.
+
+This module is light to import, because `--help` is built from it: the methods import what they need.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, ClassVar
+
+from scanside.jobs.job import Job, Prepared, Sample
+from scanside.jobs.t1rho import tables
+from scanside.jobs.t1rho.options import T1rhoRequest
+
+if TYPE_CHECKING:
+    from scanside.jobs.job import Parts
+    from scanside.jobs.t1rho.result import T1rhoResult
+    from scanside.jobs.tables import Row, Summary
+
+
+class T1rhoJob(Job[T1rhoRequest]):
+    """Fits T1ρ maps to spin-lock images."""
+
+    name = "t1rho"
+    options = T1rhoRequest
+    parts: ClassVar = {
+        "images": "One stack (x, y, z, times) or one file per time: DICOM, NIfTI, NumPy, MATLAB, or a zip.",
+        "mask": "The voxels to fit. By default every voxel with signal.",
+        "labels": "Regions to summarise, numbered from 1.",
+        "tsl_ms": "A file that lists the spin-lock times in ms.",
+    }
+    suffixes: ClassVar = {
+        ".npz": ("npz",),
+        ".nii": ("nifti",),
+        ".nii.gz": ("nifti",),
+        ".zip": ("nifti", "dicom"),
+        "": ("nifti", "dicom"),
+        ".mat": ("mat",),
+        ".json": ("json",),
+        ".csv": ("csv",),
+        ".html": ("html",),
+    }
+    printable = ("json", "csv")
+    list_parts = ("tsl_ms",)
+    region_parts = ("labels", "mask")
+    cohort_names: ClassVar = {
+        "masks": "mask",
+        **dict.fromkeys(("label", "seg", "dseg", "segmentation", "roi"), "labels"),
+    }
+
+    def read_headers(self, parts: Parts, options: T1rhoRequest) -> Prepared:
+        from scanside.jobs.t1rho.solve import prepare
+
+        return prepare(parts, options)
+
+    def warm_up(self) -> None:
+        from scanside.t1rho.fit import warm_up
+
+        warm_up()
+
+    def from_npz(self, content: bytes | memoryview) -> T1rhoResult:
+        from scanside.jobs.t1rho.result import T1rhoResult
+
+        return T1rhoResult.from_npz(content)
+
+    def describe(self, summary: Summary) -> str:
+        return tables.describe(summary)
+
+    def cohort_rows(self, summary: Summary) -> list[Row]:
+        region = next(
+            (part for part in self.region_parts if part in summary["input"]["parts"]), "whole image"
+        )
+        return [{"region": region, **row} for row in tables.region_rows(summary) or [{}]]
+
+    def sample(self) -> Sample:
+        from scanside.jobs.t1rho.sample import knee_zip
+
+        return Sample(
+            "a simulated knee, whose cartilage (label 3) has 42 ms", knee_zip(), {"with_images": True}
+        )
+
+    def check_known_answer(self) -> str:
+        from scanside.jobs.t1rho.sample import check_known_answer
+
+        return check_known_answer()
+
+    def map_titles(self) -> dict[str, str]:
+        from scanside.report.t1rho import MAP_TITLES
+
+        return dict(MAP_TITLES)
+
+
+T1RHO = T1rhoJob()

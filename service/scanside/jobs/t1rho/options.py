@@ -1,0 +1,67 @@
+"""A T1ρ request's options: the fit's own, and how to read its files and write its reply."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from scanside.jobs.options import AnyMicro, Axis, FileOptions, Positive
+from scanside.options import AnyCase, Numbers
+from scanside.t1rho.options import T1rhoOptions
+
+
+def _read_times(value: Any) -> Any:
+    if isinstance(value, set | frozenset):
+        raise ValueError("is a set, which has no order. Give a list, in the images' order")
+    if not isinstance(value, str):
+        return value
+    text = re.sub(r"(?<=\d) ?ms\b", "", value)
+    if re.search(r"\d ?: ?\d", text):
+        raise ValueError("is a range. List every time, as 1,10,30,60")
+    if re.search(r"\b(?!nan\b|inf\b)[a-z]{2}|[/\\]", text, re.IGNORECASE):
+        raise ValueError("is neither a list of numbers nor a file that exists. Give ms, as 1,10,30,60")
+    return text
+
+
+class T1rhoRequest(FileOptions, T1rhoOptions):
+    tsl_ms: Annotated[Numbers, BeforeValidator(_read_times)] | None = None
+    """Spin-lock times in ms, in the images' order. By default from the files."""
+    format: Annotated[Literal["npz", "nifti", "dicom", "mat", "json", "csv", "html"], AnyCase] = "npz"
+    """The reply: the maps as `npz`, `nifti`, `dicom` or `mat`; the summary as `json`; the regions as `csv`;
+    or an `html` report."""
+    time_axis: Axis | None = None
+    """The images' time axis, counted from 0, when it is not the last."""
+    tsl_tag: Annotated[str, Field(min_length=1, max_length=100)] | None = None
+    """Where the files record the spin-lock time: a DICOM keyword, a tag as `0019,10A3`, a Siemens protocol
+    entry as `sWipMemBlock.alFree[3]`, or a key of the JSON sidecars."""
+    tsl_unit: Annotated[Literal["s", "ms", "us"], AnyCase, AnyMicro] | None = None
+    """The unit at `tsl_tag`. By default ms in DICOM and s in sidecars."""
+    spin_lock_hz: Positive | None = None
+    """The spin-lock frequency, to record with the maps. By default from the sidecars."""
+    with_images: bool = False
+    """Adds the images as they were fitted, after `skip` and motion correction, to an `npz` or `mat` reply."""
+
+    @model_validator(mode="after")
+    def _check_tag(self) -> Self:
+        if self.tsl_unit is not None and self.tsl_tag is None:
+            raise ValueError(
+                "tsl_unit: is the unit at tsl_tag, which is not set. Set both, or give tsl_ms in ms"
+            )
+        return self
+
+    def for_table(self) -> Self:
+        """With a range, a fit that has no labels is summarised too, as one region."""
+        return self if self.valid_ms else self.model_copy(update={"valid_ms": (0.0, float("inf"))})
+
+    def for_npz(self) -> Self:
+        """The report draws its maps over the images, so it needs them too."""
+        request = self.for_table() if self.format == "csv" else self
+        with_images = self.with_images or self.format == "html"
+        return request.model_copy(update={"format": "npz", "with_images": with_images})
+
+    def as_text(self, name: str) -> str:
+        if name == "bounds" and isinstance(self.bounds, dict):
+            return ",".join(f"{key}={low}:{high}" for key, (low, high) in self.bounds.items())
+        if name == "valid_ms" and self.valid_ms:
+            return "{}:{}".format(*self.valid_ms)
+        return super().as_text(name)
