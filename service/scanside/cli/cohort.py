@@ -1,32 +1,23 @@
 """`--cohort`: one job for each subject in a folder, with one table for them all."""
 
-import hashlib
 import json
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from scanside import __version__
 from scanside.cli.job_arguments import JobArguments
 from scanside.cli.progress import progress_bar
+from scanside.cli.records import SubjectRecord
 from scanside.cli.subjects import RECORDS, Parts, find_subjects
 from scanside.errors import InputError
-from scanside.formats.files.folders import walk
-from scanside.formats.files.outgoing import json_file
 from scanside.formats.files.saving import save_files
 from scanside.formats.files.spreadsheet import write_csv
-from scanside.formats.limits import Reading
 from scanside.jobs.job import Job, Result
 from scanside.jobs.options import Request
 from scanside.jobs.tables import Row, Summary
-from scanside.settings import settings
 
 _TABLE = "cohort.csv"
-_RECORD_VERSION = 1
-# These change a result, so a subject done under other values is not done.
-_DECISIVE_SETTINGS = {"models", "conjugate_weights", "channel_order", "tsl_tag", "tsl_unit"}
 
 
 def run_cohort(
@@ -102,41 +93,26 @@ class _Cohort:
         format = self.options.format
         suffixes = [suffix for suffix, formats in self.job.suffixes.items() if suffix and format in formats]
         path = self.output / (subject + suffixes[-1])
-        record = self.output / RECORDS / f"{subject}.json"
-        request = {"format_version": _RECORD_VERSION, "request": self._fingerprint(parts)}
+        record = SubjectRecord(
+            self.output / RECORDS / f"{subject}.json", self.job.name, parts, self.options, self.server
+        )
         if path.exists() and not self.force:
-            with suppress(FileNotFoundError, ValueError):
-                earlier = json.loads(record.read_bytes())
-                if request.items() <= earlier.items():
-                    return dict(earlier["summary"])
+            if (summary := record.read()) is not None:
+                return summary
             raise InputError(
                 f"output: {path} exists, made from other files or options. Delete it, or add --force."
             )
 
         result = self.solve(parts, self.options)
-        entry = {record: json_file(request | {"summary": result.summary}, record.name)}
         # Wherever this is interrupted, a record never stands beside another request's result.
         if path.exists():
-            record.unlink(missing_ok=True)
+            record.path.unlink(missing_ok=True)
         else:
-            save_files(entry, force=True)
+            record.write(result.summary)
         result.save(path, format=format, force=self.force)
-        if not record.exists():
-            save_files(entry, force=True)
+        if not record.path.exists():
+            record.write(result.summary)
         return result.summary
-
-    def _fingerprint(self, parts: Parts) -> str:
-        files = {
-            part: [stamp for path in paths for stamp in _stamps(part, path)] for part, paths in parts.items()
-        }
-        site = self.server or settings().model_dump(include=_DECISIVE_SETTINGS)
-        facts = (files, vars(self.options), site, __version__)
-        return hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode()).hexdigest()
-
-
-def _stamps(part: str, path: Path) -> list[tuple[str, int, int]]:
-    files = [Path(file.name) for file in walk(part, path, Reading())] if path.is_dir() else [path]
-    return sorted((file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files)
 
 
 def _reported(subject: str, error: str) -> str:
