@@ -9,7 +9,7 @@ import torch
 
 from scanside import design_shim
 from scanside.runtime.cards import SHIPPED_MODELS, read_card
-from scanside.shim.network import ANY_COIL
+from scanside.shim.network.proposer import ANY_COIL
 from scanside_train.export import export_model
 from scanside_train.served_models import serving
 from scanside_train.shim.simulator.cohorts import varied_cohort

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 from scanside import design_shim, samples
+from scanside.ptx.maps import Maps
 from scanside.runtime.kernels import kernel
 from scanside.runtime.run import Run
 from scanside.runtime.simd.lanes import as_lanes, new_lanes
-from scanside.shim.cost import add_gradients, evaluate, sum_curvature
-from scanside.shim.maps import Maps
-from scanside.shim.regions import Region, Subject
+from scanside.shim.region.regions import Region, Subject
+from scanside.shim.sqp.cost import add_gradients, evaluate, sum_curvature
 
 NULL_WEIGHT, FIELD_FACTOR = 10.0, -0.3
 

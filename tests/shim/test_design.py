@@ -5,11 +5,11 @@ import pytest
 
 from scanside import samples
 from scanside.errors import StoppedError
+from scanside.ptx.baseline import estimate_baseline
 from scanside.runtime.pool import Pool
 from scanside.runtime.run import Run
-from scanside.shim import refine
-from scanside.shim.baseline import estimate_baseline
-from scanside.shim.metrics import null_mask
+from scanside.shim.region.metrics import null_mask
+from scanside.shim.search import refine
 from tests.shim import cases
 from tests.shim.cases import audit, mean_cov, random_vops, ring_maps, shim
 

@@ -9,8 +9,8 @@ from unittest.mock import patch
 
 import numpy as np
 
-from scanside.shim.search import own_starts
-from scanside.shim.starts import Outset, set_out
+from scanside.shim.preparation import Outset, set_out
+from scanside.shim.search.multistart import own_starts
 from tests.measured import b1_set
 from tests.shim.cases import mean_cov, shim
 from tests.shim.reference import best_weights, score
@@ -108,7 +108,7 @@ def start_cells(row):
     for count in (16, 32, 64):
         with (
             patch("scanside.shim.design.set_out", without_network),
-            patch("scanside.shim.search._STARTS", count),
+            patch("scanside.shim.search.multistart._STARTS", count),
         ):
             cov, own_time = timed()
         yield f"{cov:.4f} ({own_time / spent:.2f})"

@@ -13,8 +13,8 @@ from scanside import design_shim
 from scanside.errors import InputError
 from scanside.runtime.cards import read_card
 from scanside.runtime.run import Run
-from scanside.shim.network import proposer
-from scanside.shim.network_paper import PLANES, common_view, side_by_side
+from scanside.shim.network.paper import PLANES, common_view, side_by_side
+from scanside.shim.network.proposer import proposer
 from scanside_train.cli import main
 from scanside_train.shim import paper, staged_training
 from scanside_train.shim.reproduction.statistics import paired_test

@@ -7,8 +7,8 @@ import torch
 from scanside import design_shim
 from scanside.runtime.cards import SHIPPED_MODELS, read_card
 from scanside.runtime.run import Run
-from scanside.shim.network import ANY_COIL, proposer
-from scanside.shim.network_inputs import graph_inputs, sample_regions
+from scanside.shim.network.inputs import graph_inputs, sample_regions
+from scanside.shim.network.proposer import ANY_COIL, proposer
 from scanside_train.shim.assessment import score
 from scanside_train.shim.simulator.cohorts import varied_cohort
 from scanside_train.shim.staged_training import shipped_network

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from scanside.shim.network_inputs import POWER_RATIOS, Samples, graph_inputs, sample_regions
+from scanside.shim.network.inputs import POWER_RATIOS, Samples, graph_inputs, sample_regions
 from scanside_train.shim.subjects import Subject
 
 _SUBJECTS_PER_BATCH = 6

@@ -25,7 +25,7 @@ def train(
     force
         Replace a model that is already there.
     """
-    from scanside.shim.network import ANY_COIL, model_name
+    from scanside.shim.network.proposer import ANY_COIL, model_name
     from scanside_train.shim.cohort import gather
     from scanside_train.shim.release import Release
 

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from scanside.errors import InputError
-from scanside.shim.network_paper import PLANES, VIEW, VOXEL_MM, common_view, side_by_side
+from scanside.shim.network.paper import PLANES, VIEW, VOXEL_MM, common_view, side_by_side
 from scanside.shim.options import ShimOptions
-from scanside.shim.regions import group_slices
+from scanside.shim.region.regions import group_slices
 from scanside.volume import spread_over
 from scanside_train.checkpoints import load_checkpoint, save_checkpoint
 from scanside_train.device import training_device

@@ -8,8 +8,8 @@ from tempfile import TemporaryDirectory
 import torch
 
 from scanside.runtime.cards import ModelCard
-from scanside.shim.network import Serves
-from scanside.shim.network_paper import PLANES
+from scanside.shim.network.paper import PLANES
+from scanside.shim.network.proposer import Serves
 from scanside_train.device import training_device
 from scanside_train.export import Graph, export_model, write_card
 from scanside_train.served_models import serving

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 import torch
 from torch import Tensor, nn
 
-from scanside.shim.network_inputs import GRID
+from scanside.shim.network.inputs import GRID
 
 PROPOSALS = 4
 STAGES = 10

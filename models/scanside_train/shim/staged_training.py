@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from scanside.runtime.cards import model_folders
-from scanside.shim.cost import NULL_LEVEL
-from scanside.shim.network import ANY_COIL
-from scanside.shim.search import NULL_WEIGHT
+from scanside.shim.network.proposer import ANY_COIL
+from scanside.shim.search.multistart import NULL_WEIGHT
+from scanside.shim.sqp.cost import NULL_LEVEL
 from scanside_train.checkpoints import load_checkpoint, save_checkpoint
 from scanside_train.export import Graph
 from scanside_train.shim.batches import Batch, draw_batch

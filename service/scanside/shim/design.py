@@ -8,13 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from scanside.errors import InputError
+from scanside.ptx import inputs
+from scanside.ptx.baseline import estimate_baseline
+from scanside.ptx.limits import Limits, Loads, check_needs
+from scanside.ptx.maps import Maps
+from scanside.ptx.masks import body_mask
 from scanside.runtime.run import Run
-from scanside.shim import inputs
-from scanside.shim.baseline import estimate_baseline
-from scanside.shim.blocks import Blocks
-from scanside.shim.body_mask import body_mask
-from scanside.shim.limits import Limits, Loads, check_needs
-from scanside.shim.maps import Maps
 from scanside.shim.messages import (
     channel_warnings,
     drive_warnings,
@@ -24,9 +23,10 @@ from scanside.shim.messages import (
 )
 from scanside.shim.options import ShimOptions
 from scanside.shim.plan import Plan
-from scanside.shim.regions import Region, Response, Subject, group_slices, name_slices
+from scanside.shim.preparation import set_out
+from scanside.shim.region.blocks import Blocks
+from scanside.shim.region.regions import Region, Response, Subject, group_slices, name_slices
 from scanside.shim.result import Baseline, ShimDesign, to_polar
-from scanside.shim.starts import set_out
 from scanside.shim.tradeoff import trace_tradeoff
 
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from scanside.shim.limits import Limits
-from scanside.shim.metrics import null_voxels
-from scanside.shim.regions import Region, Response
+from scanside.ptx.limits import Limits
+from scanside.shim.region.metrics import null_voxels
+from scanside.shim.region.regions import Region, Response
 from scanside.shim.result import Metrics, Shim, from_polar, to_polar
 
 

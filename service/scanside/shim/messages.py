@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scanside.errors import InputError
-from scanside.shim.limits import ABSOLUTE_OPTIONS, RELATIVE_OPTIONS, Loads
+from scanside.ptx.limits import ABSOLUTE_OPTIONS, RELATIVE_OPTIONS, Loads
 from scanside.shim.options import ShimOptions
-from scanside.shim.regions import Region, Response, name_slices
+from scanside.shim.region.regions import Region, Response, name_slices
 from scanside.shim.result import Shim, significant
 from scanside.shim.solve import Shortfall
 

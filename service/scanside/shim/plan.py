@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from scanside.ptx.limits import Limits
 from scanside.runtime.run import Run
 from scanside.shim.drive import Driver
-from scanside.shim.limits import Limits
 from scanside.shim.messages import unreachable
 from scanside.shim.options import ShimOptions
-from scanside.shim.regions import Region, Response
-from scanside.shim.search import Starts
+from scanside.shim.region.regions import Region, Response
+from scanside.shim.search.multistart import Starts
 from scanside.shim.solve import RegionSolver, Shortfall
 
 

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from scanside.shim.options import ShimOptions
 
 if TYPE_CHECKING:
-    from scanside.shim.limits import Limits
-    from scanside.shim.maps import Maps
+    from scanside.ptx.limits import Limits
+    from scanside.ptx.maps import Maps
 
 _LEAST_KEPT = 0.995
 

@@ -8,12 +8,12 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
+from scanside.ptx.limits import Limits
 from scanside.runtime.run import Run
-from scanside.shim.limits import Limits
-from scanside.shim.model import Problem
 from scanside.shim.options import ShimOptions
-from scanside.shim.regions import Region, Response
-from scanside.shim.search import NULL_WEIGHT, Starts, own_starts, project, search
+from scanside.shim.region.regions import Region, Response
+from scanside.shim.search.multistart import NULL_WEIGHT, Starts, own_starts, project, search
+from scanside.shim.sqp.model import Problem
 
 # The baseline sits exactly on a ratio of 1, give or take rounding.
 _ON_THE_LIMIT = 1 + 1e-12

@@ -8,7 +8,7 @@ from statistics import fmean
 import numpy as np
 
 from scanside.shim.plan import Plan
-from scanside.shim.regions import Response
+from scanside.shim.region.regions import Response
 from scanside.shim.result import Tradeoff, TradeoffPoint, significant
 
 # The curve starts just above the least ratio that any shim meets, and spans at least a factor of _LEAST_SPAN.

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from scanside.shim.metrics import NULL_FRACTION, null_mask
+from scanside.shim.region.metrics import NULL_FRACTION, null_mask
 from scanside_train.served_models import serving
 from scanside_train.shim import paper
 from scanside_train.shim.assessment import design_for

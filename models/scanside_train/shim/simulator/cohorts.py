@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from scanside.shim.baseline import estimate_baseline
+from scanside.ptx.baseline import estimate_baseline
 from scanside_train.shim.simulator.anatomy import Body, random_body
 from scanside_train.shim.simulator.coils import Coil, random_coil
 from scanside_train.shim.simulator.fields import FieldSolver, grid_points, wavenumber

@@ -110,7 +110,7 @@ class ShimResult(BaseResult):
     @cached_property
     def _nulls(self) -> dict[str, NDArray[np.bool_]]:
         """The voxels of the overall `null_voxels`. With a target map, the fields alone do not give them."""
-        from scanside.shim.metrics import NULL_FRACTION, null_mask  # A client needs no numba.
+        from scanside.shim.region.metrics import NULL_FRACTION, null_mask  # A client needs no numba.
 
         def nulls(image: NDArray[Any], metrics: str) -> NDArray[np.bool_]:
             low = self.mask & (image < NULL_FRACTION * self.summary[metrics]["mean_field"])

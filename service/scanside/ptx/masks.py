@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from scanside.ptx.maps import Maps, read, sieve
 from scanside.runtime.kernels import inline
 from scanside.runtime.run import Run
-from scanside.shim.maps import Maps, read, sieve
 
 # Agreement runs from 0, the mean between two noise voxels, to 1.
 _LEAST_AGREEMENT = 0.35

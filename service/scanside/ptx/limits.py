@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scanside.errors import InputError
-from scanside.shim.forms import form_values, pack
-from scanside.shim.options import ShimOptions
+from scanside.ptx.forms import form_values, pack
+from scanside.ptx.options import LimitOptions
 
 # Covers the order in which someone who checks a limit in float64 adds the terms.
 _ROUNDING = 1e-9
@@ -59,7 +59,7 @@ RELATIVE_OPTIONS = ("max_power_ratio", "max_sar_ratio")
 ABSOLUTE_OPTIONS = ("max_power", "max_amplitude", "max_local_sar", "max_global_sar")
 
 
-def check_needs(options: ShimOptions, loads: Loads) -> None:
+def check_needs(options: LimitOptions, loads: Loads) -> None:
     """Refuses a limit or goal that the request's arrays cannot serve, so that none is dropped in silence."""
     # max_sar_ratio applies only where there are VOPs; the reply warns where there are none.
     needs_vops = {
@@ -91,7 +91,7 @@ class Limits:
     """Like `relative`: for each form, 1 over the most that it may be as driven; 0 where it is free."""
 
     @classmethod
-    def of(cls, options: ShimOptions, loads: Loads, baseline: NDArray[np.complex128]) -> "Limits":
+    def of(cls, options: LimitOptions, loads: Loads, baseline: NDArray[np.complex128]) -> "Limits":
         reference = loads.of(baseline[None])[0]
         for name, rows in (("vops", loads.local_sar), ("global_q", loads.global_sar)):
             if (

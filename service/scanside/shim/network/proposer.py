@@ -14,8 +14,8 @@ from scanside.options import describe
 from scanside.runtime.networks import Network, load_network
 from scanside.runtime.run import Run
 from scanside.settings import settings
-from scanside.shim import network_paper
-from scanside.shim.network_inputs import Regions, graph_inputs, sample_regions
+from scanside.shim.network import paper
+from scanside.shim.network.inputs import Regions, graph_inputs, sample_regions
 from scanside.volume import spread_over
 
 ANY_COIL = "shim-any"
@@ -29,7 +29,7 @@ class Serves(BaseModel):
     """The `serves` of a shim model's card."""
 
     architecture: Literal["staged", "paper"]
-    voxel_mm: tuple[PositiveFloat, PositiveFloat] = (network_paper.VOXEL_MM, network_paper.VOXEL_MM)
+    voxel_mm: tuple[PositiveFloat, PositiveFloat] = (paper.VOXEL_MM, paper.VOXEL_MM)
     """For `paper`: the in-plane voxel size of its training maps, assumed of maps that give none."""
 
 
@@ -108,10 +108,10 @@ class Proposer:
         self, b1: NDArray[Any], mask: NDArray[np.bool_], region: Sequence[int], voxel_mm: tuple[float, ...]
     ) -> NDArray[Any]:
         slices = [index for index in region if mask[:, :, index].any()] or list(region)
-        variant = network_paper.variant_for(len(slices))
-        planes = spread_over(slices, network_paper.PLANES[variant])
-        maps, _ = network_paper.common_view(b1[:, :, planes], mask[:, :, planes], voxel_mm)
-        return _as_complex(self._network.run(variant, maps=network_paper.side_by_side(maps))[0])[None]
+        variant = paper.variant_for(len(slices))
+        planes = spread_over(slices, paper.PLANES[variant])
+        maps, _ = paper.common_view(b1[:, :, planes], mask[:, :, planes], voxel_mm)
+        return _as_complex(self._network.run(variant, maps=paper.side_by_side(maps))[0])[None]
 
 
 def proposer(channels: int) -> Proposer:

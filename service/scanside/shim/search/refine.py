@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from scanside.runtime.kernels import inline, kernel
 from scanside.runtime.run import Run
 from scanside.runtime.simd.lanes import as_lanes, keep_loops_plain
-from scanside.shim.basins import rank, remember, repeats
-from scanside.shim.descent import descend, new_workspace
-from scanside.shim.model import Problem
+from scanside.shim.search.basins import rank, remember, repeats
+from scanside.shim.sqp.descent import descend, new_workspace
+from scanside.shim.sqp.model import Problem
 
 # Starts times the numbers that a step reads. After so much work, a request can be cancelled.
 _BATCH_WORK = 2**22

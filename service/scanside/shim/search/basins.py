@@ -5,7 +5,7 @@ from typing import Any
 
 from scanside.runtime.kernels import inline
 from scanside.runtime.simd.lanes import keep_loops_plain
-from scanside.shim.quadratic import dot
+from scanside.shim.sqp.quadratic import dot
 
 
 @inline

@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scanside.errors import InputError
+from scanside.ptx.maps import Maps
 from scanside.runtime.run import Run
-from scanside.shim.blocks import Blocks
-from scanside.shim.maps import Maps
-from scanside.shim.metrics import Spread, Voxels, spread
 from scanside.shim.options import ShimOptions
-from scanside.shim.sampling import choose_samples
+from scanside.shim.region.blocks import Blocks
+from scanside.shim.region.metrics import Spread, Voxels, spread
+from scanside.shim.region.sampling import choose_samples
 from scanside.wording import join_ranges
 
 _LEAST_BASELINE_SHARE = 0.05

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from scanside.runtime.kernels import allocator, inline
 from scanside.runtime.simd.lanes import keep_loops_plain, new_lanes
-from scanside.shim.basins import repeats
-from scanside.shim.model import (
+from scanside.shim.search.basins import repeats
+from scanside.shim.sqp.model import (
     MARGIN,
     Model,
     Problem,
@@ -20,7 +20,7 @@ from scanside.shim.model import (
     restrict,
     visit,
 )
-from scanside.shim.quadratic import Scratch, dot, factorise, new_scratch, solve_step
+from scanside.shim.sqp.quadratic import Scratch, dot, factorise, new_scratch, solve_step
 
 _MOST_STEPS = 80
 _MOST_REJECTIONS = 10

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from scanside.shim.cost import sum_gram
+from scanside.shim.sqp.cost import sum_gram
 
 _FEWEST_SCREENED = 16
 # Of all the blocks; but more than so many per channel would rank the starts no better.

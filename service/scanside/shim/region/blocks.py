@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from scanside.ptx.inputs import check_scale
+from scanside.ptx.maps import Maps, read
 from scanside.runtime.kernels import empty_aligned, kernel
 from scanside.runtime.run import Run
 from scanside.runtime.simd.lanes import LANES, keep_loops_plain, prefetch
-from scanside.shim.cost import sum_gram
-from scanside.shim.inputs import check_scale
-from scanside.shim.maps import Maps, read
-from scanside.shim.metrics import Voxels
+from scanside.shim.region.metrics import Voxels
+from scanside.shim.sqp.cost import sum_gram
 
 _TILE_BLOCKS = 768
 _GOLDEN = (math.sqrt(5) - 1) / 2

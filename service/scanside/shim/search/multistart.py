@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from scanside.runtime.run import Run
 from scanside.runtime.simd.lanes import LANES
-from scanside.shim.model import Problem
-from scanside.shim.refine import refine
-from scanside.shim.regions import Region
-from scanside.shim.screen import screen
+from scanside.shim.region.regions import Region
+from scanside.shim.search.refine import refine
+from scanside.shim.search.screen import screen
+from scanside.shim.sqp.model import Problem
 
 NULL_WEIGHT = 10.0
 

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from scanside.runtime.device import solved_on_cpu
 from scanside.runtime.run import Run
-from scanside.shim.network import proposer
+from scanside.shim.network.proposer import proposer
 from scanside.shim.options import ShimOptions
-from scanside.shim.regions import Region, Subject
-from scanside.shim.search import Starts, own_starts, paper_starts
+from scanside.shim.region.regions import Region, Subject
+from scanside.shim.search.multistart import Starts, own_starts, paper_starts
 
 # Regions times channels, which bounds the memory of the network's inputs.
 _BATCH_MAPS = 768

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from scanside.errors import InputError, LimitError
+from scanside.ptx.options import MOST_CHANNELS, LimitOptions
 from scanside.settings import settings
-from scanside.shim.options import MOST_CHANNELS, ShimOptions
 
 # A matrix stored with four digits passes; one read along the wrong axes does not.
 _MOST_ASYMMETRY = 0.01
@@ -134,7 +134,7 @@ def check_matrices(name: str, given: ArrayLike, channels: int) -> NDArray[np.com
     return matrices
 
 
-def channels_in_use(options: ShimOptions, channels: int) -> NDArray[np.bool_]:
+def channels_in_use(options: LimitOptions, channels: int) -> NDArray[np.bool_]:
     if max(options.channels_off, default=0) > channels:
         raise InputError(
             f"channels_off: names channel {max(options.channels_off)}, but the maps have {channels}. "

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from scanside.ptx.forms import apply_forms, differentiate_form
 from scanside.runtime.kernels import allocator, inline
 from scanside.runtime.simd.lanes import keep_loops_plain
-from scanside.shim.cost import add_gradients, evaluate, sum_curvature
-from scanside.shim.forms import apply_forms, differentiate_form
-from scanside.shim.quadratic import dot
+from scanside.shim.sqp.cost import add_gradients, evaluate, sum_curvature
+from scanside.shim.sqp.quadratic import dot
 
 MARGIN = 4e-5
 """Steps aim this far inside a limit and may end half as far, which covers the voxel sums' float32."""

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scanside.runtime.kernels import kernel
-from scanside.shim.cost import NULL_LEVEL
+from scanside.shim.sqp.cost import NULL_LEVEL
 
 NULL_FRACTION = 0.6
 

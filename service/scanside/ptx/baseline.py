@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from scanside.ptx.maps import Maps
 from scanside.runtime.run import Run
-from scanside.shim.maps import Maps
 
 _PATCH_RADIUS = 2
 

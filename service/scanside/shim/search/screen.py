@@ -19,8 +19,8 @@ from scanside.runtime.simd.lanes import (
     smaller,
     sqrt,
 )
-from scanside.shim.basins import rank
-from scanside.shim.cost import TINY_SQUARE, shortfalls
+from scanside.shim.search.basins import rank
+from scanside.shim.sqp.cost import TINY_SQUARE, shortfalls
 
 _MOMENTUM = 0.9
 # The null term comes in gradually, so that it does not pin a null that is on its way out of the region.

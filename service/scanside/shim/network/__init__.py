@@ -1,0 +1,1 @@
+"""The networks that propose shims, and what they see of the maps."""
