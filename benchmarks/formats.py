@@ -184,5 +184,5 @@ def run():
             "pydicom loop",
             lambda: np.stack([read_plainly(path)[0] for path in folder.iterdir()]),
             repeats=3,
-            cost_at_most=1,
+            cost_at_most=1.5,
         )

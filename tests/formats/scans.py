@@ -3,18 +3,20 @@
 import gzip
 import io
 import json
-import tempfile
 import zipfile
-from pathlib import Path
 
-import gdcm
 import h5py
+import imagecodecs
 import nibabel
 import numpy as np
 from pydicom.dataset import Dataset, FileMetaDataset
+from pydicom.encaps import encapsulate
 from pydicom.uid import (
     EnhancedMRImageStorage,
     ExplicitVRLittleEndian,
+    JPEG2000Lossless,
+    JPEGLosslessSV1,
+    JPEGLSLossless,
     MRImageStorage,
     RLELossless,
     generate_uid,
@@ -275,22 +277,19 @@ def sar_matrices(count, channels=4):
     return factors @ factors.conj().swapaxes(1, 2)
 
 
+ENCODERS = {
+    JPEGLosslessSV1: lambda plane: imagecodecs.jpeg8_encode(plane, lossless=True, bitspersample=16),
+    JPEGLSLossless: imagecodecs.jpegls_encode,
+    JPEG2000Lossless: lambda plane: imagecodecs.jpeg2k_encode(plane, codecformat="j2k", reversible=True),
+}
+
+
 def compressed(dataset, syntax):
-    """RLE by pydicom, and the JPEG family by GDCM."""
+    """RLE by pydicom, and the JPEG family by imagecodecs."""
     if syntax == RLELossless:
         dataset.compress(syntax, encoding_plugin="pydicom", generate_instance_uid=False)
-        return uploads([dataset])[0]
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "image")
-        path.write_bytes(uploads([dataset])[0].content)
-        reader, change, writer = gdcm.ImageReader(), gdcm.ImageChangeTransferSyntax(), gdcm.ImageWriter()
-        reader.SetFileName(str(path))
-        assert reader.Read()
-        change.SetTransferSyntax(gdcm.TransferSyntax(gdcm.TransferSyntax.GetTSType(str(syntax))))
-        change.SetInput(reader.GetImage())
-        assert change.Change()
-        writer.SetFileName(str(path))
-        writer.SetFile(reader.GetFile())
-        writer.SetImage(change.GetOutput())
-        assert writer.Write()
-        return Upload("", path.read_bytes())
+    else:
+        planes = dataset.pixel_array.reshape(-1, dataset.Rows, dataset.Columns)
+        dataset.add_new("PixelData", "OB", encapsulate([bytes(ENCODERS[syntax](plane)) for plane in planes]))
+        dataset.file_meta.TransferSyntaxUID = syntax
+    return uploads([dataset])[0]

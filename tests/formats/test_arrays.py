@@ -9,15 +9,20 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
-from scipy.io import loadmat, whosmat
+from scipy.io import loadmat
 from scipy.spatial.transform import Rotation
 
 from scanside import design_shim
-from scanside.formats.arrays import matlab, matlab_writer
+from scanside.errors import StoppedError
+from scanside.formats.arrays import matlab
+from scanside.formats.arrays.nifti import write as write_nifti
+from scanside.formats.arrays.npy import write_npz
 from scanside.formats.files.file import memory_file
 from scanside.formats.files.incoming import Upload
 from scanside.formats.limits import Reading
 from scanside.formats.t1rho.times import time_in_text
+from scanside.runtime.run import Run
+from scanside.volume import Grid
 from tests.formats import scans
 from tests.formats.reading import b1_input, fit, refused, t1rho_input
 from tests.formats.scans import TSL_MS, coil, gzipped, mat, mat73, nifti, npy, npz, sidecar
@@ -74,16 +79,16 @@ def test_matlab_reader_agrees_with_scipy(array):
         np.testing.assert_array_equal(ours["s.inner"].load(), theirs["s"]["inner"][0, 0])
 
 
-@pytest.mark.parametrize("dtype", ["?", "u1", "i2", "u8", "f2", "f4", "f8", "c8", "c16"])
-@pytest.mark.parametrize("order", "CF")
-def test_matlab_writer_agrees_with_scipy(dtype, order):
-    values = np.random.default_rng(0).integers(3, size=(5, 3, 7, 2)) @ ([1, 1j] if "c" in dtype else [1, 0])
-    variables = {"a_long_name": values.astype(dtype, order), "b": np.eye(4)[:, ::2], "text": '{"x": 1}'}
-    ours = io.BytesIO(b"".join(matlab_writer.write(variables, "").chunks))
-    theirs = io.BytesIO(mat(**variables).content)
-    assert whosmat(ours) == whosmat(theirs)
-    for name in variables:
-        np.testing.assert_array_equal(loadmat(ours)[name], loadmat(theirs)[name], strict=True)
+def test_every_writer_stops_with_its_run():
+    run, values = Run(), np.ones((2, 2, 2), np.float32)
+    run.cancelled.set()
+    for write in (
+        lambda: matlab.write({"a": values}, "a.mat", run),
+        lambda: write_npz({"a": values}, "a.npz", run),
+        lambda: write_nifti(values, Grid(values.shape), "a.nii.gz", "", run),
+    ):
+        with pytest.raises(StoppedError):
+            write()
 
 
 def test_matlab_73_is_read_however_its_chunks_are_stored():

@@ -2,10 +2,12 @@
 
 import copy
 import io
+import subprocess
 
 import numpy as np
 import pytest
 from pydicom import dcmread, dcmwrite, uid
+from pydicom.data import get_testdata_file
 from pydicom.dataset import Dataset
 
 from scanside.errors import IncompleteError
@@ -59,6 +61,25 @@ def in_syntax(dataset, syntax):
 def test_transfer_syntaxes(syntax, affine):
     images = scans.decays((40, 36, 2))[0]
     assert_reads([in_syntax(dataset, syntax) for dataset in one_series(images, affine)], images, affine)
+
+
+@pytest.mark.parametrize("name", ["jp2klossless", "jpeg_ls_lossless", "RLE"])
+def test_pixels_that_other_programs_compressed(name):
+    plain, packed = (get_testdata_file(f"MR_small{end}.dcm", download=False) for end in ("", f"_{name}"))
+    found = t1rho_input(np.ones((64, 64, 2)), tsl_ms=(1, 2), mask=packed)
+    np.testing.assert_array_equal(found.mask, dcmread(plain).pixel_array.T)
+
+
+@pytest.mark.external
+@pytest.mark.parametrize("signed", [False, True])
+@pytest.mark.parametrize("command", ["dcmcjpeg +e1", "dcmcjpeg +el +sv 6 +fs 1", "dcmcjpls", "dcmcrle"])
+def test_pixels_that_dcmtk_compressed(command, signed, affine, tmp_path):
+    images = scans.decays((40, 36, 1))[0]
+    images = images.astype(np.int16) - 2048 if signed else images
+    files = uploads(one_series(images, affine, BitsStored=12, HighBit=11))
+    for path in list(scans.folder_of(files, tmp_path).iterdir()):
+        subprocess.run([*command.split(), path, path], check=True)
+    assert_reads(tmp_path, images, affine)
 
 
 @pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian, uid.RLELossless])

@@ -1,7 +1,10 @@
 """Limits, pickles, names, and damaged files."""
 
+import os
 import pickle
 import struct
+import subprocess
+import sys
 import tracemalloc
 
 import h5py
@@ -201,7 +204,7 @@ def mutated(content, rng):
     return bytes(content)
 
 
-@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.filterwarnings("error::RuntimeWarning", "ignore::UserWarning:pydicom")
 @pytest.mark.parametrize(("read", "make", "rounds"), VALID.values(), ids=VALID)
 def test_a_damaged_file_is_read_or_refused(read, make, rounds):
     first, *others = make()
@@ -214,3 +217,28 @@ def test_a_damaged_file_is_read_or_refused(read, make, rounds):
             messages.append(str(error))
     assert messages
     assert not any("Zzyzx" in message for message in messages)
+
+
+def test_a_header_of_countless_empty_items_is_given_up(monkeypatch):
+    first, *others = uploads(one_series(IMAGES, AFFINE))
+    items = b"\xfe\xff\0\xe0\0\0\0\0" * 2000
+    sequence = b"\x09\0\0\x10SQ\0\0\xff\xff\xff\xff" + items + b"\xfe\xff\xdd\xe0\0\0\0\0"
+    sent = [first.content.replace(b"\x10\0\x10\0PN", sequence + b"\x10\0\x10\0PN", 1), *others]
+    t1rho_input(sent)
+    monkeypatch.setattr("scanside.formats.dicom.header._BoundedStream._reads_left", 2000)
+    refused("damaged", t1rho_input, sent)
+
+
+def test_pydicom_quotes_nothing_of_a_damaged_header(tmp_path):
+    files = uploads(one_series(IMAGES, AFFINE, SpecificCharacterSet="ISO_IR 100"))
+    scans.folder_of(
+        [Upload(f"knee/{n}", f.content.replace(b"ISO_IR 100", b"Zzyzx^Quen")) for n, f in enumerate(files)],
+        tmp_path,
+    )
+    code = (
+        "import logging; logging.basicConfig(); from tests.formats.reading import fit; "
+        "fit('knee').save('maps', format='dicom')"
+    )
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=environment, capture_output=True)
+    assert (done.returncode, done.stdout + done.stderr) == (0, b"")

@@ -13,7 +13,7 @@ import numpy as np
 from pydantic_core import to_json
 
 from scanside.errors import InputError
-from scanside.formats.arrays import matlab_writer, npy
+from scanside.formats.arrays import matlab, npy
 from scanside.formats.files.outgoing import Encoded, json_file
 from scanside.formats.files.saving import save_files, save_folder
 from scanside.formats.files.zips import zipped
@@ -76,9 +76,9 @@ class BaseResult(ABC):
 
         With the request's `run`, the writing keeps to its priority and its deadline.
         """
-        chosen = self._format(format)
+        chosen, run = self._format(format), run or Run()
         files = self.files(chosen, run)
-        return files[0] if len(files) == 1 else zipped(files, f"{self.job.name}_{chosen}.zip")
+        return files[0] if len(files) == 1 else zipped(files, f"{self.job.name}_{chosen}.zip", run)
 
     def save(self, path: str | PathLike[str], *, format: str | None = None, force: bool = False) -> None:
         """Writes the whole file or none of it. The suffix picks the format; only `force` overwrites."""
@@ -119,11 +119,9 @@ class BaseResult(ABC):
             case "npz":
                 texts = {"summary": self._summary_text(), **self._texts()}
                 arrays = {name: np.array(text) for name, text in texts.items()} | self._arrays()
-                return [npy.write_npz(arrays, f"{name}.npz")]
+                return [npy.write_npz(arrays, f"{name}.npz", run)]
             case "mat":
-                return [
-                    matlab_writer.write({**self._arrays(), "summary": self._summary_text()}, f"{name}.mat")
-                ]
+                return [matlab.write({**self._arrays(), "summary": self._summary_text()}, f"{name}.mat", run)]
             case "nifti":
                 return self._nifti(None, ".nii.gz", run)
             case "html":

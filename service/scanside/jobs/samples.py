@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scanside.errors import SetupError
 from scanside.formats.files.outgoing import Encoded
 from scanside.formats.files.zips import zipped
+from scanside.runtime.run import Run
 from scanside.volume import Affine, Grid
 
 _TOLERANCE = 1e-3
@@ -19,10 +20,10 @@ def sample_zip(affine: Affine, others: Sequence[Encoded] = (), **images: NDArray
     from scanside.formats.arrays import nifti
 
     files = [
-        nifti.write(array, Grid(array.shape[:3], affine), f"{part}.nii", "Simulated")
+        nifti.write(array, Grid(array.shape[:3], affine), f"{part}.nii", "Simulated", Run())
         for part, array in images.items()
     ]
-    return b"".join(zipped([*files, *others], "").chunks)
+    return b"".join(zipped([*files, *others], "", Run()).chunks)
 
 
 def verdict(truth: str, error: np.floating, device: str) -> str:

@@ -7,7 +7,7 @@ process. So the headers are walked here.
 import itertools
 import math
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -15,23 +15,26 @@ import numpy as np
 from isal import isal_zlib
 from numpy.typing import NDArray
 
+from scanside.errors import InputError
 from scanside.formats.arrays.holder import Holder
 from scanside.formats.arrays.lazy import LazyArray, native
-from scanside.formats.files.deflate import inflate
+from scanside.formats.files.deflate import ZLIB, inflate
 from scanside.formats.files.file import MOST_DEFLATE_RATIO, File
+from scanside.formats.files.outgoing import ChunkStream, Encoded
 from scanside.formats.limits import Reading
+from scanside.runtime.run import Run
 
 KIND = "a MATLAB file"
 _MOST_ELEMENTS = 50_000
+_LARGEST_VARIABLE_BYTES = 2**31 - 1024
 
 _FILE_HEADER = 128
 _ARRAY_HEADER = 1024
-_ZLIB = 15
-MATRIX, _COMPRESSED = 14, 15
+_MATRIX, _COMPRESSED = 14, 15
 _STRUCT_CLASS = 2
-COMPLEX_FLAG = 0x800
-ELEMENT_TYPES = {1: "i1", 2: "u1", 3: "i2", 4: "u2", 5: "i4", 6: "u4", 7: "f4", 9: "f8", 12: "i8", 13: "u8"}
-CLASS_TYPES = dict(enumerate(("f8", "f4", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"), 6))
+_COMPLEX_FLAG = 0x800
+_ELEMENT_TYPES = {1: "i1", 2: "u1", 3: "i2", 4: "u2", 5: "i4", 6: "u4", 7: "f4", 9: "f8", 12: "i8", 13: "u8"}
+_CLASS_TYPES = dict(enumerate(("f8", "f4", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"), 6))
 
 Element = tuple[int, memoryview]
 
@@ -46,11 +49,22 @@ def read(file: File, reading: Reading) -> Holder:
         for kind, body in parser.elements(view[_FILE_HEADER:]):
             if kind == _COMPRESSED:
                 arrays.update(parser.compressed(body))
-            elif kind == MATRIX:
+            elif kind == _MATRIX:
                 arrays.update(parser.variable(body, len(body), body.toreadonly))
             else:
                 raise file.damaged(KIND)
     return Holder("MATLAB", file.label, arrays)
+
+
+def write(variables: Mapping[str, NDArray[Any] | str], filename: str, run: Run) -> Encoded:
+    """A -v6 file, by SciPy. Text must be ASCII, and arrays must have two axes or more."""
+    from scipy.io import savemat
+
+    if any(np.asarray(value).nbytes > _LARGEST_VARIABLE_BYTES for value in variables.values()):
+        raise InputError("format: a map is too large for a MATLAB file. Use npz or nifti.")
+    stream = ChunkStream(run)
+    savemat(stream, variables)
+    return Encoded("application/x-matlab-data", filename, stream.chunks)
 
 
 class _Parser:
@@ -73,13 +87,13 @@ class _Parser:
             position = start + size + (0 if kind == _COMPRESSED else -(start + size - position) % 8)
 
     def compressed(self, packed: memoryview) -> dict[str, LazyArray]:
-        start = memoryview(inflate(packed, _ARRAY_HEADER, _ZLIB))
+        start = memoryview(inflate(packed, _ARRAY_HEADER, ZLIB))
         _, size = struct.unpack_from(f"{self.byte_order}II", start)
         if size > len(packed) * MOST_DEFLATE_RATIO:
             raise self.file.damaged(KIND)
 
         def whole() -> memoryview:
-            unpacker = isal_zlib.decompressobj(_ZLIB)
+            unpacker = isal_zlib.decompressobj(ZLIB)
             content = unpacker.decompress(packed, size + 16)
             if not unpacker.eof:
                 raise self.file.damaged(KIND)
@@ -96,7 +110,7 @@ class _Parser:
         header = self.elements(start)
         (flags,) = struct.unpack_from(f"{self.byte_order}I", next(header)[1])
         kind = flags & 0xFF
-        if kind not in CLASS_TYPES and kind != _STRUCT_CLASS:
+        if kind not in _CLASS_TYPES and kind != _STRUCT_CLASS:
             return {}
         shape = tuple(self.numbers(next(header))[:32].tolist())
         name = field or bytes(next(header)[1]).decode("latin-1")
@@ -104,8 +118,8 @@ class _Parser:
             return self.fields(name, size, whole) if math.prod(shape) == 1 and name.count(".") < 2 else {}
         if min(shape) < 0 or not math.prod(shape) <= size <= 16 * math.prod(shape) + _ARRAY_HEADER:
             raise self.file.damaged(KIND)
-        dtype = np.dtype(CLASS_TYPES[kind])
-        dtype = np.result_type(dtype, np.complex64) if flags & COMPLEX_FLAG else dtype
+        dtype = np.dtype(_CLASS_TYPES[kind])
+        dtype = np.result_type(dtype, np.complex64) if flags & _COMPLEX_FLAG else dtype
         # MATLAB keeps its own bookkeeping in a variable with no name.
         return (
             {name: LazyArray(shape, dtype, partial(self.load, whole, shape, dtype), copies=2)} if name else {}
@@ -136,4 +150,4 @@ class _Parser:
             return values
 
     def numbers(self, element: Element) -> NDArray[Any]:
-        return np.frombuffer(element[1], self.byte_order + ELEMENT_TYPES[element[0]])
+        return np.frombuffer(element[1], self.byte_order + _ELEMENT_TYPES[element[0]])

@@ -17,6 +17,7 @@ from scanside.formats.files.deflate import GZIP, gzipped, inflate
 from scanside.formats.files.file import MOST_DEFLATE_RATIO, File, MemoryStream
 from scanside.formats.files.outgoing import Encoded, column_major
 from scanside.formats.limits import Reading
+from scanside.runtime.run import Run
 from scanside.volume import Affine, Grid, spans_space
 
 _KIND = "NIfTI"
@@ -94,7 +95,9 @@ def _rescaled(array: LazyArray, slope: float, intercept: float) -> LazyArray:
     return LazyArray(array.shape, dtype, load, copies=2)
 
 
-def write(array: NDArray[Any], grid: Grid, filename: str, description: str, comment: str = "") -> Encoded:
+def write(
+    array: NDArray[Any], grid: Grid, filename: str, description: str, run: Run, comment: str = ""
+) -> Encoded:
     """One image, gzipped if `filename` says so. `comment` goes into a header extension."""
     header = Nifti1Header() if max(array.shape) <= _LONGEST_NIFTI1_AXIS else Nifti2Header()
     header.set_data_dtype(array.dtype)
@@ -113,7 +116,7 @@ def write(array: NDArray[Any], grid: Grid, filename: str, description: str, comm
     header.write_to(start)
     chunks: list[bytes | memoryview] = [start.getvalue(), column_major(array)]
     plain = Encoded("application/octet-stream", filename, chunks)
-    return gzipped(plain) if filename.lower().endswith(".gz") else plain
+    return gzipped(plain, run) if filename.lower().endswith(".gz") else plain
 
 
 def _is_orthogonal(affine: Affine) -> bool:

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from scanside.formats.files.file import File
 from scanside.formats.files.outgoing import Encoded
 from scanside.formats.files.zips import zipped
 from scanside.formats.limits import Reading
+from scanside.runtime.run import Run
 
 _KIND = "a NumPy array"
 _LONGEST_HEADER = 10_240
@@ -40,9 +42,10 @@ def _array(file: File) -> LazyArray:
         return raw_array(file, _KIND, stream.tell(), shape, dtype, "F" if fortran else "C")
 
 
-def write_npz(arrays: Mapping[str, NDArray[Any]], filename: str) -> Encoded:
+def write_npz(arrays: Mapping[str, NDArray[Any]], filename: str, run: Run) -> Encoded:
+    """An uncompressed .npz that holds views of the arrays, where `numpy.savez` would copy each."""
     entries = (Encoded(_BINARY, f"{name}.npy", npy_chunks(array)) for name, array in arrays.items())
-    return zipped(entries, filename, _BINARY)
+    return replace(zipped(entries, filename, run), media_type=_BINARY)
 
 
 def npy_chunks(array: NDArray[Any]) -> list[bytes | memoryview]:

@@ -9,13 +9,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from isal import isal_zlib
 from numpy.typing import NDArray
 from pydicom.uid import MRImageStorage
 
 from scanside import __version__
-from scanside.formats.dicom.elements import Elements, encoded, file_start, uid_from
+from scanside.formats.dicom.elements import Elements, image_files, uid_from
 from scanside.formats.dicom.origin import Origin
-from scanside.formats.files.deflate import checksum
 from scanside.formats.files.outgoing import Encoded
 from scanside.formats.t1rho.map_names import main_first, unit_of
 from scanside.formats.t1rho.quantise import scale_in_words, scale_of, stored
@@ -57,14 +57,14 @@ _MR_IMAGE = {
 
 
 def write_maps(
-    maps: Mapping[str, NDArray[Any]], summary: Mapping[str, Any], origin: Origin
+    maps: Mapping[str, NDArray[Any]], summary: Mapping[str, Any], origin: Origin, run: Run
 ) -> Iterator[list[Encoded]]:
     """One series per map, the main map first. Each is encoded when it is asked for."""
     identity = identity_of(origin, summary, summary["tsl_ms"])
     shared = in_the_study(origin, summary["warnings"]) | _about_the_fit(summary)
     for number, name in enumerate(main_first(maps), series_number(origin, 1)):
         elements = shared | {"SeriesNumber": number}
-        yield map_series(name, maps[name], unit_of(name), elements, origin, identity, maps["status"])
+        yield map_series(name, maps[name], unit_of(name), elements, origin, identity, run, maps["status"])
 
 
 def identity_of(origin: Origin, summary: Mapping[str, Any], *more: Any) -> str:
@@ -83,10 +83,11 @@ def map_series(
     shared: Elements,
     origin: Origin,
     identity: str,
+    run: Run,
     status: NDArray[Any] | None = None,
 ) -> list[Encoded]:
     step, offset = scale_of(name, values, _MOST_STORED, status)
-    planes = Run().map(lambda plane: stored(plane, step, offset, _MOST_STORED), list(values.T))
+    planes = run.map(lambda plane: stored(plane, step, offset, _MOST_STORED), list(values.T))
     geometry = {key: list(origin.header.numbers(key)) for key in ("ImageOrientationPatient", "PixelSpacing")}
     elements = shared | geometry | _about_the_map(name, values, unit, step, offset)
     places = [{"ImagePositionPatient": list(position)} for position in origin.planes]
@@ -96,17 +97,25 @@ def map_series(
 def series_files(
     name: str, planes: list[NDArray[np.uint16]], shared: Elements, own: Sequence[Elements], identity: str
 ) -> list[Encoded]:
-    """`own` has each plane's own elements."""
-    series_uid = uid_from(identity, name, checksum([plane.data for plane in planes]))
-    rows, columns = planes[0].shape
-    constant = encoded(shared | {"SeriesInstanceUID": series_uid, "Rows": rows, "Columns": columns})
-    files = []
-    for number, (plane, elements) in enumerate(zip(planes, own, strict=True), 1):
-        uid = uid_from(series_uid, number)
-        varying = encoded({"SOPInstanceUID": uid, "InstanceNumber": number} | elements)
-        start = file_start(uid, constant | varying, plane.nbytes)
-        files.append(Encoded("application/dicom", f"{name}/{number:04}.dcm", [start, plane.data.cast("B")]))
-    return files
+    """One file per `(rows, columns)` plane, with the `shared` elements and its entry in `own`."""
+    checksum = 0
+    for plane in planes:
+        checksum = isal_zlib.crc32(plane.data, checksum)
+    series_uid, (rows, columns) = uid_from(identity, name, checksum), planes[0].shape
+    images = (
+        (
+            {"SOPInstanceUID": uid_from(series_uid, number), "InstanceNumber": number} | elements,
+            plane.tobytes(),
+        )
+        for number, (plane, elements) in enumerate(zip(planes, own, strict=True), 1)
+    )
+    contents = image_files(
+        shared | {"SeriesInstanceUID": series_uid, "Rows": rows, "Columns": columns}, images
+    )
+    return [
+        Encoded("application/dicom", f"{name}/{number:04}.dcm", [content])
+        for number, content in enumerate(contents, 1)
+    ]
 
 
 def in_the_study(origin: Origin, warnings: Sequence[str]) -> Elements:

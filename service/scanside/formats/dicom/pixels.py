@@ -33,8 +33,13 @@ class Pixels:
     dtype: np.dtype[Any]
     spare_bits: int
     lossy: bool
-    offset: int | None
-    """None where the values are compressed."""
+    syntax: str
+    offset: int
+    """Of the pixel data in the file, in bytes."""
+
+    @property
+    def is_compressed(self) -> bool:
+        return self.syntax not in UncompressedTransferSyntaxes
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -54,14 +59,14 @@ def pixel_layout(file: File, image: ImageFile) -> Pixels:
         raise file.damaged(KIND)
     if image.syntax not in AllTransferSyntaxes:
         raise file.error("has an unknown transfer syntax. Export it uncompressed.")
-    plain = image.syntax in UncompressedTransferSyntaxes
     order = ">" if image.syntax == ExplicitVRBigEndian else "<"
     dtype = np.dtype(f"{order}{'i' if number('PixelRepresentation') else 'u'}{bits // 8}")
     lossy = image.header.text("LossyImageCompression") == "01" or image.syntax in _ALWAYS_LOSSY
-    offset = image.pixels_at if plain else None
-    pixels = Pixels(file, shape[0], shape[1], shape[2], dtype, spare_bits, lossy, offset)
+    pixels = Pixels(
+        file, shape[0], shape[1], shape[2], dtype, spare_bits, lossy, image.syntax, image.pixels_at
+    )
     check_size(file.part, "arrays would decode", max(pixels.nbytes, file.size))
-    if plain and not (
+    if not pixels.is_compressed and not (
         0 <= image.pixels_length - pixels.nbytes < 2 and image.pixels_at + pixels.nbytes <= file.size
     ):
         raise file.damaged(KIND)
@@ -70,25 +75,28 @@ def pixel_layout(file: File, image: ImageFile) -> Pixels:
 
 def stored_values(batch: Sequence[Pixels]) -> Iterator[NDArray[Any]]:
     """For each file in turn, `(frames, rows, columns)`."""
-    compressed = _decompressed([pixels for pixels in batch if pixels.offset is None])
+    compressed = _decompressed([pixels for pixels in batch if pixels.is_compressed])
     for pixels in batch:
-        if pixels.offset is None:
-            yield next(compressed)
-            continue
-        with pixels.file.parsing(KIND):
-            values = np.frombuffer(pixels.file.read(), pixels.dtype, math.prod(pixels.shape), pixels.offset)
+        if pixels.is_compressed:
+            values = next(compressed)
+        else:
+            values = np.frombuffer(_pixel_data(pixels), pixels.dtype, math.prod(pixels.shape))
         if pixels.spare_bits:  # They may hold an overlay, or lack the sign.
             values = values << pixels.spare_bits
             values >>= pixels.spare_bits
         yield values.reshape(pixels.shape)
 
 
+def _pixel_data(pixels: Pixels) -> memoryview:
+    with pixels.file.parsing(KIND):
+        if len(content := pixels.file.read()) != pixels.file.size:  # It was cut after its header was read.
+            raise pixels.file.damaged(KIND)
+        return content[pixels.offset :]
+
+
 def _decompressed(batch: Sequence[Pixels]) -> Iterator[NDArray[Any]]:
-    contents = []
-    for pixels in batch:
-        with pixels.file.parsing(KIND):
-            contents.append(pixels.file.read())
-    layouts = [(pixels.shape, pixels.dtype.str) for pixels in batch]
+    contents = list(map(_pixel_data, batch))
+    layouts = [(pixels.shape, pixels.dtype.str, pixels.syntax) for pixels in batch]
     try:
         answer = run_isolated("dicom:decode", layouts, contents, sum(pixels.nbytes for pixels in batch))
     except ValueError:
@@ -97,4 +105,4 @@ def _decompressed(batch: Sequence[Pixels]) -> Iterator[NDArray[Any]]:
             "decoded. Export the series again, uncompressed."
         ) from None
     for pixels, values in zip(batch, answer, strict=True):
-        yield values.view(pixels.dtype).reshape(pixels.shape)
+        yield values.view(pixels.dtype)

@@ -10,6 +10,7 @@ from scanside.formats.dicom.notices import write_notice
 from scanside.formats.dicom.origin import Origin
 from scanside.formats.files.outgoing import Encoded
 from scanside.formats.shim.weights import written_digits
+from scanside.runtime.run import Run
 from scanside.wording import join_ranges
 
 # Each limit's option, its words, and the metric that it bounds.
@@ -23,7 +24,9 @@ _LIMITS = (
 )
 
 
-def write_shim(field: NDArray[Any], summary: Mapping[str, Any], text: str, origin: Origin) -> list[Encoded]:
+def write_shim(
+    field: NDArray[Any], summary: Mapping[str, Any], text: str, origin: Origin, run: Run
+) -> list[Encoded]:
     """`text` is the `text` format. Its digits are shown as they are, because the limits hold for those."""
     identity = identity_of(origin, summary, text)
     shared = in_the_study(origin, summary["warnings"]) | {
@@ -36,7 +39,7 @@ def write_shim(field: NDArray[Any], summary: Mapping[str, Any], text: str, origi
     sheets = [_sheet(index, digits, scale, summary) for index, digits in enumerate(rows)]
     if summary["warnings"]:
         sheets.append(["Warnings", *(line for warning in summary["warnings"] for line in (warning, ""))])
-    return map_series("predicted_b1", field, unit, shared, origin, identity) + write_notice(
+    return map_series("predicted_b1", field, unit, shared, origin, identity, run) + write_notice(
         "weights", sheets, origin, identity
     )
 

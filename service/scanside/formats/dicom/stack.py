@@ -45,7 +45,7 @@ def stack_of(slices: Slices, reading: Reading, rescale: bool = True) -> Stack:
     )
     shape = (*slices.grid.shape, slices.depth)
     size = math.prod(shape) * dtype.itemsize
-    compressed = sum(pixels.nbytes for pixels in files if pixels.offset is None)
+    compressed = sum(pixels.nbytes for pixels in files if pixels.is_compressed)
     in_flight = 3 * compressed + 2 * max(pixels.file.size for pixels in files) * min(
         len(files), _FILES_PER_TILE
     )

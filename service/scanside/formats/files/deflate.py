@@ -1,19 +1,12 @@
-"""Deflate streams: unpacked within a bound, and packed on every worker."""
+"""Deflate streams, by ISA-L: unpacked within a bound, and packed as gzip."""
 
-import struct
-from collections.abc import Sequence
+from isal import igzip, isal_zlib
 
-from isal import isal_zlib
-
-from scanside.formats.files.outgoing import Encoded
+from scanside.formats.files.outgoing import ChunkStream, Encoded
 from scanside.runtime.run import Run
 
-GZIP = 31
-"""The `wbits` of a gzip stream."""
-RAW_DEFLATE = -15
-_GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"
-_GZIP_BLOCK = 2**19
-_EMPTY_LAST_BLOCK = b"\3\0"
+GZIP, ZLIB, RAW_DEFLATE = 31, 15, -15
+"""The `wbits` of each wrapping of a deflate stream."""
 
 
 def inflate(packed: bytes | memoryview, count: int, wbits: int) -> bytes:
@@ -23,20 +16,9 @@ def inflate(packed: bytes | memoryview, count: int, wbits: int) -> bytes:
     return isal_zlib.decompressobj(wbits).decompress(packed[: 2 * count + 4096], count)
 
 
-def gzipped(file: Encoded) -> Encoded:
-    """One gzip stream, from blocks that the workers compress side by side."""
-
-    def deflate(block: memoryview) -> bytes:
-        packer = isal_zlib.compressobj(1, wbits=RAW_DEFLATE)
-        return packer.compress(block) + packer.flush(isal_zlib.Z_SYNC_FLUSH)
-
-    blocks = Run().map(deflate, list(file.pieces(_GZIP_BLOCK)))
-    trailer = struct.pack("<II", checksum(file.chunks), file.size % 2**32)
-    return Encoded("application/gzip", file.filename, [_GZIP_HEADER, *blocks, _EMPTY_LAST_BLOCK + trailer])
-
-
-def checksum(chunks: Sequence[bytes | memoryview]) -> int:
-    crc = 0
-    for chunk in chunks:
-        crc = isal_zlib.crc32(chunk, crc)
-    return crc
+def gzipped(file: Encoded, run: Run) -> Encoded:
+    """The file as gzip, with no date, so that the same file gives the same bytes."""
+    stream = ChunkStream(run)
+    with igzip.IGzipFile(fileobj=stream, mode="wb", compresslevel=1, mtime=0) as packer:  # type: ignore[no-untyped-call]
+        packer.writelines(file.pieces())
+    return Encoded("application/gzip", file.filename, stream.chunks)

@@ -1,12 +1,16 @@
 """What comes out of a writer."""
 
+import io
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic_core import to_json
+
+if TYPE_CHECKING:
+    from scanside.runtime.run import Run
 
 _SLAB_ROWS = 16
 
@@ -28,6 +32,35 @@ class Encoded:
         for view in (memoryview(chunk).cast("B") for chunk in self.chunks if len(chunk)):
             for start in range(0, len(view), most_bytes):
                 yield view[start : start + most_bytes]
+
+
+class ChunkStream(io.RawIOBase):
+    """A stream for a library to write to, which keeps each chunk uncopied and stops when the run does.
+
+    It serves writers that seek only to replace a header with one of the same size, as zipfile and SciPy do.
+    """
+
+    def __init__(self, run: "Run") -> None:
+        self._run, self._position = run, 0
+        self._by_offset: dict[int, bytes | memoryview] = {}
+
+    @property
+    def chunks(self) -> list[bytes | memoryview]:
+        """What has been written, in order."""
+        return list(self._by_offset.values())
+
+    def write(self, chunk: Any) -> int:
+        self._run.check()
+        view = memoryview(chunk).cast("B") if len(chunk) else b""
+        if len(self._by_offset.get(self._position) or view) != len(view):
+            raise OSError("A chunk can be replaced only by one of its size.")
+        self._by_offset[self._position] = view
+        self._position += len(view)
+        return len(view)
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (self._position if whence == io.SEEK_CUR else 0)
+        return self._position
 
 
 def json_file(fields: Mapping[str, Any], filename: str, indent: int | None = None) -> Encoded:

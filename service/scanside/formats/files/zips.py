@@ -1,6 +1,5 @@
 """Zip archives, read and written as views. Nothing is ever extracted to disk."""
 
-import io
 import struct
 import zipfile
 from collections.abc import Iterable
@@ -8,17 +7,16 @@ from typing import Any
 
 from isal import isal_zlib
 
-from scanside.formats.files.deflate import RAW_DEFLATE, checksum, inflate
+from scanside.formats.files.deflate import RAW_DEFLATE, inflate
 from scanside.formats.files.file import MOST_DEFLATE_RATIO, File, MemoryStream
-from scanside.formats.files.outgoing import Encoded
+from scanside.formats.files.outgoing import ChunkStream, Encoded
 from scanside.formats.limits import Reading, check_size
+from scanside.runtime.run import Run
 
 KIND = "a zip archive"
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _LONGEST_ENTRY = 400
-_ALIGNMENT = 64
-_PADDING_FIELD = 0xD935
 
 
 def members(archive: File, reading: Reading) -> list[File]:
@@ -65,43 +63,13 @@ def _member(archive: File, view: memoryview, entry: zipfile.ZipInfo, number: int
     return File(archive.part, label, name, entry.file_size, head, read, stored, archive.paths)
 
 
-def zipped(files: Iterable[Encoded], filename: str, media_type: str = "application/zip") -> Encoded:
-    """The files in one archive, uncompressed and uncopied, each on a boundary that suits any array."""
-    sink = _Sink()
-    with zipfile.ZipFile(sink, "w") as archive:
+def zipped(files: Iterable[Encoded], filename: str, run: Run) -> Encoded:
+    """The files in one archive, uncompressed and uncopied, each with its size in front of it."""
+    stream = ChunkStream(run)
+    with zipfile.ZipFile(stream, "w") as archive:
         for file in files:
             entry = zipfile.ZipInfo(file.filename)
-            entry.external_attr = 0o100644 << 16
-            entry.file_size = entry.compress_size = file.size
-            entry.CRC = checksum(file.chunks)
-            entry.header_offset = sink.tell()
-            padding = -(sink.tell() + len(entry.FileHeader()) + 6) % _ALIGNMENT
-            entry.extra = struct.pack("<HHH", _PADDING_FIELD, 2 + padding, _ALIGNMENT) + bytes(padding)
-            for chunk in (entry.FileHeader(), *file.chunks):
-                sink.write(chunk)
-            entry.extra = b""
-            archive.filelist.append(entry)
-        archive.start_dir = sink.tell()
-    return Encoded(media_type, filename, sink.chunks)
-
-
-class _Sink(io.RawIOBase):
-    """Keeps what is written to it as chunks: large ones as they are, small ones joined."""
-
-    _SMALL = 2**16
-
-    def __init__(self) -> None:
-        self.chunks: list[Any] = []
-        self._size = 0
-
-    def write(self, chunk: Any) -> int:
-        size = memoryview(chunk).nbytes
-        if self.chunks and size + len(self.chunks[-1]) < self._SMALL:
-            self.chunks[-1] = b"".join((self.chunks[-1], chunk))
-        else:
-            self.chunks.append(chunk)
-        self._size += size
-        return size
-
-    def tell(self) -> int:
-        return self._size
+            entry.external_attr, entry.file_size = 0o100644 << 16, file.size
+            with archive.open(entry, "w") as member:
+                member.writelines(file.chunks)
+    return Encoded("application/zip", filename, stream.chunks)

@@ -16,25 +16,32 @@ from scanside.formats.files.outgoing import Encoded, json_file
 from scanside.formats.files.text import SOFTWARE, SOFTWARE_KEY
 from scanside.formats.t1rho.map_names import ALL_MAPS, main_first, unit_of
 from scanside.formats.t1rho.times import SPIN_LOCK_TIME
+from scanside.runtime.run import Run
 from scanside.volume import Grid
 
 _BIDS_NAME = re.compile(r"sub-.*_T1rho")
 
 
 def write_maps(
-    maps: Mapping[str, NDArray[Any]], grid: Grid, summary: Mapping[str, Any], stem: str | None, suffix: str
+    maps: Mapping[str, NDArray[Any]],
+    grid: Grid,
+    summary: Mapping[str, Any],
+    stem: str | None,
+    suffix: str,
+    run: Run,
 ) -> list[Encoded]:
     """Each map under its own name; or, with a `stem`, the main map as that and the rest beside it."""
     names = main_first(maps)
     stems = {name: name if stem is None else stem if name == names[0] else f"{stem}_{name}" for name in names}
 
-    images, sidecars = [], []
-    for name in names:
+    def files_of(name: str) -> tuple[Encoded, Encoded]:
         values, unit = np.atleast_3d(maps[name]), unit_of(name)
         if _BIDS_NAME.fullmatch(stems[name]):  # Tools take a file of this name to be in seconds.
             values, unit = values / np.float32(1000), "s"
-        images.append(nifti.write(values, grid, stems[name] + suffix, f"scanside, unit {unit}"))
-        sidecars.append(json_file(_sidecar(name, unit, summary), f"{stems[name]}.json", indent=2))
+        image = nifti.write(values, grid, stems[name] + suffix, f"scanside, unit {unit}", run)
+        return image, json_file(_sidecar(name, unit, summary), f"{stems[name]}.json", indent=2)
+
+    images, sidecars = zip(*run.map(files_of, names), strict=True)
     whole_summary = json_file(summary, "summary.json" if stem is None else f"{stem}_summary.json", indent=2)
     return [*images, *sidecars, whole_summary]
 

@@ -141,7 +141,7 @@ class ShimResult(BaseResult):
         unit = self.summary["field_unit"] or "the maps' unit"
         name, description = f"{stem or 'field'}{suffix}", f"Predicted B1+ in {unit}"
         grid = Grid(self.mask.shape, self.affine, self.summary["input"]["voxel_mm"])
-        return [nifti.write(np.atleast_3d(self.field), grid, name, description, self._summary_text())]
+        return [nifti.write(np.atleast_3d(self.field), grid, name, description, run, self._summary_text())]
 
     def _html(self) -> str:
         from scanside.report.shim import html
@@ -154,7 +154,7 @@ class ShimResult(BaseResult):
             from scanside.formats.dicom.shims import write_shim
 
             origin = require_study(self.solved.origin)
-            return write_shim(self.field, self.summary, self._weights_text("text"), origin)
+            return write_shim(self.field, self.summary, self._weights_text("text"), origin, run)
         suffix = next(suffix for suffix, formats in SHIM.suffixes.items() if format in formats)
         return [Encoded("text/plain; charset=utf-8", f"shim{suffix}", [self._weights_text(format).encode()])]
 

@@ -79,7 +79,7 @@ class T1rhoResult(BaseResult):
         """The files of the `dicom` format, encoded a map at a time."""
         from scanside.formats.dicom.derived import write_maps
 
-        return write_maps(self.maps, self.summary, require_study(self._origin))
+        return write_maps(self.maps, self.summary, require_study(self._origin), run or Run())
 
     def _arrays(self) -> dict[str, Any]:
         main = main_first(self.maps)[0]
@@ -91,7 +91,7 @@ class T1rhoResult(BaseResult):
         from scanside.formats.t1rho import bids
 
         grid = Grid(self.status.shape, self.affine, self.summary["input"]["voxel_mm"])
-        return bids.write_maps(self.maps, grid, self.summary, stem, suffix)
+        return bids.write_maps(self.maps, grid, self.summary, stem, suffix, run)
 
     def _earlier(self, format: str, folder: Path, stem: str | None, suffix: str) -> Iterable[Path]:
         if format == "dicom":
