@@ -86,7 +86,7 @@ def _files(part: str, sources: Sequence[Source], read: list[Path]) -> Iterator[t
 
 def _zipped(folder: Path, files: Sequence[File]) -> Chunks:
     entries = (Encoded("", Path(file.name).relative_to(folder).as_posix(), [file.read()]) for file in files)
-    return zipped(entries, "").chunks
+    return zipped(entries, "", Run()).chunks
 
 
 def _with_sidecar(path: Path, given: Collection[Path]) -> Iterator[Path]:

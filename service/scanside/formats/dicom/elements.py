@@ -4,6 +4,7 @@ import hashlib
 import io
 import struct
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from pydicom import dcmwrite
 from pydicom.charset import convert_encodings, default_encoding
@@ -16,7 +17,7 @@ from pydicom.tag import Tag
 from pydicom.uid import UID, ExplicitVRLittleEndian
 from pydicom.valuerep import format_number_as_ds
 
-Elements = dict[str, object]
+Elements = dict[str, Any]
 """Values by keyword. Bytes are text copied from the source as it is, and a dict is a sequence of one item."""
 
 _LONGEST_COPY = 1024
@@ -48,7 +49,7 @@ def _dataset(elements: Elements) -> Dataset:
     return Dataset({Tag(keyword): _element(keyword, value) for keyword, value in elements.items()})
 
 
-def _element(keyword: str, value: object) -> DataElement | RawDataElement:
+def _element(keyword: str, value: Any) -> DataElement | RawDataElement:
     tag = Tag(keyword)
     vr = dictionary_VR(tag)[:2]
     if isinstance(value, dict):

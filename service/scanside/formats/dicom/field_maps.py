@@ -22,7 +22,7 @@ from scanside.formats.dicom.series import (
 from scanside.formats.dicom.slices import Slices, arrange
 from scanside.formats.dicom.stack import stack_of
 from scanside.formats.limits import Reading
-from scanside.formats.parts.stack import Stack
+from scanside.formats.parts.lazy_images import LazyImages
 from scanside.formats.parts.stacking import MOST_IMAGES
 from scanside.formats.shim.tfl_rfmap import reference_volts
 from scanside.volume import Grid
@@ -30,7 +30,7 @@ from scanside.volume import Grid
 
 def read_series(
     frames: Sequence[Frame], numbers: Sequence[int], reading: Reading
-) -> tuple[Stack, float | None, NDArray[np.complex128] | None, Origin]:
+) -> tuple[LazyImages, float | None, NDArray[np.complex128] | None, Origin]:
     """The stored values with magnitudes first, the reference voltage, the default shim, and the study."""
     series = _choose(group_series(frames), numbers)
     check_consecutive("b1", series, "image", [0, *(frame.instance for frame in series.frames)])

@@ -85,12 +85,12 @@ class Header:
     def items(self, tag: Tag) -> list["Header"]:
         """The items of a sequence."""
         element = self.elements.get(_number_of(tag))
-        if element is None or not (items := element.value):
+        if element is None or not element.value:
             return []
-        if isinstance(element, RawDataElement):
-            form = element.is_implicit_VR, element.is_little_endian
-            items = read_sequence(_BoundedStream(items), *form, len(items), default_encoding)
-        return [Header.of(item) for item in items]
+        if not isinstance(element, RawDataElement):  # Of undefined length, so pydicom has parsed it.
+            return list(map(Header.of, element.value))
+        stream, form = _BoundedStream(element.value), (element.is_implicit_VR, element.is_little_endian)
+        return list(map(Header.of, read_sequence(stream, *form, len(element.value), default_encoding)))
 
     def frames(self) -> Iterator["Header"]:
         """One flat header per frame: its functional groups, over the shared ones, over the file's own."""

@@ -19,7 +19,7 @@ from scanside.formats.dicom.slices import Slices, arrange
 from scanside.formats.dicom.stack import stack_of
 from scanside.formats.limits import Reading
 from scanside.formats.parts.components import PHASE, combined, half_turn_of_rescale
-from scanside.formats.parts.stack import Stack
+from scanside.formats.parts.lazy_images import LazyImages
 from scanside.formats.t1rho.times import ECHO_TIME, Times, TimeTag, same_times
 from scanside.options import quoted
 from scanside.wording import listed
@@ -29,7 +29,7 @@ Clock = Callable[[Frame], float]
 
 def read_series(
     frames: Sequence[Frame], numbers: Sequence[int], tag: TimeTag | None, times_given: bool, reading: Reading
-) -> tuple[Stack, Times | None, Origin]:
+) -> tuple[LazyImages, Times | None, Origin]:
     """The images in order of their recorded times, or else as acquired."""
     chosen = choose_scan(group_series(frames), numbers, reading)
     frames = [frame for series in chosen for frame in series.frames]

@@ -17,14 +17,14 @@ from scanside.formats.dicom.slices import Slices, arrange
 from scanside.formats.isolated.child import FORKS
 from scanside.formats.limits import Reading
 from scanside.formats.parts.components import PHASE
-from scanside.formats.parts.stack import Stack
+from scanside.formats.parts.lazy_images import LazyImages
 from scanside.runtime.run import Run
 
 _FILES_PER_TILE = 8
 _BYTES_PER_PROCESS = 2**23
 
 
-def stack_of(slices: Slices, reading: Reading, rescale: bool = True) -> Stack:
+def stack_of(slices: Slices, reading: Reading, rescale: bool = True) -> LazyImages:
     """`x` is the DICOM column and `y` the row."""
     places: dict[Pixels, list[tuple[Frame, int, int]]] = defaultdict(list)
     for z, frames in enumerate(slices.frames):
@@ -78,7 +78,7 @@ def stack_of(slices: Slices, reading: Reading, rescale: bool = True) -> Stack:
             run.map(fill, _batches(files, _FILES_PER_TILE))
         return stack.T
 
-    return Stack(KIND, slices.grid, slices.depth, dtype, load)
+    return LazyImages(KIND, slices.grid, slices.depth, dtype, load)
 
 
 def _batches(files: list[Pixels], count: int) -> list[list[Pixels]]:
@@ -92,7 +92,7 @@ def _rescale(frame: Frame) -> tuple[float, float]:
     return frame.slope, frame.intercept
 
 
-def single_volume(frames: Sequence[Frame], reading: Reading) -> Stack:
+def single_volume(frames: Sequence[Frame], reading: Reading) -> LazyImages:
     slices = arrange(frames, lambda frame: frame.order, lambda frame: "")
     if slices.depth > 1:
         raise InputError(

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from scanside.errors import IncompleteError, InputError
 from scanside.formats.limits import Reading
-from scanside.formats.parts.stack import Stack
+from scanside.formats.parts.lazy_images import LazyImages
 from scanside.runtime.run import Run
 
 MAGNITUDE, PHASE, REAL, IMAGINARY = "magnitude", "phase", "real", "imaginary"
@@ -37,7 +37,9 @@ def half_turn_of_rescale(intercept: float) -> float | None:
     return next((half for half in _HALF_TURNS if math.isclose(-intercept, half, rel_tol=2e-3)), None)
 
 
-def combined(part: str, stacks: Mapping[str, Stack], half_turn: float | None, reading: Reading) -> Stack:
+def combined(
+    part: str, stacks: Mapping[str, LazyImages], half_turn: float | None, reading: Reading
+) -> LazyImages:
     """The fullest signal that the components give. `half_turn` is π in the phase's unit, if known."""
     pair = next(
         (pair for pair in ((REAL, IMAGINARY), (MAGNITUDE, PHASE)) if set(pair) <= stacks.keys()), None

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from scanside.errors import InputError
 from scanside.formats.arrays.lazy import LazyArray
 from scanside.formats.limits import Reading
+from scanside.formats.parts.lazy_images import LazyImages
 from scanside.formats.parts.request_files import RequestFiles
-from scanside.formats.parts.stack import Stack
 from scanside.runtime.run import Run
 from scanside.volume import Affine, Grid, resample
 
@@ -63,7 +63,7 @@ def _whole_numbers(part: str, values: NDArray[Any], reading: Reading) -> NDArray
     return values
 
 
-def _image(inputs: RequestFiles, part: str, target: Grid) -> Stack | None:
+def _image(inputs: RequestFiles, part: str, target: Grid) -> LazyImages | None:
     contents = inputs.sent(part)
     if contents is not None and contents.dicom and not contents.holders:
         from scanside.formats.dicom.frames import read_frames
@@ -82,11 +82,11 @@ def _image(inputs: RequestFiles, part: str, target: Grid) -> Stack | None:
         raise InputError(
             f"{part}: has shape {array.shape}, but the images have {target.shape}. Send one that fits."
         )
-    return Stack(holder.kind, holder.grid(array.shape[:3]), 1, array.dtype, lambda run: array.load())
+    return LazyImages(holder.kind, holder.grid(array.shape[:3]), 1, array.dtype, lambda run: array.load())
 
 
 def _placed(
-    inputs: RequestFiles, part: str, image: Stack, source: Affine, target: Grid, affine: Affine
+    inputs: RequestFiles, part: str, image: LazyImages, source: Affine, target: Grid, affine: Affine
 ) -> Loader:
     shape = image.grid.shape3
     if shape != target.shape3 and np.allclose(source, affine, atol=1e-4):

@@ -13,8 +13,8 @@ from scanside.errors import InputError
 from scanside.formats.files.folders import numbers_in
 from scanside.formats.limits import Reading
 from scanside.formats.parts.components import MAGNITUDE, PHASE, combined, component_in, half_turn_of_rescale
+from scanside.formats.parts.lazy_images import LazyImages
 from scanside.formats.parts.request_files import Found, RequestFiles
-from scanside.formats.parts.stack import Stack
 from scanside.runtime.run import Run
 
 MOST_IMAGES = 64
@@ -41,13 +41,13 @@ def by_component(arrays: Sequence[Found]) -> dict[str, list[Found]]:
 
 def stack_components(
     part: str, groups: dict[str, list[Found]], axis: int | None, inputs: RequestFiles
-) -> Stack:
+) -> LazyImages:
     stacks = {name: _stack_of(part, group, axis, inputs.reading) for name, group in groups.items()}
     half_turn = half_turn_of_rescale(groups[PHASE][0].holder.intercept) if PHASE in groups else None
     return combined(part, stacks, half_turn, inputs.reading)
 
 
-def _stack_of(part: str, arrays: Sequence[Found], axis: int | None, reading: Reading) -> Stack:
+def _stack_of(part: str, arrays: Sequence[Found], axis: int | None, reading: Reading) -> LazyImages:
     """`axis` is the stack's own axis in the arrays, where the request gives it."""
     if len(arrays) == 1:
         return _whole(part, arrays[0], axis)
@@ -82,10 +82,10 @@ def _stack_of(part: str, arrays: Sequence[Found], axis: int | None, reading: Rea
         run.map(fill, range(len(pieces)))
         return stack
 
-    return Stack(first.kind, first.grid, ends[-1], dtype, load)
+    return LazyImages(first.kind, first.grid, ends[-1], dtype, load)
 
 
-def _check_one_channel_each(pieces: Sequence[Stack], reading: Reading) -> None:
+def _check_one_channel_each(pieces: Sequence[LazyImages], reading: Reading) -> None:
     """Two subjects' maps would pass for a coil of twice the channels."""
     if (most := max(piece.count for piece in pieces)) > 1:
         raise InputError(
@@ -112,16 +112,18 @@ def _check_channel_order(names: Sequence[str]) -> None:
             )
 
 
-def _single(part: str, found: Found) -> Stack:
+def _single(part: str, found: Found) -> LazyImages:
     holder, array = found
     if len(array.shape) < 2:
         raise InputError(
             f"{part}: {holder.label} is no image: its shape is {array.shape}. Send 2D or 3D images."
         )
-    return Stack(holder.kind, holder.grid(array.shape), 1, array.dtype, lambda run: array.load()[..., None])
+    return LazyImages(
+        holder.kind, holder.grid(array.shape), 1, array.dtype, lambda run: array.load()[..., None]
+    )
 
 
-def _whole(part: str, found: Found, axis: int | None) -> Stack:
+def _whole(part: str, found: Found, axis: int | None) -> LazyImages:
     holder, array = found
     option, noun = _WORDS[part]
     shape = array.shape
@@ -142,7 +144,7 @@ def _whole(part: str, found: Found, axis: int | None) -> Stack:
             f"Put the {noun} on the last axis, or set {option}."
         )
     grid = holder.grid(shape[:position] + shape[position + 1 :])
-    return Stack(
+    return LazyImages(
         holder.kind, grid, shape[position], array.dtype, lambda run: np.moveaxis(array.load(), position, -1)
     )
 

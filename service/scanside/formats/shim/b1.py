@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import NDArray
 
 from scanside.errors import InputError
+from scanside.formats.parts.lazy_images import LazyImages
 from scanside.formats.parts.request_files import RequestFiles, refuse_option
-from scanside.formats.parts.stack import Stack
 from scanside.formats.parts.stacking import by_component, stack_components
 from scanside.formats.shim import tfl_rfmap
 
@@ -20,7 +20,7 @@ TESLA_PER_UNIT = {"nT/V": 1e-9, "uT/V": 1e-6}
 
 @dataclass(frozen=True)
 class B1Maps:
-    stack: Stack
+    stack: LazyImages
     unit: str | None = None
     default_shim: NDArray[Any] | None = None
     """As the scanner's header gives it."""
@@ -58,7 +58,7 @@ def read_b1(inputs: RequestFiles, axis: int | None, series: Sequence[int], numbe
     return B1Maps(stack, unit_named(str(sidecar.get("Units"))))
 
 
-def _measured(raw: Stack, volts: float | None, inputs: RequestFiles) -> B1Maps:
+def _measured(raw: LazyImages, volts: float | None, inputs: RequestFiles) -> B1Maps:
     return B1Maps(tfl_rfmap.field_stack(raw, volts, inputs.reading), "nT/V" if volts else None)
 
 

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from scanside.errors import InputError
 from scanside.formats.arrays.holder import Holder
 from scanside.formats.limits import Reading
+from scanside.formats.parts.lazy_images import LazyImages
 from scanside.formats.parts.request_files import Found
-from scanside.formats.parts.stack import Stack
 from scanside.runtime.run import Run
 from scanside.volume import Affine, Grid, spans_space
 
@@ -35,7 +35,7 @@ def reference_volts(comments: str) -> float | None:
     return (float(stated[1]) or None) if stated else None
 
 
-def field_stack(raw: Stack, volts: float | None, reading: Reading) -> Stack:
+def field_stack(raw: LazyImages, volts: float | None, reading: Reading) -> LazyImages:
     """From stored values, magnitudes first. Without the reference voltage the unit is arbitrary."""
     channels = raw.count // 2
     reading.memory_bytes += math.prod(raw.shape) * 12
@@ -61,7 +61,7 @@ def field_stack(raw: Stack, volts: float | None, reading: Reading) -> Stack:
             )
         return field
 
-    return Stack(KIND, raw.grid, channels, np.dtype(np.complex64), load)
+    return LazyImages(KIND, raw.grid, channels, np.dtype(np.complex64), load)
 
 
 def is_converted(found: Found) -> bool:
@@ -82,7 +82,7 @@ def converted_volts(sidecar: Mapping[str, Any]) -> float | None:
     return reference_volts(str(sidecar.get("ImageComments")))
 
 
-def unscrambled(found: Found, numbering: str | None, reading: Reading) -> Stack:
+def unscrambled(found: Found, numbering: str | None, reading: Reading) -> LazyImages:
     """The stored values of dcm2niix's NIfTI, which takes consecutive channels for slices."""
     holder, array = found
     if len(array.shape) != 4 or array.shape[3] % 2 or array.shape[3] < 4:
@@ -113,7 +113,7 @@ def unscrambled(found: Found, numbering: str | None, reading: Reading) -> Stack:
             )
         return stored
 
-    return Stack(KIND, Grid((columns, rows, slices), affine), images, array.dtype, load)
+    return LazyImages(KIND, Grid((columns, rows, slices), affine), images, array.dtype, load)
 
 
 def check_direction(placed_mask: NDArray[Any]) -> None:

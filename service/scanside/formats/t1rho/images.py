@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from scanside.errors import InputError
 from scanside.formats.arrays.lazy import LazyArray
+from scanside.formats.parts.lazy_images import LazyImages
 from scanside.formats.parts.request_files import Fits, Found, RequestFiles, refuse_option
-from scanside.formats.parts.stack import Stack
 from scanside.formats.parts.stacking import by_component, stack_components
 from scanside.formats.t1rho.ordering import check_names, refuse_several_series
 from scanside.formats.t1rho.time_sources import recorded_times, sent_times, settled_times, times_of
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Images:
-    stack: Stack
+    stack: LazyImages
     times: Times
     paired_by_order: bool
     """Whether nothing but their order ties separate files to the times."""

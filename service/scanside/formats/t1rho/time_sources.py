@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from scanside.errors import InputError
+from scanside.formats.parts.lazy_images import LazyImages
 from scanside.formats.parts.request_files import Found, RequestFiles
-from scanside.formats.parts.stack import Stack
 from scanside.formats.parts.stacking import MOST_IMAGES
 from scanside.formats.t1rho.times import (
     ECHO_TIME,
@@ -79,7 +79,7 @@ def settled_times(
     inputs: RequestFiles,
     given: Times | None,
     recorded: Times | None,
-    stack: Stack,
+    stack: LazyImages,
     trust_pairing: bool,
     explained: bool = False,
 ) -> Times:

@@ -12,7 +12,7 @@ from scanside.volume import Grid
 
 
 @dataclass(frozen=True, eq=False)
-class Stack:
+class LazyImages:
     """Images on one grid, with channels or times on the last axis."""
 
     kind: str
