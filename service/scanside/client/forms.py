@@ -15,6 +15,7 @@ from scanside.formats.files.zips import zipped
 from scanside.formats.limits import Reading
 from scanside.jobs.job import Job, suffix_of
 from scanside.jobs.options import Request
+from scanside.runtime.run import Run
 
 Chunks = Sequence[bytes | memoryview]
 
