@@ -2,6 +2,7 @@ import multiprocessing
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from threadpoolctl import ThreadpoolController
@@ -99,6 +100,41 @@ def test_a_branch_stops_with_its_run_but_does_not_stop_it():
     run.cancelled.set()
     with pytest.raises(StoppedError, match="cancelled"):
         kept.check()
+
+
+def test_work_pauses_for_urgent_work_that_is_much_younger_and_is_never_stopped(monkeypatch):
+    now, pool, pauses_s = [0.0], Pool(1), []
+    monkeypatch.setattr("scanside.runtime.pool.time", SimpleNamespace(monotonic=lambda: now[0]))
+    pool._urgent_ended.wait_for = lambda condition, timeout_s: pauses_s.append(timeout_s)
+    normal, long, short = Run(pool), Run(pool), Run(pool)
+
+    def paused(at_s):
+        now[0] = at_s
+        return [pauses_s.clear() or run.branch().check() or bool(pauses_s) for run in (normal, long, short)]
+
+    assert paused(0) == [False, False, False]
+    long.set_urgent(True)
+    assert paused(1) == [True, False, True]
+    short.set_urgent(True)
+    assert paused(1.01) == [True, True, False]
+    assert paused(2) == [True, False, False]
+    for now[0] in (2.001, 2.011, 2.021):
+        normal.check()
+    assert pauses_s == pytest.approx([0.019, 0.009, 0])
+    long.set_urgent(False)
+    short.set_urgent(False)
+    assert paused(3) == [False, False, False]
+
+
+def test_urgent_work_has_all_the_threads_while_other_work_is_inside_long_tiles():
+    pool, inside, release = Pool(2), threading.Barrier(3, timeout=60), threading.Event()
+    with ThreadPoolExecutor(1) as caller:
+        caller.submit(Run(pool).map, lambda _: (inside.wait(), release.wait(60)), range(2))
+        inside.wait()
+        urgent, together = Run(pool), threading.Barrier(2, timeout=60)
+        urgent.set_urgent(True)
+        assert sorted(urgent.map(lambda _: together.wait(), range(2))) == [0, 1]
+        release.set()
 
 
 def test_progress_names_the_stage_and_counts_tiles():

@@ -72,6 +72,32 @@ def test_queued_uploads_never_wait_for_each_other_forever():
     admission.wait_for_memory(second, 600, give_up)
 
 
+def test_a_small_urgent_request_waits_for_no_large_one():
+    admission = Admission(1000, 8)
+    running, queued = admission.enter(URGENT, 100), admission.enter(URGENT, 100)
+    admission.wait_for_memory(running, 700, give_up)
+    waited = threading.Event()
+    with ThreadPoolExecutor() as threads, running:
+        threads.submit(admission.wait_for_memory, queued, 100, waited.set)
+        assert waited.wait(30)
+        admission.wait_for_memory(admission.enter(URGENT, 40), 60, give_up)
+        assert not queued.working_bytes
+
+
+def test_reserved_memory_takes_no_place_and_is_given_up_before_others_are_refused():
+    admission = Admission(1000, max_requests=1)
+    kept, idle, also_idle = admission.reserve(), admission.reserve(), admission.reserve()
+    for claim in (kept, idle, also_idle):
+        claim.grow(100)
+        claim.give_up = lambda claim=claim: claim is not kept
+    request = admission.enter(NORMAL, 200)
+    assert admission.claimed_bytes == 400
+    with pytest.raises(BusyError):
+        idle.grow(1)
+    admission.wait_for_memory(request, 600, give_up)
+    assert admission.claimed_bytes == 900
+
+
 @settings(derandomize=True, deadline=None, max_examples=40)
 @given(
     st.lists(st.tuples(st.sampled_from(["enter", "hold", "work", "leave"]), st.integers(0, 700)), max_size=30)

@@ -1,6 +1,5 @@
 """The service as a gateway uses it: from plain threads, with no HTTP."""
 
-import math
 import shutil
 import threading
 from contextlib import ExitStack, contextmanager
@@ -12,7 +11,7 @@ import pytest
 from scanside.errors import BusyError, DeviceError, SetupError, StoppedError
 from scanside.formats.files.incoming import Upload
 from scanside.runtime.cards import SHIPPED_MODELS
-from scanside.serving.lanes import Lanes
+from scanside.runtime.pool import shared_pool
 from scanside.serving.service import Service
 from tests.servers import until
 from tests.serving.stand_in import JOBS, SLOW, URGENT, Orders
@@ -61,18 +60,26 @@ def test_an_urgent_job_passes_running_and_queued_work():
         until(lambda: sample(service, "queue", kind="slow", state="queued") == 2)
 
 
-def test_other_work_pauses_for_an_urgent_job_but_does_not_stop():
-    lanes, paused_s = Lanes(), []
-    run = lanes.new_run(SLOW, math.inf, lambda *tile: None)
-    release = threading.Event()
-    urgent = lanes.submit(URGENT, release.wait)
-    lanes._urgent_ended.wait = paused_s.append
-    assert run.map(abs, [-1, -2, -3]) == [1, 2, 3]
-    assert len(paused_s) == 3 and max(paused_s) < 0.1
-    release.set()
-    lanes._urgent.shutdown()
-    run.map(abs, [-1, -2, -3])
-    assert urgent.done() and len(paused_s) == 3
+def test_a_short_urgent_job_passes_any_number_of_long_ones():
+    with started() as service, ExitStack() as stack:
+        count = shared_pool().threads + 2
+        tickets = [stack.enter_context(service.admit(URGENT, door="test")) for _ in range(count)]
+        long = [submit(ticket, FOREVER) for ticket in tickets]
+        until(lambda: all(ticket.progress[1] > 0 for ticket in tickets))
+        assert run(service, URGENT, Orders(seconds=0.03)) == [b"abc"]
+        assert not any(work.done() for work in long)
+
+
+def test_an_upload_that_barely_starts_holds_barely_any_memory(site):
+    site(memory_budget_bytes=10**6)
+    with started() as service, service.admit(SLOW, door="test", announced_bytes=800_000) as stalled:
+        stalled.count_received(1000)
+        assert (service.admission.claimed_bytes, stalled.progress) == (4000, ("", 1000, 800_000))
+        with service.admit(SLOW, door="test", announced_bytes=500_000) as other:
+            other.count_received(500_000)
+            assert submit(other, Orders(memory_bytes=390_000)).result(60) == [b"abc"]
+            with pytest.raises(BusyError):
+                stalled.count_received(100_000)
 
 
 def test_leaving_stops_the_work_and_only_then_frees_its_memory():

@@ -65,7 +65,7 @@ async def _receive(request: Request, service: Service, job: Job) -> tuple[Ticket
     ticket = service.admit(
         job,
         door="http",
-        upload_bytes=int(request.headers.get("content-length", 0)),
+        announced_bytes=int(request.headers.get("content-length", 0)),
         request_id=request.state.request_id,
         timeout_s=_timeout_s(request),
     )

@@ -10,8 +10,9 @@ from starlette.responses import PlainTextResponse, Response
 from scanside import __version__
 from scanside.api.openapi import problem_responses
 from scanside.errors import BusyError
+from scanside.serving.lifecycle import Status
 from scanside.serving.models import LoadedModel
-from scanside.serving.service import Service, Status
+from scanside.serving.service import Service
 from scanside.serving.tickets import State
 
 

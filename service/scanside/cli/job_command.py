@@ -3,7 +3,6 @@
 import json
 import sys
 from argparse import ArgumentParser
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -13,15 +12,12 @@ from scanside.errors import InputError
 from scanside.jobs.job import Job, Result
 from scanside.jobs.options import Request
 
-Solver = Callable[[dict[str, list[Path]], Request], Result]
-
 
 def run_job(job: Job, parser: ArgumentParser, arguments: list[str]) -> int:
     """Solves here or on `--server`, then saves or prints the result. Returns the exit code."""
     given = parse_job_arguments(job, parser, arguments)
     options = job.options.parse(given.options)
-    server = given.switches.server
-    solve: Solver = partial(_solve, job) if server is None else partial(_solve_on, server, job)
+    solve = partial(_solve, job, given.switches.server)
     if given.switches.cohort:
         from scanside.cli.cohort import run_cohort
 
@@ -55,16 +51,11 @@ def run_job(job: Job, parser: ArgumentParser, arguments: list[str]) -> int:
     return 0
 
 
-def _solve(job: Job, parts: dict[str, list[Path]], options: Request) -> Result:
-    from scanside.runtime.run import Run
-
-    prepared = job.prepare(parts, options)
+def _solve(job: Job, server: str | None, parts: dict[str, list[Path]], options: Request) -> Result:
     with stage_progress() as progress:
-        return prepared.solve(Run(progress=progress))
+        if server is None:
+            return job.solve(parts, options, progress)
+        from scanside.client import Client
 
-
-def _solve_on(server: str, job: Job, parts: dict[str, list[Path]], options: Request) -> Result:
-    from scanside.client import Client
-
-    with Client(server) as client, stage_progress() as progress:
-        return client.solve(job, parts, options, progress)
+        with Client(server) as client:
+            return client.solve(job, parts, options, progress)

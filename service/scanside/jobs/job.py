@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from scanside.jobs.options import Request
     from scanside.jobs.results import BaseResult
     from scanside.jobs.tables import Row, Summary
-    from scanside.runtime.run import Run
+    from scanside.runtime.run import Progress, Run
 
     Parts = Mapping[str, Sequence[Source]]
 
@@ -159,6 +159,17 @@ class Job(ABC, Generic[RequestType]):
         if not parts.get(self.main_part):
             raise InputError(f"{self.main_part}: is missing. Send it as a file.")
         return self.read_headers(parts, options)
+
+    def solve(self, parts: Parts, options: RequestType, progress: Progress | None = None) -> Result:
+        """Prepares and solves a request in this process, with no service around it."""
+        from scanside.runtime.run import Run
+
+        run = Run(progress=progress)
+        try:
+            run.set_urgent(self.urgent)
+            return self.prepare(parts, options).solve(run)
+        finally:
+            run.set_urgent(False)
 
 
 def suffix_of(path: str | PathLike[str]) -> str:

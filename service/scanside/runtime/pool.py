@@ -1,7 +1,9 @@
-"""The worker threads that requests share."""
+"""The worker threads that requests share, and which request goes first."""
 
 import os
 import threading
+import time
+from bisect import bisect
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
@@ -11,12 +13,18 @@ import numpy as np
 from scanside.settings import settings
 
 _TILE_BYTES = 2**24
+# An urgent request drops a rank at each of these ages. All other work ranks below the last.
+_RANK_AGES_S = (0.05, 0.5, 5.0)
+_LOWEST_RANK = len(_RANK_AGES_S) + 1
+# Outranked work pauses for this much of each period, so that it is slowed and never stopped.
+_PAUSE_S, _PERIOD_S = 0.02, 0.025
 
 
 @dataclass(eq=False)
 class _Batch:
     work: Callable[[int], None]
     count: int
+    owner: object
     outer: tuple["_Batch", ...]
     """The batches whose tiles it is part of."""
     changed: threading.Condition
@@ -31,6 +39,11 @@ class Pool:
 
     A caller works on its own tiles, and workers join in while fewer than `threads` threads are at work. So a
     small job waits for no thread to wake, and a tile may itself have tiles.
+
+    Priority is a multilevel feedback queue. An urgent request starts at the top rank and sinks as it ages, so
+    a short one outranks a long one though nobody knew which it would be. Outranked work gets no workers, and
+    pauses in `give_way`. A place at the head of a queue would not be enough: most of a shim runs outside any
+    tile, where it would share the cores and the GIL with the others.
     """
 
     def __init__(self, threads: int) -> None:
@@ -39,23 +52,45 @@ class Pool:
         self._waiting: list[_Batch] = []
         self._within: dict[int, tuple[_Batch, ...]] = {}
         """For each thread at work, the batch of its tile, after the outer ones."""
+        self._urgent_since: dict[object, float] = {}
         self._lock = threading.Lock()
         self._wanted = threading.Condition(self._lock)
-        for index in range(1, threads):
-            threading.Thread(target=self._serve, name=f"scanside-worker-{index}", daemon=True).start()
+        self._urgent_ended = threading.Condition(self._lock)
+        self._workers = 0
+        self._start_workers(threads - 1)
 
-    def for_each(self, work: Callable[[int], None], count: int) -> None:
+    def set_urgent(self, owner: object, urgent: bool) -> None:
+        """Gives a request the top rank, or the lowest. `owner` is any object that stands for it."""
+        with self._lock:
+            if urgent:
+                self._urgent_since.setdefault(owner, time.monotonic())
+                if self._within:  # Workers that pause inside a long tile need stand-ins.
+                    self._start_workers(2 * (self.threads - 1))
+            elif self._urgent_since.pop(owner, None) is not None:
+                self._urgent_ended.notify_all()
+                self._wanted.notify(self.threads * bool(self._waiting))
+
+    def give_way(self, owner: object) -> None:
+        """Pauses, for 20 ms at most, while another request outranks this one."""
+        if not self._urgent_since:
+            return
+        with self._lock:
+            if self._is_outranked(owner):
+                age_s = time.monotonic() - min(self._urgent_since.values())
+                pause_s = max(_PAUSE_S - age_s % _PERIOD_S, 0)
+                self._urgent_ended.wait_for(lambda: not self._is_outranked(owner), pause_s)
+
+    def for_each(self, work: Callable[[int], None], count: int, owner: object = None) -> None:
         """Calls `work(0)` to `work(count - 1)`. An error stops the rest; the earliest tile's is raised."""
         if count <= 1:
             for index in range(count):
                 work(index)
             return
         with self._lock:
-            batch = _Batch(
-                work, count, self._within.get(threading.get_ident(), ()), threading.Condition(self._lock)
-            )
+            within = self._within.get(threading.get_ident(), ())
+            batch = _Batch(work, count, owner, within, threading.Condition(self._lock))
             self._waiting.append(batch)
-            self._wanted.notify(count - 1)
+            self._wanted.notify(min(count, self.threads) - 1)
             for outer in batch.outer:
                 outer.changed.notify()
             try:
@@ -80,11 +115,29 @@ class Pool:
     def _waiting_within(self, batch: _Batch) -> list[_Batch]:
         return [other for other in self._waiting if other is batch or batch in other.outer]
 
+    def _is_outranked(self, owner: object) -> bool:
+        if not self._urgent_since:
+            return False
+        now, since = time.monotonic(), self._urgent_since.get(owner)
+        rank = _LOWEST_RANK if since is None else bisect(_RANK_AGES_S, now - since)
+        return rank > bisect(_RANK_AGES_S, now - max(self._urgent_since.values()))
+
+    def _start_workers(self, count: int) -> None:
+        while self._workers < count:
+            self._workers += 1
+            threading.Thread(target=self._serve, name=f"scanside-worker-{self._workers}", daemon=True).start()
+
     def _serve(self) -> None:
         with self._lock:
             while True:
-                self._wanted.wait_for(lambda: self._waiting and len(self._within) < self.threads)
-                self._run_tile(self._waiting[0])
+                batch = next((batch for batch in self._waiting if not self._is_outranked(batch.owner)), None)
+                at_work = sum(not self._is_outranked(batches[-1].owner) for batches in self._within.values())
+                if batch and at_work < self.threads:
+                    self._run_tile(batch)
+                    continue
+                del batch  # Its work holds a request's arrays.
+                # Ranks change with age, and nothing announces that.
+                self._wanted.wait(_PERIOD_S if self._waiting and self._urgent_since else None)
 
     def _run_tile(self, batch: _Batch) -> None:
         """Called with the lock, which it lets go of for the work."""
@@ -121,21 +174,16 @@ def _keep_tile_buffers() -> None:
 
 
 def usable_cores() -> int:
+    """The cores that this process may run on."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @cache
 def shared_pool() -> Pool:
-    return Pool(settings().threads or usable_cores())
-
-
-@cache
-def urgent_pool() -> Pool:
-    """For work that must not wait behind the tiles of a long job."""
+    """The process's one pool, of `SCANSIDE_THREADS` threads or one per core."""
     return Pool(settings().threads or usable_cores())
 
 
 if hasattr(os, "register_at_fork"):
     # A forked child, as under multiprocessing, inherits the pool but not its threads.
     os.register_at_fork(after_in_child=shared_pool.cache_clear)
-    os.register_at_fork(after_in_child=urgent_pool.cache_clear)

@@ -1,4 +1,4 @@
-"""One request's handle on the workers: its cancellation, progress and stage timings."""
+"""One request's handle on the workers: its priority, cancellation, progress and stage timings."""
 
 import itertools
 import threading
@@ -15,28 +15,42 @@ from scanside.runtime.pool import Pool, shared_pool
 Tile = TypeVar("Tile")
 Outcome = TypeVar("Outcome")
 Other = TypeVar("Other")
+Progress = Callable[[str, int, int], None]
 
 
 @dataclass
 class Run:
+    """Passed down to everything that works for a request, which calls `check` between its steps."""
+
     pool: Pool = field(default_factory=shared_pool)
     cancelled: threading.Event = field(default_factory=threading.Event)
     deadline: float | None = None
     """On the clock of `time.monotonic`."""
-    progress: Callable[[str, int, int], None] | None = None
+    progress: Progress | None = None
     """Called from any thread with the stage's name, its tiles done and its tiles in all, if over one."""
     timing_ms: dict[str, float] = field(default_factory=dict)
     current_stage: str = ""
     parent: "Run | None" = None
+    owner: object = field(default_factory=object)
+    """Stands for the request in the pool, so that its branches share its rank."""
 
     def branch(self) -> "Run":
         """For work beside this run's own, which stops with it and can also be cancelled alone."""
         return replace(self, cancelled=threading.Event(), parent=self)
 
+    def set_urgent(self, urgent: bool) -> None:
+        """While it is urgent, other work on the pool gives way to it. Whoever sets it must also unset it."""
+        self.pool.set_urgent(self.owner, urgent)
+
     def check(self) -> None:
-        """Raises `StoppedError` once nobody waits for the result."""
+        """Pauses briefly if more urgent work is running, then raises `StoppedError` if nobody waits."""
+        self.pool.give_way(self.owner)
+        self.raise_if_stopped()
+
+    def raise_if_stopped(self) -> None:
+        """As `check` without the pause, for threads that watch the work and do none of it."""
         if self.parent is not None:
-            self.parent.check()
+            self.parent.raise_if_stopped()
         if self.cancelled.is_set():
             raise StoppedError("The request was cancelled.")
         if self.deadline is not None and time.monotonic() > self.deadline:
@@ -66,7 +80,7 @@ class Run:
             if self.progress is not None and len(tiles) > 1:
                 self.progress(self.current_stage, next(done), len(tiles))
 
-        self.pool.for_each(run_tile, len(tiles))
+        self.pool.for_each(run_tile, len(tiles), self.owner)
         return outcomes
 
     def both(self, first: Callable[[], Outcome], second: Callable[[], Other]) -> tuple[Outcome, Other]:
@@ -76,5 +90,5 @@ class Run:
         def run_one(index: int) -> None:
             outcomes[index] = (first, second)[index]()
 
-        self.pool.for_each(run_one, 2)
+        self.pool.for_each(run_one, 2, self.owner)
         return outcomes[0], outcomes[1]

@@ -3,15 +3,19 @@
 import json
 import logging
 import sys
+import threading
 import traceback
 from datetime import UTC, datetime
 from typing import Any
 
 # Other libraries quote the values that they stumble on, and those may be a patient's.
 _TRUSTED = ("scanside", "uvicorn")
+log = logging.getLogger(__name__)
 
 
 class JsonFormatter(logging.Formatter):
+    """Gives an error as its type and stack, without its message."""
+
     def format(self, record: logging.LogRecord) -> str:
         trusted = record.name.partition(".")[0] in _TRUSTED
         line: dict[str, Any] = {
@@ -28,8 +32,10 @@ class JsonFormatter(logging.Formatter):
 
 
 def log_as_json() -> None:
+    """Sends all logging, warnings and the errors that end threads to standard error, in that form."""
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(JsonFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("scanside").setLevel(logging.INFO)
     logging.captureWarnings(True)
+    threading.excepthook = lambda died: log.error("A thread failed", exc_info=died.exc_value)

@@ -1,92 +1,112 @@
 """One accepted request, from its first byte to the last byte of its reply."""
 
-import logging
 import time
 import traceback
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Executor, Future
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from scanside.errors import BusyError, DeviceError, InputError, LimitError, StoppedError
 from scanside.jobs.job import Job, Prepared, Result
+from scanside.jobs.tables import Summary
 from scanside.options import Options
+from scanside.runtime.run import Run
+from scanside.serving.admission import Claim
+from scanside.serving.lifecycle import Lifecycle
 from scanside.serving.memory import in_mib
 from scanside.settings import settings
 
 if TYPE_CHECKING:
     from scanside.jobs.job import Parts
-    from scanside.serving.service import Service
 
 Reply = TypeVar("Reply")
 State = Literal["receiving", "queued", "running", "replying"]
-log = logging.getLogger(__name__)
 
 _OUTCOMES = {LimitError: "too_large", InputError: "bad_input", BusyError: "busy", StoppedError: "stopped"}
 OUTCOMES = ("ok", *_OUTCOMES.values(), "failed")
+_RECHECK_S = 0.05
+# An upload holds this many times what has arrived, up to its announced size. So one that barely starts holds
+# next to nothing, and one that must be refused is refused within its first quarter.
+_HELD_PER_RECEIVED = 4
 
 
 def outcome_of(error: BaseException | None) -> str:
+    """The word that logs and metrics use for how a request ended."""
     if error is None:
         return "ok"
     return next((name for kind, name in _OUTCOMES.items() if isinstance(error, kind)), "failed")
 
 
+@dataclass(eq=False)
 class Ticket:
-    """Use it as a context manager: leaving the block stops the work and gives its memory back."""
+    """From `Service.admit`. Use it as a context manager: leaving stops the work and gives its memory back."""
 
-    def __init__(
-        self, service: "Service", job: Job, door: str, request_id: str, upload_bytes: int, deadline: float
-    ) -> None:
-        _refuse_large_upload(upload_bytes)
-        self.job, self.door, self.request_id = job, door, request_id
+    job: Job
+    door: str
+    request_id: str
+    announced_bytes: int
+    claim: Claim
+    run: Run
+    _service: Lifecycle
+    _threads: Executor
+    _on_end: Callable[["Ticket", str], None]
+    """Called once, with the outcome, when its work has stopped."""
+
+    def __post_init__(self) -> None:
         self.state: State | Literal["done"] = "receiving"
+        self.states_ms: dict[str, float] = {}
+        """How long it was in each state."""
         self.recognised: dict[str, Any] | None = None
+        self.summary: Summary | None = None
         self._tiles = tiles = deque([("", 0, 0)], maxlen=1)
-        self.run = service.lanes.new_run(job, deadline, lambda *tile: tiles.append(tile))
-        self._service = service
+        self.run.progress = lambda *tile: tiles.append(tile)
         self._received_bytes = 0
-        self._arrived = self._state_since = time.perf_counter()
-        self._timing_ms: dict[str, float] = {}
-        self._summary: dict[str, Any] | None = None
+        self._state_since = time.perf_counter()
         self._work: Future[Any] | None = None
         self._parts: Parts = {}
-        self._claim = service.admission.enter(job.urgent, upload_bytes)
 
     @property
     def progress(self) -> tuple[str, int, int]:
         """Its stage, with the tiles done and in all, or zeros; during the upload, the bytes."""
         if self.state == "receiving":
-            return "", self._received_bytes, self._claim.upload_bytes
+            return "", self._received_bytes, max(self.announced_bytes, self.claim.upload_bytes)
         stage, last = self.run.current_stage, self._tiles[0]
         return last if last[0] == stage else (stage, 0, 0)
 
     def check(self) -> None:
         """Raises once the deadline has passed, or the drain has run out."""
         self._service.refuse_after_drain()
-        self.run.check()
+        self.run.raise_if_stopped()
 
     def hold(self, more_bytes: int) -> None:
-        """Makes room for more of an upload than was declared at admission."""
-        _refuse_large_upload(self._claim.upload_bytes + more_bytes)
-        self._service.admission.hold(self._claim, more_bytes)
+        """Takes more memory for the upload, or at once raises `BusyError` or `LimitError`."""
+        refuse_large_upload(self.claim.upload_bytes + more_bytes)
+        self.claim.grow(more_bytes)
 
     def count_received(self, size_bytes: int) -> None:
         """Follows an upload as it arrives, and raises where it may not go on."""
         self.check()
         self._received_bytes += size_bytes
-        if self._received_bytes > self._claim.upload_bytes:
-            self.hold(self._received_bytes - self._claim.upload_bytes)
+        ahead = min(self.announced_bytes, _HELD_PER_RECEIVED * self._received_bytes)
+        if (more_bytes := max(self._received_bytes, ahead) - self.claim.upload_bytes) > 0:
+            self.hold(more_bytes)
 
     def solve(self, parts: "Parts", options: Options, finish: Callable[[Result], Reply]) -> Future[Reply]:
         """Queues the job. `finish` turns its result into the reply, on the job's own thread."""
 
+        def wait() -> None:
+            self.run.set_urgent(False)  # It must not slow the work whose memory it waits for.
+            self.run.raise_if_stopped()
+
         def work(prepared: Prepared) -> Reply:
-            self._service.admission.wait_for_memory(self._claim, prepared.memory_bytes, self.run.check)
+            self.claim.admission.wait_for_memory(self.claim, prepared.memory_bytes, wait)
+            self.run.set_urgent(self.job.urgent)
             result = prepared.solve(self.run)
             with self.run.stage("encode"):
                 reply = finish(result)
-            self._summary = result.summary
+            self.summary = result.summary
             return reply
 
         return self._queue(parts, options, work)
@@ -96,6 +116,7 @@ class Ticket:
         return self._queue(parts, options, lambda prepared: prepared)
 
     def cancel(self) -> None:
+        """Stops the work at its next tile."""
         self.run.cancelled.set()
 
     def __enter__(self) -> Self:
@@ -115,12 +136,16 @@ class Ticket:
         # Kept here and not in the queue's entry, so that a request that leaves the queue frees its upload.
         self._parts = parts
         self._enter_state("queued")
-        self._work = self._service.lanes.submit(self.job, lambda: self._perform(options, then))
+        # From here and not from its thread, which would have to wake among busy ones.
+        self.run.set_urgent(self.job.urgent and self._service.warm.is_set())
+        self._work = self._threads.submit(self._perform, options, then)
         return self._work
 
     def _perform(self, options: Options, then: Callable[[Prepared], Reply]) -> Reply:
         try:
-            self._service.wait_until_warm(self.run)
+            while not self._service.warm.wait(_RECHECK_S):
+                self.run.raise_if_stopped()
+                self._service.refuse_when_failed()
             self._enter_state("running")
             with self.run.stage("headers"):
                 prepared = self.job.prepare(self._parts, options)
@@ -135,38 +160,23 @@ class Ticket:
             self._service.fail()
             raise
         finally:
+            self.run.set_urgent(False)
             self._enter_state("replying")
 
     def _enter_state(self, state: State | Literal["done"]) -> None:
         now = time.perf_counter()
-        self._timing_ms[self.state] = 1e3 * (now - self._state_since)
+        self.states_ms[self.state] = 1e3 * (now - self._state_since)
         self.state, self._state_since = state, now
 
     def _end(self, outcome: str) -> None:
-        self._enter_state("done")
-        self._service.forget(self)
-        try:
-            seconds = time.perf_counter() - self._arrived
-            stages_ms = self._timing_ms | self.run.timing_ms
-            metrics = self._service.metrics
-            metrics.count_request(self.job.name, self.door, outcome)
-            if outcome == "ok" and self._summary is not None:
-                metrics.count_result(self.job.name, self._summary, seconds, stages_ms)
-            facts = {
-                "request_id": self.request_id,
-                "job": self.job.name,
-                "door": self.door,
-                "outcome": outcome,
-                "upload_bytes": self._claim.upload_bytes,
-                "ms": round(1e3 * seconds, 1),
-                "stages_ms": {stage: round(ms, 1) for stage, ms in stages_ms.items()},
-            }
-            log.info("Job ended", extra={"facts": facts})
-        finally:
-            self._service.admission.leave(self._claim)
+        with self.claim:
+            self.run.set_urgent(False)
+            self._enter_state("done")
+            self._on_end(self, outcome)
 
 
-def _refuse_large_upload(size_bytes: int) -> None:
+def refuse_large_upload(size_bytes: int) -> None:
+    """Raises `LimitError` past `SCANSIDE_MAX_UPLOAD_BYTES`."""
     if size_bytes > (limit := settings().max_upload_bytes):
         raise LimitError(
             f"request: is larger than the limit of {in_mib(limit)}. "

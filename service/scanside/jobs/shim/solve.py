@@ -24,7 +24,6 @@ from scanside.jobs.shim import SHIM
 from scanside.jobs.shim.options import ShimRequest
 from scanside.jobs.shim.result import ShimResult, Solved
 from scanside.jobs.shim.weights import SentWeights, for_the_scanner
-from scanside.runtime.pool import urgent_pool
 from scanside.runtime.run import Run
 from scanside.shim.design import design, working_bytes
 
@@ -40,7 +39,7 @@ def design_shim(b1: Any, mask: Any = None, **options: Any) -> ShimResult:
     `scanside shim --help`. Raises `InputError`, whose message names the cause and the remedy.
     """
     parts, request = split_arguments(SHIM, {"b1": b1, "mask": mask, **options})
-    return cast(ShimResult, SHIM.prepare(parts, request).solve(Run(urgent_pool())))
+    return cast(ShimResult, SHIM.solve(parts, request))
 
 
 def prepare(parts: Mapping[str, Sequence[Source]], options: ShimRequest) -> Prepared:

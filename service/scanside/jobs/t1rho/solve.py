@@ -37,7 +37,7 @@ def fit_t1rho(images: Any, tsl_ms: Any = None, mask: Any = None, **options: Any)
     `scanside t1rho --help`. Raises `InputError`, whose message names the cause and the remedy.
     """
     parts, request = split_arguments(T1RHO, {"images": images, "tsl_ms": tsl_ms, "mask": mask, **options})
-    return cast(T1rhoResult, T1RHO.prepare(parts, request).solve(Run()))
+    return cast(T1rhoResult, T1RHO.solve(parts, request))
 
 
 def prepare(parts: Mapping[str, Sequence[Source]], options: T1rhoRequest) -> Prepared:
