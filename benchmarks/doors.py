@@ -154,7 +154,7 @@ class Doors:
         return Cell(cost.seconds, max(cost.peak_bytes - idle_bytes, 0), self._python_s + self.import_numpy_s)
 
     def node(self, request):
-        """From the first image to the last result. The floor adds dcmtk's time for both to Python's."""
+        """From the first image to the last result. The floor adds bare transfers of both to Python's."""
         if request.case not in self._node_cases:
             return None
         site, series = self._site, request.main[0].parent
@@ -166,7 +166,7 @@ class Doors:
         received = map(Path.read_bytes, site.archive.iterdir())
         assert replies.pixels(received) == replies.pixels(expected), "not Python's answer"
         elapsed_s = settled(first_s, lambda: sum(trip()))
-        return Cell(elapsed_s, cost.peak_bytes, self._python_s + sum(site.dcmtk_seconds(series, switch)))
+        return Cell(elapsed_s, cost.peak_bytes, self._python_s + sum(site.transfer_seconds(series, switch)))
 
     def mrd(self, request):
         images = request.parts.get("images")

@@ -69,12 +69,12 @@ def _node(site, what, images, fit):
     trip = partial(_trip, site, series, _touch_free_memory)
     _, first = trip()
     rounds = [
-        (*trip(), *site.dcmtk_seconds(series), _sync_seconds(series, site.folder / "synced"))
+        (*trip(), *site.transfer_seconds(series), _sync_seconds(series, site.folder / "synced"))
         for _ in range(_REPEATS)
     ]
     taken_s, warm, send_s, send_results_s, sync_s = map(statistics.median, zip(*rounds, strict=True))
-    floor, peer = Cost(fit.seconds + send_results_s, fit.peak_bytes), "the fit + storescu of the results"
-    yield Comparison.of(f"DICOM, last image to last result: {what}", warm, peer, floor, cost_at_most=1.5)
+    floor, peer = Cost(fit.seconds + send_results_s, fit.peak_bytes), "the fit + bare pynetdicom"
+    yield Comparison.of(f"DICOM, last image to last result: {what}", warm, peer, floor, cost_at_most=1.25)
     yield Comparison.of("The same, first after a start", first, "a warm node", warm)
     _, idle = _trip(site, series, partial(time.sleep, _UNTIL_HANDED_BACK_S))
     yield Comparison.of(

@@ -41,7 +41,7 @@ the door does not offer the case. At the largest size only some cases go through
 | Python | The plain job on arrays, with the same model or mode, + the usual library for the case's formats |
 | HTTP, Client, MRD | Python + a bare FastAPI echo of as many bytes |
 | CLI | Python + `python -c "import numpy"` |
-| DICOM node | Python + storescu to storescp, for the images and the results |"""
+| DICOM node | Python + storescu for the images + pynetdicom for the results, both to storescp |"""
 
 
 @dataclass

@@ -18,12 +18,15 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 import ismrmrd
+from pydicom import dcmread
+from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage
+from pynetdicom import AE
 
 from benchmarks.harness import shed_memory, timed, watching
 from benchmarks.loopback import check_health
 from scanside.cli import main
 from tests.gateways import mrd_client
-from tests.gateways.peers import site_file, storescp, storescu
+from tests.gateways.peers import LOOPBACK, site_file, storescp, storescu
 from tests.servers import free_port, running, until
 
 HAS_DCMTK = shutil.which("dcmdump") is not None
@@ -54,16 +57,22 @@ class Site:
         until(lambda: len(list((self.folder / "spool").iterdir())) == 1, self.server, timeout_s=100)
         return last - began, max(file.stat().st_mtime for file in self.archive.iterdir()) - last
 
-    def dcmtk_seconds(self, series, switch="-xe"):
-        """From storescu to storescp: the series, and the results of the last round trip."""
-        results = shutil.copytree(self.archive, self.folder / "results")
-        try:
-            return [
-                timed(lambda sent=sent: storescu(self.archive_port, sent, options=[switch]).wait())
-                for sent in (series, results)
-            ]
-        finally:
-            shutil.rmtree(results)
+    def transfer_seconds(self, series, switch="-xe"):
+        """To storescp: the series by storescu, and the last results, from memory, by a pynetdicom loop."""
+        results = [dcmread(path) for path in self.archive.iterdir()]
+        entity = AE()
+        entity.add_requested_context(MRImageStorage, ExplicitVRLittleEndian)
+
+        def send_results():
+            association = entity.associate(LOOPBACK, self.archive_port)
+            # Without it, each image would wait 40 ms for a delayed acknowledgement.
+            association.dul.socket.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+            assert not any(association.send_c_store(image).Status for image in results)
+            association.release()
+
+        return timed(lambda: storescu(self.archive_port, series, options=[switch]).wait()), timed(
+            send_results
+        )
 
     def over_mrd(self, options, stream):
         """The reply's bytes. Both streams are left encoded, so that the client costs little."""

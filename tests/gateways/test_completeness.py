@@ -10,7 +10,6 @@ from scanside.formats.dicom.frames import read_frames
 from scanside.formats.dicom.series import group_series
 from scanside.formats.files.file import memory_file
 from scanside.formats.limits import Reading
-from scanside.gateways.dicom.completeness import is_proven, scans_among
 from scanside.gateways.site import Rule
 from scanside.jobs.catalog import JOBS
 from tests.formats import scans
@@ -27,11 +26,11 @@ def verdicts(files, job="t1rho", options=TIMES, **keys):
         [memory_file("images", "", str(n), f.content) for n, f in enumerate(files)], None, Reading()
     )
     found = []
-    for scan in scans_among(group_series(frames), rule):
+    for scan in rule.scans.scans_among(group_series(frames)):
         own = [files[int(frame.file.name)] for series in scan for frame in series.frames]
         try:
-            proven = is_proven(scan, rule)
-            JOBS[job].prepare({next(iter(JOBS[job].parts)): list(dict.fromkeys(own))}, rule.request)
+            proven = rule.scans.is_proven(scan)
+            JOBS[job].prepare({next(iter(JOBS[job].parts)): list(dict.fromkeys(own))}, rule.scans.options)
             found.append("proven" if proven else "plausible")
         except InputError:
             found.append("refused")

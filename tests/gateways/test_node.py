@@ -215,10 +215,10 @@ def test_only_listed_callers_and_wanted_images_get_in(node, console, spool):
 
 
 def test_an_exam_that_cannot_be_looked_at_holds_up_no_other(node, console, spool, monkeypatch):
-    def is_proven(series, rule):
+    def is_proven(rules, series):
         return True if series[0].number == 7 else 1 / 0
 
-    monkeypatch.setattr("scanside.gateways.dicom.desk.is_proven", is_proven)
+    monkeypatch.setattr("scanside.jobs.t1rho.scans.T1rhoScans.is_proven", is_proven)
     console.listen()
     with node(retry_s=NEVER_QUIET):
         console.send([counted(series=8, PatientID=str(patient))[0] for patient in range(8)] + counted())

@@ -2,7 +2,7 @@
 
 import socket
 import struct
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import numpy as np
 import pytest
@@ -10,9 +10,9 @@ from pydicom import dcmread
 from pydicom.dataset import Dataset
 from pynetdicom.dsutils import encode
 from pynetdicom.pdu import A_ASSOCIATE_RQ, A_RELEASE_RQ
+from pynetdicom.pdu_primitives import A_ASSOCIATE
 from pynetdicom.presentation import build_context
 
-from scanside.gateways.dicom.link import negotiation
 from tests.formats import scans
 from tests.gateways.peers import LOOPBACK
 
@@ -27,7 +27,9 @@ def associate(node, console):
 
     @contextmanager
     def start(most_pdu_bytes=16384):
-        request = negotiation("MR1", "SCANSIDE")
+        request = A_ASSOCIATE()
+        request.calling_ae_title, request.called_ae_title = "MR1", "SCANSIDE"
+        request.application_context_name, request.implementation_class_uid = "1.2.840.10008.3.1.1.1", "1.2.3"
         request.maximum_length_received = most_pdu_bytes
         context = build_context(scans.MRImageStorage, scans.ExplicitVRLittleEndian)
         context.context_id = 1
@@ -53,6 +55,7 @@ def fragments(image=IMAGE, context=1, pieces=1, seed=0, operation=1):
     command = Dataset()
     command.AffectedSOPClassUID, command.AffectedSOPInstanceUID = scans.MRImageStorage, IMAGE.SOPInstanceUID
     command.CommandField, command.MessageID, command.CommandDataSetType = operation, 5, 1
+    command.Priority = 0
     rng, items = np.random.default_rng(seed), []
     for content, kind in ((encode(command, True, True), 1), (encode(image, False, True), 0)):
         cuts = [0, *sorted(rng.integers(0, len(content), pieces - 1)), len(content)]
@@ -75,26 +78,36 @@ def test_an_image_is_the_same_however_it_is_cut(associate, spool, pieces, each):
         reply = exchange(pdus(fragments(pieces=pieces, seed=each), each))
         assert (first[0], reply[0]) == (ACCEPT, DATA) and STORED in reply
         assert exchange(A_RELEASE_RQ().encode())[0] == RELEASED
-    (path,) = spool.files("*/*")
+    (path,) = spool.files("*/*.dcm")
     assert dcmread(path) == IMAGE and dcmread(path).file_meta.SourceApplicationEntityTitle == "MR1"
 
 
-def test_a_broken_message_is_aborted_and_nothing_is_kept(associate, spool):
+def test_a_broken_message_ends_the_association_and_nothing_is_kept(associate, spool, capfd, caplog):
     command, data = fragments()
     for content in (
         pdus([data]),
-        pdus([command, command]),
         pdus([command]) + A_RELEASE_RQ().encode(),
         pdus([command, data[:-9]]),
-        pdus([command, fragments(context=3)[1]]),
-        pdus(fragments(context=3)[:1]),
-        pdus(fragments(operation=0x20)[:1]),
+        pdus(fragments(context=3)),
+        pdus(fragments(operation=0x77)),
+        pdus([command]) + struct.pack(">BxI", DATA, 2**20 + 1),
     ):
-        with associate() as (exchange, _):
-            assert exchange(content)[0] == ABORT
-    with associate(most_pdu_bytes=12) as (_, first):
-        assert not first
-    assert not spool.files("*/*")
+        with associate() as (exchange, _), suppress(ConnectionResetError):
+            assert exchange(content)[:1] in (b"", bytes([ABORT]), bytes([RELEASED]))
+    associate.stop_node()
+    assert [path.name for path in spool.files("**/*")] == ["spool.json"]
+    assert {record.name.partition(".")[0] for record in caplog.records} == {"scanside"}
+    assert "Zzyzx" not in caplog.text and not capfd.readouterr().err
+
+
+@pytest.mark.parametrize(("kind", "cause"), [(0, "a message of over 1,048,576"), (1, "not speak DICOM")])
+def test_an_endless_message_is_cut_off(associate, site, spool, caplog, kind, cause):
+    site(max_upload_bytes="1MiB")
+    piece = pdus([struct.pack(">IBB", 2**19 + 2, 1, kind) + bytes(2**19)])
+    with associate() as (exchange, _), suppress(ConnectionError):
+        assert not exchange(pdus(fragments()[: 1 - kind]) + 4 * piece)
+    associate.stop_node()
+    assert cause in caplog.text and [path.name for path in spool.files("**/*")] == ["spool.json"]
 
 
 def test_an_image_with_no_uid_is_refused(associate, spool):

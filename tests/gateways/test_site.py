@@ -18,7 +18,7 @@ def test_the_manuals_example_as_notepad_saves_it(tmp_path):
     (tmp_path / "site.toml").write_text(EXAMPLE + MRD_EXAMPLE, "utf-8-sig", newline="\r\n")
     site = read_site(tmp_path / "site.toml")
     assert site.dicom.spool == tmp_path / "spool"
-    assert site.dicom.rules[0].request.tsl_ms == (1, 10, 30, 60)
+    assert site.dicom.rules[0].scans.options.tsl_ms == (1, 10, 30, 60)
     assert site.mrd.port == read_site(ROOT / "deploy/openrecon/site.toml").mrd.port == 9002
 
 
@@ -28,6 +28,7 @@ def test_the_manuals_example_as_notepad_saves_it(tmp_path):
         ("version = 1", "version = 2", "has version 2"),
         ("callers", "caller", "dicom: 'caller': unknown option. Did you mean callers?"),
         ('["MR1"]', "[]", "dicom.callers: "),
+        ('job = "shim"', 'job = "shin"', "dicom.rules.2.job: 'shin' is no job for a console. Use shim or"),
         ("tsl_ms", "tsl", "dicom.rules.1: 'tsl': unknown option"),
         ("model =", "format =", "format is decided by this door"),
         ("SeriesDescription", "Description", "is no DICOM keyword"),

@@ -4,7 +4,7 @@ import re
 import tomllib
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import (
     AfterValidator,
@@ -24,15 +24,14 @@ from scanside.errors import SetupError
 from scanside.formats.limits import Reading
 from scanside.formats.parts.gathering import gather
 from scanside.jobs.catalog import JOBS
+from scanside.jobs.job import Job
+from scanside.jobs.scans import ScanRules
 from scanside.jobs.t1rho import T1RHO
-from scanside.jobs.t1rho.options import T1rhoRequest
-from scanside.options import AnyCase, Options, cause_of, quoted, unknown_name
+from scanside.options import AnyCase, cause_of, quoted, unknown_name
 from scanside.serving.keys import is_loopback
 from scanside.settings import Seconds, Size, settings
-from scanside.t1rho.inputs import checked_times, kept_images
 
 VERSION = 1
-_MAY_BE_TEXT = ("baseline", "weights")
 
 
 def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
@@ -51,6 +50,12 @@ def _title(text: str) -> str:
     return text.strip()
 
 
+def _job_name(name: str) -> str:
+    if name not in (names := [known for known, job in JOBS.items() if job.scan_rules()]):
+        raise ValueError(f"{quoted(name)} is no job for a console. Use {' or '.join(names)}")
+    return name
+
+
 SitePath = Annotated[Path, AfterValidator(_beside_the_file)]
 SiteFile = Annotated[SitePath, AfterValidator(_existing)]
 Title = Annotated[str, AfterValidator(_title)]
@@ -58,14 +63,16 @@ Port = Annotated[int, Field(ge=0, le=65535)]
 
 
 class Table(BaseModel):
+    """A table of the site file. An unknown key is refused, with the nearest known one."""
+
     model_config = ConfigDict(frozen=True, validate_default=True)
 
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, given: Any) -> Any:
         for key in given if isinstance(given, dict) else ():
-            if "files" in cls.model_fields and any(key in job.parts for job in JOBS.values()):
-                table = "options" if key == "tsl_ms" else "files"
+            if "files" in cls.model_fields and (jobs := [job for job in JOBS.values() if key in job.parts]):
+                table = "options" if key in jobs[0].list_parts else "files"
                 raise ValueError(f"{key} belongs in {table}. Write {table} = {{ {key} = ... }}")
             if key not in cls.model_fields:
                 raise unknown_name(key, cls.model_fields)
@@ -73,6 +80,8 @@ class Table(BaseModel):
 
 
 class Link(Table):
+    """How one end of a connection is secured."""
+
     tls: bool = Field(default_factory=lambda: settings().tls_cert is not None)
     ca: SiteFile | None = None
     """The authorities that the other side's certificate must come from."""
@@ -85,6 +94,8 @@ class Link(Table):
 
 
 class Listener(Link):
+    """Where a gateway listens, and for which addresses."""
+
     host: str = Field(default_factory=lambda: settings().host)
     port: Port
     addresses: list[IPvAnyNetwork] | None = None
@@ -97,14 +108,18 @@ class Listener(Link):
 
 
 class Destination(Link):
+    """The DICOM node to which results are sent."""
+
     ae_title: Title
     host: str
     port: Port
 
 
 class Rule(Table):
+    """Which images start a job, with what options, and where its result goes."""
+
     match: Annotated[dict[str, str], Field(min_length=1)]
-    job: Annotated[Literal["shim", "t1rho"], AnyCase]
+    job: Annotated[str, AnyCase, AfterValidator(_job_name)]
     options: dict[str, Any] = Field(default_factory=dict)
     files: dict[str, SiteFile] = Field(default_factory=dict)
     send_to: Destination
@@ -113,9 +128,9 @@ class Rule(Table):
     quiet_s: Seconds | None = None
 
     @cached_property
-    def request(self) -> Options:
-        options: type[Options] = JOBS[self.job].options
-        return options.parse(self.options | {"format": "dicom"})
+    def scans(self) -> ScanRules:
+        """What the job says of this rule's series. It holds the parsed options."""
+        return _scan_rules(JOBS[self.job], self.options | {"format": "dicom"}, self.slices)
 
     @field_validator("match")
     @classmethod
@@ -132,18 +147,19 @@ class Rule(Table):
     @model_validator(mode="after")
     def _check_request(self) -> Self:
         _refuse_file_options(self.options)
-        _check_times(self.request)
-        _, *parts = JOBS[self.job].parts
+        job, text_parts = JOBS[self.job], self.scans.text_parts
         for name, path in self.files.items():
-            if name not in parts or name == "tsl_ms":
+            if name not in job.parts or name in (job.main_part, *job.list_parts):
                 raise ValueError(f"files: {quoted(name)} is not a file that a {self.job} rule can add")
             found = gather(name, [path], Reading())
-            if name not in _MAY_BE_TEXT and not (found.holders or found.dicom):
+            if name not in text_parts and not (found.holders or found.dicom):
                 raise found.nothing_usable()
         return self
 
 
 class DicomSite(Listener):
+    """The table `[dicom]`."""
+
     port: Port = 11112
     ae_title: Title = "SCANSIDE"
     callers: Annotated[list[Title], Field(min_length=1)]
@@ -162,13 +178,15 @@ class DicomSite(Listener):
 
 
 class MrdSite(Listener):
+    """The table `[mrd]`."""
+
     port: Port = 9002
     options: dict[str, Any] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         _refuse_file_options(self.options)
-        _check_times(T1RHO.options.parse(self.options))
+        _scan_rules(T1RHO, self.options)
         if not (is_loopback(self.host) or self.addresses or self.ca):
             raise ValueError(
                 "MRD has no authentication. List the scanners in addresses, or listen on loopback"
@@ -177,12 +195,15 @@ class MrdSite(Listener):
 
 
 class Site(Table):
+    """The whole file. A gateway that has no table is off."""
+
     version: int = VERSION
     dicom: DicomSite | None = None
     mrd: MrdSite | None = None
 
 
 def read_site(path: Path) -> Site:
+    """Reads and checks the file. Raises `SetupError`, which names the key at fault."""
     try:
         tables = tomllib.loads(path.read_text("utf-8-sig"))
         if tables.get("version", VERSION) != VERSION:
@@ -204,8 +225,7 @@ def _refuse_file_options(options: dict[str, Any]) -> None:
         raise ValueError(f"options: {name} is decided by this door. Leave it out")
 
 
-def _check_times(request: Options) -> None:
-    """As a fit would, so that the mistake does not wait for the first patient."""
-    if isinstance(request, T1rhoRequest) and request.tsl_ms is not None:
-        times = checked_times(request.tsl_ms, model := request.signal_models[-1])
-        checked_times(times[kept_images(times, request.skip)], model)
+def _scan_rules(job: Job, options: dict[str, Any], slices: int | None = None) -> ScanRules:
+    rules = (job.scan_rules() or ScanRules)(job.options.parse(options), slices)
+    rules.check_options()
+    return rules

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from scanside.formats.files.outgoing import Encoded
     from scanside.jobs.options import Request
     from scanside.jobs.results import BaseResult
+    from scanside.jobs.scans import ScanRules
     from scanside.jobs.tables import Row, Summary
     from scanside.runtime.run import Progress, Run
 
@@ -107,6 +108,10 @@ class Job(ABC, Generic[RequestType]):
     def cohort_rows(self, summary: Summary) -> list[Row]:
         """One subject's rows in a cohort's table. By default one, of the summary's numbers."""
         return [{name: value for name, value in summary.items() if isinstance(value, int | float)}]
+
+    def scan_rules(self) -> type[ScanRules] | None:
+        """How the DICOM node collects a scan for it; `ScanRules` itself will do. None: it does not."""
+        return None
 
     def sample(self) -> Sample | None:
         """A simulated scan to try the job on, if it has one."""

@@ -13,12 +13,12 @@ from scanside.formats.files.file import File, disk_file
 from scanside.formats.limits import Reading
 from scanside.gateways.dicom.spool import name_for
 from scanside.gateways.site import DicomSite, Rule
-from scanside.jobs.t1rho.options import T1rhoRequest
-from scanside.jobs.t1rho.solve import time_tag
 
 
 @dataclass(frozen=True)
 class Arrival:
+    """An image that a rule wants, with the names under which the spool keeps it and its series."""
+
     rule: Rule
     exam: str
     """Only series that share it can be fitted together."""
@@ -27,14 +27,14 @@ class Arrival:
     frames: list[Frame]
 
     def frames_at(self, path: Path) -> list[Frame]:
-        """The frames, reading from the spool and no longer holding the image in memory."""
-        file = replace(disk_file("images", path, self.frames[0].file.size), label="an image")
-        pixels = replace(self.frames[0].pixels, file=file)
+        """The frames, reading from the file's lasting place in the spool."""
+        pixels = replace(self.frames[0].pixels, file=_image_file(path))
         return [replace(frame, pixels=pixels) for frame in self.frames]
 
 
-def arrival_of(file: File, caller: str, site: DicomSite) -> Arrival | None:
+def arrival_of(path: Path, caller: str, site: DicomSite) -> Arrival | None:
     """None if no rule wants it, or it is a localiser or a map, ours included. `InputError` if damaged."""
+    file = _image_file(path)
     with file.parsing(KIND):
         if (image := read_header(file)) is None:
             return None
@@ -42,8 +42,7 @@ def arrival_of(file: File, caller: str, site: DicomSite) -> Arrival | None:
     if number is None:
         return None
     rule = site.rules[number]
-    tag = time_tag(rule.request) if isinstance(rule.request, T1rhoRequest) else None
-    frames = read_frames([file], tag, Reading(), required=False)
+    frames = read_frames([file], rule.scans.time_tag(), Reading(), required=False)
     if not group_series(frames):
         return None
     first = frames[0]
@@ -55,6 +54,10 @@ def arrival_of(file: File, caller: str, site: DicomSite) -> Arrival | None:
     return Arrival(
         rule, name_for(*patient, str(number)), series, f"{name_for(series, first.uid)}.dcm", frames
     )
+
+
+def _image_file(path: Path) -> File:
+    return replace(disk_file("images", path, path.stat().st_size), label="an image")
 
 
 def _matches(rule: Rule, header: Header, caller: str) -> bool:

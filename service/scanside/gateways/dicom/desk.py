@@ -12,9 +12,7 @@ from pathlib import Path
 from pydicom.filereader import read_file_meta_info
 
 from scanside.errors import InputError
-from scanside.formats.files.file import disk_file
 from scanside.gateways.dicom.arrivals import Arrival, arrival_of
-from scanside.gateways.dicom.completeness import is_proven
 from scanside.gateways.dicom.holdings import Held, Scan, scans_of
 from scanside.gateways.dicom.spool import NOTE, OPEN, Spool, images_in, write_note
 from scanside.gateways.dicom.work import Outcome, Worker
@@ -61,7 +59,7 @@ class Desk:
             for pool in self._pools.values():
                 pool.shutdown(cancel_futures=True)
 
-    def take(self, arrival: Arrival, content: memoryview, sender: threading.Thread) -> None:
+    def take(self, arrival: Arrival, draft: Path, sender: threading.Thread) -> None:
         """Returns once the image is safe. Of two with one UID, the first is kept."""
         with self._lock:
             self._forget_dropped()
@@ -70,7 +68,7 @@ class Desk:
                 self._spool.begin_transfer(held.folder)
                 held.senders.add(sender)
             if (path := held.folder / arrival.name) not in held.images:
-                self._spool.store(path, content)
+                self._spool.store(draft, path)
                 held.images[path] = arrival.frames_at(path)
             held.heard = time.monotonic()
             held.wake()
@@ -94,7 +92,7 @@ class Desk:
         try:
             for path in images_in(folder):
                 caller = read_file_meta_info(path).SourceApplicationEntityTitle or ""
-                arrival = arrival_of(disk_file("images", path, path.stat().st_size), caller, self._site)
+                arrival = arrival_of(path, caller, self._site)
                 if arrival is None:
                     raise LookupError
                 self._held_for(arrival, folder).images[path] = arrival.frames_at(path)
@@ -148,7 +146,7 @@ class Desk:
         quiet_at = max(held.heard for held in scan.held) + (scan.rule.quiet_s or self._site.quiet_s)
         quiet, proven, waiting = now >= quiet_at, False, False
         with suppress(InputError):
-            proven = is_proven(scan.series, scan.rule)
+            proven = scan.rule.scans.is_proven(scan.series)
             waiting = not proven and scan.is_arriving
         if waiting or not (quiet or (proven and scan.held[0].tried_early != len(scan.paths))):
             for held in scan.held:

@@ -8,7 +8,6 @@ from threading import Thread
 
 from scanside.formats.dicom.frames import Frame
 from scanside.formats.dicom.series import Series, group_series
-from scanside.gateways.dicom.completeness import scans_among
 from scanside.gateways.dicom.spool import OPEN
 from scanside.gateways.site import Rule
 
@@ -76,5 +75,5 @@ def scans_of(exam: list[Held]) -> list[Scan]:
     }
     return [
         Scan([owners[one] for one in series], series, [path for one in series for path in owners[one].images])
-        for series in scans_among(list(owners), exam[0].rule)
+        for series in exam[0].rule.scans.scans_among(list(owners))
     ]

@@ -8,10 +8,9 @@ from contextlib import ExitStack, contextmanager
 from prometheus_client import Counter, Gauge
 
 from scanside.errors import InputError, SetupError
-from scanside.formats.files.file import memory_file
 from scanside.gateways.dicom.arrivals import arrival_of
 from scanside.gateways.dicom.desk import Desk
-from scanside.gateways.dicom.receiver import Receiver
+from scanside.gateways.dicom.receiver import Draft, Receiver
 from scanside.gateways.dicom.spool import Spool
 from scanside.gateways.listening import listening
 from scanside.gateways.site import DicomSite
@@ -57,19 +56,19 @@ class _Door:
             "scanside_spool_undelivered", "Series whose delivery has failed.", registry=registry
         ).set_function(lambda: sum(held.failures > 0 for held in list(desk.held.values())))
 
-    def store(self, content: memoryview, caller: str) -> int:
-        outcome = self._take(content, caller)
+    def store(self, draft: Draft, caller: str) -> int:
+        outcome = self._take(draft, caller)
         self._images.labels(outcome).inc()
         if _STATUSES[outcome]:
             log.warning("Refused an image", extra={"facts": {"outcome": outcome}})
         return _STATUSES[outcome]
 
-    def _take(self, content: memoryview, caller: str) -> str:
+    def _take(self, draft: Draft, caller: str) -> str:
         try:
-            arrival = arrival_of(memory_file("images", "the image", "", content), caller, self._site)
+            arrival = arrival_of(path := draft.finish(), caller, self._site)
             if arrival is None:
                 return "ignored"
-            self._desk.take(arrival, content, threading.current_thread())
+            self._desk.take(arrival, path, threading.current_thread())
         except InputError:
             return "unreadable"
         except OSError:

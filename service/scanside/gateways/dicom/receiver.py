@@ -1,29 +1,26 @@
-"""One association with a caller: C-ECHO and C-STORE, from listed titles only."""
+"""Serves callers with pynetdicom: C-ECHO and C-STORE, from listed titles only."""
 
+import io
 import logging
 import socket
+import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any, cast
 
 from pydicom import uid
-from pynetdicom.pdu import A_ABORT_RQ, A_ASSOCIATE_AC, A_ASSOCIATE_RJ, A_ASSOCIATE_RQ, A_RELEASE_RP
-from pynetdicom.pdu_primitives import A_ASSOCIATE
-from pynetdicom.presentation import build_context, negotiate_as_acceptor
+from pynetdicom import evt
+from pynetdicom.association import Association
+from pynetdicom.dimse_messages import DIMSEMessage
+from pynetdicom.dsutils import create_file_meta, encode_file_meta
+from pynetdicom.presentation import build_context
+from pynetdicom.transport import AddressInformation, AssociationSocket
 
-from scanside.formats.dicom.elements import encoded, file_meta
 from scanside.formats.dicom.header import MR_IMAGES
-from scanside.gateways.dicom.link import (
-    IMPLEMENTATION_UID,
-    NO_DATA_SET,
-    ClosedError,
-    Field,
-    Link,
-    Operation,
-    Pdu,
-    negotiation,
-    number,
-)
+from scanside.gateways.dicom.guard import MOST_PDU_BYTES, Guard, application_entity
+from scanside.gateways.dicom.spool import DRAFT
 from scanside.gateways.site import DicomSite
 from scanside.settings import settings
 
@@ -45,95 +42,140 @@ _REJECTIONS = {
 }
 
 
+class Draft(io.BytesIO):
+    """An image on its way in. pynetdicom takes it for its buffer, but it writes a file in the spool.
+
+    So an image of any size takes no memory. The file names its caller, so that the spool can be resumed.
+    """
+
+    def __init__(self, message: DIMSEMessage, association: Association, folder: Path) -> None:
+        self._message, self._association, self._folder = message, association, folder
+        self._file: IO[bytes] | None = None
+        self._size = 0
+        self._failure: OSError | None = None
+
+    def write(self, piece: Any) -> int:
+        """Appends a fragment of the data set. A full disk is reported later, by `finish`."""
+        self._size += len(piece)
+        try:
+            if self._failure is None:
+                (self._file or self._begin()).write(piece)
+        except OSError as error:
+            self._failure = error
+        return len(piece)
+
+    def tell(self) -> int:
+        """The bytes of the data set so far."""
+        return self._size
+
+    def finish(self) -> Path:
+        """The whole DICOM file. Raises `OSError` if it could not be written."""
+        if self._failure or self._file is None or self._size > _most_image_bytes():
+            raise self._failure or OSError("The image is absent, or too large")
+        self._file.close()
+        return Path(self._file.name)
+
+    def discard(self) -> None:
+        """Deletes the file, unless the spool has taken it."""
+        self._size = 0
+        if self._file is not None:
+            with suppress(OSError):
+                self._file.close()
+            Path(self._file.name).unlink(missing_ok=True)
+
+    def _begin(self) -> IO[bytes]:
+        command, contexts = self._message.command_set, self._association.accepted_contexts
+        (syntax,) = (c.transfer_syntax[0] for c in contexts if c.context_id == self._message.context_id)
+        meta = create_file_meta(
+            sop_class_uid=command.AffectedSOPClassUID,
+            sop_instance_uid=command.AffectedSOPInstanceUID,
+            transfer_syntax=syntax,
+        )
+        meta.SourceApplicationEntityTitle = self._association.requestor.ae_title
+        self._file = tempfile.NamedTemporaryFile(suffix=DRAFT, dir=self._folder, delete=False)  # noqa: SIM115
+        self._file.write(bytes(128) + b"DICM" + encode_file_meta(meta))
+        return self._file
+
+
 class Receiver:
+    """Runs an association on each connection that the listener hands it."""
+
     def __init__(
-        self, site: DicomSite, store: Callable[[memoryview, str], int], released: Callable[[], None]
+        self, site: DicomSite, store: Callable[[Draft, str], int], released: Callable[[], None]
     ) -> None:
-        """`store` takes a file and its caller, and gives the status. Both run on the association's thread."""
+        """`store` gives the status for an image from a caller. Both run on the association's thread."""
         self._site, self._store, self._released = site, store, released
         self._places = threading.Semaphore(_MOST_ASSOCIATIONS)
 
     def serve(self, connection: socket.socket) -> None:
-        link, facts = Link(connection), {"address": connection.getpeername()[0]}
-        try:
-            request = _read_request(link)
-        except ClosedError:  # A check that the port is open.
+        """Returns when the association has ended."""
+        if not socket.socket.recv(connection, 1, socket.MSG_PEEK):  # A check that the port is open.
             return
-        if cause := self._take_place(request):
-            log.warning("Rejected an association: %s", cause, extra={"facts": facts})
-            rejection = A_ASSOCIATE()
-            rejection.result, rejection.result_source, rejection.diagnostic = _REJECTIONS[cause]
-            link.send(A_ASSOCIATE_RJ(rejection).encode())
-            return
-        try:
-            self._answer(link, request.calling_ae_title, _accept(link, request))
-        except OSError as error:
-            log.warning("An association ended early: %s", error.strerror or error, extra={"facts": facts})
-            abort = A_ABORT_RQ()
-            abort.source = abort.reason_diagnostic = 0
-            with suppress(OSError):
-                link.send(abort.encode())
-        finally:
-            self._places.release()
+        association, drafts = _acceptor(connection, self._site.ae_title), list[Draft]()
+        guard, facts = Guard(association, _most_image_bytes()), {"address": connection.getpeername()[0]}
+        admitted = False
 
-    def _take_place(self, request: A_ASSOCIATE) -> str | None:
-        """Or gives the cause of its rejection."""
+        def admit(_: evt.Event) -> None:
+            nonlocal admitted
+            if cause := self._reserve_place(association):
+                log.warning("Rejected an association: %s", cause, extra={"facts": facts})
+                association.acse.send_reject(*_REJECTIONS[cause])
+            admitted = not cause
+
+        def begin_message(_: evt.Event) -> None:
+            if association.dimse.message is None:
+                association.dimse.message = message = DIMSEMessage()
+                message.data_set = draft = Draft(message, association, self._site.spool)
+                drafts[:] = [*(earlier for earlier in drafts if earlier.tell()), draft]
+
+        def store(event: evt.Event) -> int:
+            draft = cast(Draft, event.request.DataSet)  # type: ignore[union-attr]
+            try:
+                return self._store(draft, association.requestor.ae_title)
+            finally:
+                draft.discard()
+
+        association.bind(evt.EVT_REQUESTED, admit)
+        association.bind(evt.EVT_PDU_RECV, begin_message)
+        association.bind(evt.EVT_C_STORE, store)
+        association.bind(evt.EVT_RELEASED, lambda _: self._released())
+        _run(association)
+        for draft in drafts:
+            draft.discard()
+        if admitted:
+            self._places.release()
+        if not (association.is_released or association.is_rejected):
+            log.warning("An association ended early: %s", guard.fault, extra={"facts": facts})
+
+    def _reserve_place(self, association: Association) -> str | None:
+        """Reserves a place for an association. Returns None, or the reason for rejecting it."""
         not_ours, unlisted, busy = _REJECTIONS
-        if request.called_ae_title != self._site.ae_title:
+        request = association.requestor.primitive
+        if request is None or request.called_ae_title != self._site.ae_title:
             return not_ours
         if request.calling_ae_title not in self._site.callers:
             return unlisted
         return None if self._places.acquire(blocking=False) else busy
 
-    def _answer(self, link: Link, caller: str, syntaxes: dict[int, str]) -> None:
-        most_bytes = min(settings().max_upload_bytes, _MOST_IMAGE_BYTES)
-        while command := link.read_command():
-            context, fields = command
-            operation, status = number(fields, Field.OPERATION), 0
-            if context not in syntaxes or operation not in (Operation.STORE, Operation.ECHO):
-                raise ConnectionError("it asked for something that was not agreed")
-            reply: dict[Field, int | bytes] = {
-                field: fields[field] for field in (Field.CLASS_UID, Field.INSTANCE_UID) if field in fields
-            }
-            reply[Field.REPLY_TO] = number(fields, Field.MESSAGE_ID)
-            if operation == Operation.STORE:
-                file = _file_start(fields, syntaxes[context], caller)
-                link.read_data_set(file, context, most_bytes)
-                status = self._store(memoryview(file), caller)
-            reply |= {Field.OPERATION: operation | Operation.REPLY, Field.DATA_SET: NO_DATA_SET}
-            link.send(link.message(context, reply | {Field.STATUS: status}))
-        self._released()  # Before the reply, so that a crash cannot fall between.
-        link.send(A_RELEASE_RP().encode())
+
+def _most_image_bytes() -> int:
+    return min(settings().max_upload_bytes, _MOST_IMAGE_BYTES)
 
 
-def _read_request(link: Link) -> A_ASSOCIATE:
-    if (content := link.read_pdu())[0] != Pdu.REQUEST:
-        raise ConnectionError("it did not ask for an association")
-    pdu = A_ASSOCIATE_RQ()
-    pdu.decode(bytes(content))
-    link.agree(request := pdu.to_primitive())
-    return request
+def _acceptor(connection: socket.socket, title: str) -> Association:
+    """As pynetdicom's own server makes one. That server would do every TLS handshake on its one thread."""
+    association = Association(application_entity(title), "acceptor")
+    association.set_socket(AssociationSocket(association, connection))
+    association.acceptor.ae_title, association.acceptor.maximum_length = title, MOST_PDU_BYTES
+    association.acceptor.supported_contexts = _SUPPORTED
+    association.acceptor.address_info = AddressInformation.from_tuple(connection.getsockname())
+    association.requestor.address_info = AddressInformation.from_tuple(connection.getpeername())
+    return association
 
 
-def _accept(link: Link, request: A_ASSOCIATE) -> dict[int, str]:
-    """Gives the transfer syntax of each accepted context."""
-    contexts, _ = negotiate_as_acceptor(request.presentation_context_definition_list, _SUPPORTED)
-    reply = negotiation(request.calling_ae_title, request.called_ae_title)
-    reply.presentation_context_definition_results_list = contexts
-    link.send(A_ASSOCIATE_AC(reply).encode())
-    return {each.context_id or 0: each.transfer_syntax[0] for each in contexts if each.result == 0}
-
-
-def _file_start(fields: dict[int, bytes], syntax: str, caller: str) -> bytearray:
-    """What makes a file of a data set. The caller is in it, so that the spool can be resumed."""
-    if not (fields.get(Field.CLASS_UID) and fields.get(Field.INSTANCE_UID)):
-        raise ConnectionError("it sent an image without saying which")
-    elements = {
-        "FileMetaInformationVersion": b"\0\1",
-        "MediaStorageSOPClassUID": fields[Field.CLASS_UID],
-        "MediaStorageSOPInstanceUID": fields[Field.INSTANCE_UID],
-        "TransferSyntaxUID": syntax.encode(),
-        "ImplementationClassUID": IMPLEMENTATION_UID.encode(),
-        "SourceApplicationEntityTitle": caller.encode(),
-    }
-    return bytearray(file_meta(encoded(elements)))
+def _run(association: Association) -> None:
+    # Else a connection that closes before its request would be waited for until the timeout.
+    association.bind(evt.EVT_CONN_CLOSE, lambda _: association.dul.to_user_queue.put(None))  # type: ignore[arg-type]
+    association.start()
+    association.join()
+    association.dul.join()

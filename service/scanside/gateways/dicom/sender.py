@@ -1,34 +1,27 @@
-"""Stores our images at a destination."""
+"""Stores our images at a destination, with pynetdicom."""
 
 import io
 import socket
 import ssl
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import ExitStack
 
 from pydicom import dcmread
 from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian, MRImageStorage
-from pynetdicom.dsutils import encode
-from pynetdicom.pdu import A_ASSOCIATE_AC, A_ASSOCIATE_RQ, A_RELEASE_RQ
+from pynetdicom import evt
+from pynetdicom.association import Association
 from pynetdicom.presentation import build_context
 
 from scanside.errors import ScansideError
 from scanside.formats.files.outgoing import Encoded
-from scanside.gateways.dicom.link import Field, Link, Operation, Pdu, negotiation, number, values_of
+from scanside.gateways.dicom.guard import MOST_PDU_BYTES, Guard, application_entity
 from scanside.gateways.site import Destination
 from scanside.settings import settings
 
-_SYNTAXES = {1: ExplicitVRLittleEndian, 3: ImplicitVRLittleEndian}
-_META_START = 144
-_META_INSTANCE_UID = 0x00020003
-_STORE: dict[Field, int | bytes] = {
-    Field.CLASS_UID: MRImageStorage.encode(),
-    Field.OPERATION: Operation.STORE,
-    Field.PRIORITY: 0,
-    Field.DATA_SET: 1,
-}
+_CONTEXTS = [build_context(MRImageStorage, kind) for kind in (ExplicitVRLittleEndian, ImplicitVRLittleEndian)]
 _STORED = (0x0000, 0xB000, 0xB006, 0xB007)
 """Success, and the warnings with which an image is still kept."""
+_DIAGNOSIS_S = 2
 
 
 class DeliveryError(ScansideError):
@@ -37,71 +30,55 @@ class DeliveryError(ScansideError):
 
 def deliver(files: Iterable[Encoded], to: Destination, ae_title: str, check: Callable[[], None]) -> None:
     """Returns once every file is acknowledged. `check` is called between files, and may raise."""
-    where = f"{to.ae_title} at {to.host}:{to.port}"
     try:
-        with _connect(to) as connection:
-            association = _Association(link := Link(connection), ae_title, to.ae_title)
+        association, guard = _associate(to, ae_title)
+        with ExitStack() as on_failure:
+            on_failure.callback(association.abort)
             for index, file in enumerate(files):
                 check()
-                association.store(file, index % 2**16)
-            association.confirm()
-            with suppress(OSError):
-                link.send(A_RELEASE_RQ().encode())
-                link.read_pdu()
+                image = dcmread(io.BytesIO(b"".join(file.chunks)))
+                reply = association.is_established and association.send_c_store(image, index % 2**16, 0)
+                if not reply:
+                    raise ConnectionError(guard.fault)
+                if reply.Status not in _STORED:
+                    raise ConnectionError(f"it refused an image with status {reply.Status:04X}")
+            on_failure.pop_all()
+        association.release()
     except OSError as error:
+        where = f"{to.ae_title} at {to.host}:{to.port}"
         raise DeliveryError(f"Cannot deliver to {where}: {error.strerror or error}.") from None
 
 
-def _connect(to: Destination) -> socket.socket:
-    site, tls = settings(), None
-    if to.tls:
-        tls = ssl.create_default_context(cafile=to.ca)
-        if site.tls_cert is not None:
-            tls.load_cert_chain(site.tls_cert, site.tls_key, password="")
-    connection = socket.create_connection((to.host, to.port), site.stall_timeout_s)
-    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-    return connection if tls is None else tls.wrap_socket(connection, server_hostname=to.host)
+def _associate(to: Destination, ae_title: str) -> tuple[Association, Guard]:
+    tls, guards = _tls_context(to), list[Guard]()
+    association = application_entity(ae_title).associate(
+        to.host,
+        to.port,
+        _CONTEXTS,
+        to.ae_title,
+        tls_args=(tls, to.host) if tls else None,
+        evt_handlers=[(evt.EVT_CONN_OPEN, lambda event: guards.append(Guard(event.assoc, MOST_PDU_BYTES)))],
+    )
+    if not guards:  # pynetdicom does not say why it could not connect, so the attempt is repeated.
+        with socket.create_connection((to.host, to.port), _DIAGNOSIS_S) as connection:
+            if tls is not None:
+                tls.wrap_socket(connection, server_hostname=to.host).close()
+        raise ConnectionError("it did not answer")
+    if association.is_rejected:
+        raise ConnectionError("it rejected the association. Check both AE titles there")
+    if not association.is_established:
+        no_context = association.rejected_contexts
+        raise ConnectionError("it does not take uncompressed MR images" if no_context else guards[0].fault)
+    # On a busy machine, pynetdicom's idle loop can take a quick reply from the sender that waits for it.
+    take = association.dimse.get_msg
+    association.dimse.get_msg = lambda block=False: take(True) if block else (None, None)  # type: ignore[method-assign]
+    return association, guards[0]
 
 
-class _Association:
-    def __init__(self, link: Link, calling: str, called: str) -> None:
-        self._link, self._unconfirmed = link, False
-        request = negotiation(calling, called)
-        for context_id, syntax in _SYNTAXES.items():
-            context = build_context(MRImageStorage, syntax)
-            context.context_id = context_id
-            request.presentation_context_definition_list.append(context)
-        link.send(A_ASSOCIATE_RQ(request).encode())
-        if (reply := link.read_pdu())[0] != Pdu.ACCEPT:
-            raise ConnectionError("it rejected the association. Check both AE titles there")
-        accepted = A_ASSOCIATE_AC()
-        accepted.decode(bytes(reply))
-        contexts = {item.context_id for item in accepted.presentation_context if item.result == 0}
-        if not (usable := [context_id for context_id in _SYNTAXES if context_id in contexts]):
-            raise ConnectionError("it does not take uncompressed MR images")
-        self._context = usable[0]
-        link.agree(accepted.to_primitive())
-
-    def store(self, file: Encoded, message_id: int) -> None:
-        """Builds the message while the peer stores the file before, and sends it once that is confirmed."""
-        content = b"".join(file.chunks)
-        start = _META_START + int.from_bytes(content[_META_START - 4 : _META_START], "little")
-        uid = values_of(content[_META_START:start], implicit=False)[_META_INSTANCE_UID]
-        dataset = memoryview(content)[start:]
-        if _SYNTAXES[self._context].is_implicit_VR:
-            dataset = memoryview(encode(dcmread(io.BytesIO(content)), True, True) or b"")
-        fields = {**_STORE, Field.MESSAGE_ID: message_id, Field.INSTANCE_UID: uid}
-        message = self._link.message(self._context, fields, dataset)
-        self.confirm()
-        self._link.send(message)
-        self._unconfirmed = True
-
-    def confirm(self) -> None:
-        """Returns once all that was sent is acknowledged."""
-        if not self._unconfirmed:
-            return
-        if (reply := self._link.read_command()) is None:
-            raise ConnectionError("it broke off the association")
-        if (status := number(reply[1], Field.STATUS)) not in _STORED:
-            raise ConnectionError(f"it refused an image with status {status:04X}")
-        self._unconfirmed = False
+def _tls_context(to: Destination) -> ssl.SSLContext | None:
+    if not to.tls:
+        return None
+    tls, site = ssl.create_default_context(cafile=to.ca), settings()
+    if site.tls_cert is not None:
+        tls.load_cert_chain(site.tls_cert, site.tls_key, password="")
+    return tls

@@ -26,7 +26,9 @@ from scanside.errors import SetupError
 VERSION = 1
 OPEN, NOTE = "open", "note.json"
 
-_INDEX, _DRAFT = "spool.json", ".draft"
+DRAFT = ".draft"
+
+_INDEX = "spool.json"
 _OWNER_ONLY = 0o700
 _RECEIPTS = 16
 _RECEIPT_DIGITS = 10
@@ -55,7 +57,7 @@ class Spool:
                     f"{folder}: is a spool of version {fields['version']}, and this release reads {VERSION}. "
                     "Let the release that wrote it deliver its work, or name another folder."
                 )
-        elif any(path.name != "lost+found" and path.suffix != _DRAFT for path in folder.glob("*")):
+        elif any(path.name != "lost+found" and path.suffix != DRAFT for path in folder.glob("*")):
             raise SetupError(f"{folder}: holds other files, so it cannot be the spool. Name an empty folder.")
 
     @contextmanager
@@ -72,7 +74,7 @@ class Spool:
                     f"{self.folder}: another service uses this spool. Give each its own."
                 ) from None
             for folder in [self.folder, *self.series()]:
-                for draft in folder.glob(f"*{_DRAFT}"):
+                for draft in folder.glob(f"*{DRAFT}"):
                     draft.unlink()
             self._write_index()
             self.recount()
@@ -84,12 +86,14 @@ class Spool:
     def recount(self) -> None:
         self.used_bytes = sum(map(size_of, self.series()))
 
-    def store(self, path: Path, content: memoryview) -> None:
-        """Returns once the image would survive a power cut. Raises `OSError` if there is no room."""
-        if self.used_bytes + len(content) > self.most_bytes:
+    def store(self, draft: Path, path: Path) -> None:
+        """Moves an image to its place, where it would survive a power cut. `OSError` if there is no room."""
+        if self.used_bytes + (size := draft.stat().st_size) > self.most_bytes:
             raise OSError(errno.ENOSPC, "The spool is full")
-        write_safely(path, content)
-        self.used_bytes += len(content)
+        _sync(draft)
+        draft.replace(path)
+        _sync(path.parent)
+        self.used_bytes += size
 
     def begin_transfer(self, folder: Path) -> None:
         folder.mkdir(_OWNER_ONLY, exist_ok=True)
@@ -141,7 +145,7 @@ def write_note(folder: Path, **fields: Any) -> None:
 
 
 def write_safely(path: Path, content: bytes | memoryview) -> None:
-    descriptor, draft = tempfile.mkstemp(_DRAFT, dir=path.parent)
+    descriptor, draft = tempfile.mkstemp(DRAFT, dir=path.parent)
     try:
         with os.fdopen(descriptor, "wb") as stream:
             stream.write(content)

@@ -5,7 +5,8 @@ import logging
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from typing import Literal, NamedTuple, cast
+from functools import partial
+from typing import Literal, NamedTuple
 
 from scanside.errors import BusyError, DeviceError, IncompleteError, ScansideError
 from scanside.formats.dicom.notices import write_notice
@@ -13,14 +14,12 @@ from scanside.formats.dicom.origin import origin_of
 from scanside.formats.dicom.series import listing
 from scanside.formats.files.incoming import Parsed, Source
 from scanside.formats.files.outgoing import Encoded
-from scanside.gateways.dicom.completeness import is_proven
 from scanside.gateways.dicom.holdings import Scan
 from scanside.gateways.dicom.sender import DeliveryError, deliver
 from scanside.gateways.listening import FAILED
 from scanside.gateways.site import DicomSite
 from scanside.jobs.job import Result
-from scanside.jobs.results import BaseResult
-from scanside.jobs.t1rho.result import T1rhoResult
+from scanside.runtime.run import Run
 from scanside.serving.service import Service
 
 log = logging.getLogger(__name__)
@@ -74,16 +73,16 @@ class Worker:
     def _solve_and_send(self, scan: Scan) -> Outcome:
         rule = scan.rule
         job = self._service.jobs[rule.job]
-        main = next(iter(job.parts))
+        main = job.main_part
         with self._service.admit(job, door="dicom", request_id=scan.held[0].folder.name) as ticket:
-            if not is_proven(scan.series, rule) and scan.was_cut_off:
+            if not rule.scans.is_proven(scan.series) and scan.was_cut_off:
                 raise IncompleteError(
                     f"{main}: the transfer broke off, and nothing shows that every image came. Send the "
                     "series again."
                 )
             parts: dict[str, list[Source]] = {main: [Parsed(scan.frames)]}
             parts |= {name: [path] for name, path in rule.files.items()}
-            series = ticket.solve(parts, rule.request, lambda result: _series(scan, result)).result()
+            series = ticket.solve(parts, rule.scans.options, partial(_series, scan, ticket.run)).result()
             if scan.has_grown:
                 return Outcome("early")
             with ticket.run.stage("deliver"), closing(_encoded_ahead(series)) as files:
@@ -94,12 +93,12 @@ class Worker:
         deliver(files, scan.rule.send_to, self._site.ae_title, self._service.refuse_after_drain)
 
 
-def _series(scan: Scan, result: Result) -> Iterator[list[Encoded]]:
-    """Consoles hide an image's comments, so a fit's warnings get an image. A shim's are with its weights."""
-    if not isinstance(result, T1rhoResult):
-        return iter([cast(BaseResult, result).files("dicom")])
-    lines = [line for warning in result.warnings for line in (warning, "")]
-    return itertools.chain(result.dicom_series(), [_notice(scan, "warnings", lines)] if lines else [])
+def _series(scan: Scan, run: Run, result: Result) -> Iterator[list[Encoded]]:
+    """Consoles hide an image's comments, so warnings get an image of their own."""
+    rules = scan.rule.scans
+    lines = [line for warning in result.warnings for line in (warning, "") if not rules.shows_warnings]
+    notices = [_notice(scan, "warnings", lines)] if lines else []
+    return itertools.chain(rules.dicom_series(result, run), notices)
 
 
 def _encoded_ahead(series: Iterator[list[Encoded]]) -> Generator[Encoded, None, None]:

@@ -14,7 +14,7 @@ from scanside.gateways.listening import FAILED, listening
 from scanside.gateways.mrd.maps import map_images
 from scanside.gateways.mrd.messages import Image, Reader
 from scanside.gateways.mrd.requests import Request
-from scanside.gateways.mrd.stacks import stack_of
+from scanside.gateways.mrd.stacks import scan_of
 from scanside.gateways.site import MrdSite
 from scanside.jobs.t1rho import T1RHO
 from scanside.jobs.t1rho.result import T1rhoResult
@@ -70,14 +70,14 @@ class _Exchange:
         options = request.options(self._site.options)
         # The images are held once more, as a stack that a rescale may make float32.
         ticket.hold(sum(max(image.values.nbytes, 4 * image.values.size) for image in request.images))
-        stack = stack_of(request.images, request.stated_slices)
+        scan = scan_of(request.images, request.stated_slices)
         request.images.clear()
         result = ticket.solve(
-            {"images": [stack.images]}, options, lambda done: cast(T1rhoResult, done)
+            {"images": [scan.images]}, options, lambda done: cast(T1rhoResult, done)
         ).result()
         for warning in result.warnings:
             self._say("WARNING", warning)
-        for image in map_images(result.maps, stack.sources, result.warnings, request.is_openrecon):
+        for image in map_images(result.maps, scan.sources, result.warnings, request.is_openrecon):
             ticket.check()
             self._stream.writelines(image.chunks())
 

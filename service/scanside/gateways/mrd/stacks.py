@@ -19,14 +19,17 @@ _UNEVEN = 1.1
 
 
 @dataclass(frozen=True)
-class Stack:
+class StreamedScan:
+    """The images of a stream, sorted by slice and time."""
+
     images: SizedArray
     """`(x, y, z, times)`."""
     sources: list[tuple[Any, Any]]
     """The header and attributes of the first time's image of each slice or slab, in the stack's order."""
 
 
-def stack_of(received: Sequence[Image], stated_slices: int) -> Stack:
+def scan_of(received: Sequence[Image], stated_slices: int) -> StreamedScan:
+    """Sorts the images, whose header may have `stated_slices`. Raises `InputError` unless they are whole."""
     images = [image for image in received if image.head.image_type != ismrmrd.IMTYPE_PHASE]
     _check_alike(images)
     counter = _time_counter(images)
@@ -53,7 +56,7 @@ def stack_of(received: Sequence[Image], stated_slices: int) -> Stack:
     values = _stacked(ordered, list(map(_rescale_of, metas)))
     values = values.reshape(len(times), -1, *values.shape[2:]).T
     sources = [(image.head, meta) for image, meta in zip(ordered[: len(order)], metas, strict=False)]
-    return Stack(SizedArray(values, _voxel_mm(ordered[0], gap_mm)), sources)
+    return StreamedScan(SizedArray(values, _voxel_mm(ordered[0], gap_mm)), sources)
 
 
 def _meta_of(image: Image) -> Any:

@@ -13,6 +13,7 @@ from scanside.jobs.shim.options import ShimRequest
 
 if TYPE_CHECKING:
     from scanside.jobs.job import Parts
+    from scanside.jobs.scans import ScanRules
     from scanside.jobs.shim.result import ShimResult
     from scanside.jobs.tables import Row, Summary
 
@@ -69,6 +70,11 @@ class ShimJob(Job[ShimRequest]):
 
     def cohort_rows(self, summary: Summary) -> list[Row]:
         return [tables.cohort_row(summary)]
+
+    def scan_rules(self) -> type[ScanRules]:
+        from scanside.jobs.shim.scans import ShimScans
+
+        return ShimScans
 
     def sample(self) -> Sample:
         from scanside.jobs.shim.sample import head_zip

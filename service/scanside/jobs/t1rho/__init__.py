@@ -13,6 +13,7 @@ from scanside.jobs.t1rho.options import T1rhoRequest
 
 if TYPE_CHECKING:
     from scanside.jobs.job import Parts
+    from scanside.jobs.scans import ScanRules
     from scanside.jobs.t1rho.result import T1rhoResult
     from scanside.jobs.tables import Row, Summary
 
@@ -70,6 +71,11 @@ class T1rhoJob(Job[T1rhoRequest]):
             (part for part in self.region_parts if part in summary["input"]["parts"]), "whole image"
         )
         return [{"region": region, **row} for row in tables.region_rows(summary) or [{}]]
+
+    def scan_rules(self) -> type[ScanRules]:
+        from scanside.jobs.t1rho.scans import T1rhoScans
+
+        return T1rhoScans
 
     def sample(self) -> Sample:
         from scanside.jobs.t1rho.sample import knee_zip

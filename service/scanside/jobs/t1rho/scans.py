@@ -1,62 +1,69 @@
-"""Which series make one scan, and what their headers say of whether all of it is here.
+"""Which series from a console make one T1ρ scan, and what their headers say of whether it is whole."""
 
-The readers refuse any hole in a set. What they cannot see is a set that stops early at an edge, in slices
-or in times, because that is a smaller whole set. Only a stated count shows that, so only one is proof.
-"""
-
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from scanside.errors import IncompleteError, InputError
 from scanside.formats.dicom.header import KIND
 from scanside.formats.dicom.origin import header_of
 from scanside.formats.dicom.protocol import protocol_value
 from scanside.formats.dicom.series import Series, check_consecutive, listing
-from scanside.formats.t1rho.times import same_times
-from scanside.gateways.site import Rule
+from scanside.formats.files.outgoing import Encoded
+from scanside.formats.t1rho.times import TimeTag, same_times
+from scanside.jobs.scans import ScanRules, check_stated_slices
+from scanside.jobs.t1rho.options import T1rhoRequest
+from scanside.jobs.t1rho.result import T1rhoResult
+from scanside.jobs.t1rho.solve import time_tag
+from scanside.runtime.run import Run
+from scanside.t1rho.inputs import checked_times, kept_images
 from scanside.wording import listed
 
-_REMEDY = "Send the whole series."
 
+class T1rhoScans(ScanRules[T1rhoRequest]):
+    """A scan is one series with every spin-lock time, or one series for each time."""
 
-def scans_among(available: Sequence[Series], rule: Rule) -> list[list[Series]]:
-    """A series with several times is a scan. Others join in order of number, until a time comes again."""
-    scans: list[list[Series]] = []
-    joining: list[list[Series]] = []
-    for series in sorted(available, key=lambda series: series.number):
-        if rule.job == "shim" or series.has_repeats or not series.is_leading:
-            scans.append([series])
-            continue
-        home = next((scan for scan in joining[::-1] if scan[0].shares_grid_with(series)), [])
-        labels = [_label(other) for other in home]
-        if not home or len(home) == len(_times(rule)) or (_label(series) in labels and len(set(labels)) > 1):
-            joining.append([series])
-        else:
-            home.append(series)
-    return scans + joining
+    def check_options(self) -> None:
+        """Checks the spin-lock times as a fit would."""
+        if (options := self.options).tsl_ms is not None:
+            times = checked_times(options.tsl_ms, model := options.signal_models[-1])
+            checked_times(times[kept_images(times, options.skip)], model)
 
+    def time_tag(self) -> TimeTag | None:
+        """The option `tsl_tag`, or the site's."""
+        return time_tag(self.options)
 
-def is_proven(scan: Sequence[Series], rule: Rule) -> bool:
-    """True if nothing can be missing at an edge, False if nothing says. Raises if something is missing."""
-    if rule.job == "shim":
-        _check_stated_slices("b1", scan, rule.slices)
-        # Numbering starts at 1 and the phases follow all the flip angles, so those state the count.
-        frames = scan[0].frames
-        check_consecutive("b1", scan[0], "image", [0, *(frame.instance for frame in frames)])
-        return 2 * sum("phase" in frame.comments for frame in frames) == len(frames)
-    times_known = _check_times(scan, _times(rule))
-    slices_known = _check_stated_slices("images", scan, rule.slices or _slices_in_headers(scan[0]))
-    if not (rule.slices and times_known):
-        if _is_slab(scan):
-            return False
-        _check_numbering(scan)
-        if _check_count(scan):
-            times_known, slices_known = times_known or scan[0].first.expected > len(scan[0].places), True
-    adjacent = scan[-1].number - scan[0].number == len(scan) - 1
-    return times_known and slices_known and adjacent
+    def scans_among(self, available: Sequence[Series]) -> list[list[Series]]:
+        """A series with several times is a scan. Others join in order of number, until a time comes again."""
+        scans: list[list[Series]] = []
+        joining: list[list[Series]] = []
+        for series in sorted(available, key=lambda series: series.number):
+            if series.has_repeats or not series.is_leading:
+                scans.append([series])
+                continue
+            home = next((scan for scan in joining[::-1] if scan[0].shares_grid_with(series)), [])
+            labels = [_label(other) for other in home]
+            comes_again = _label(series) in labels and len(set(labels)) > 1
+            if not home or len(home) == len(self.options.tsl_ms or ()) or comes_again:
+                joining.append([series])
+            else:
+                home.append(series)
+        return scans + joining
 
+    def is_proven(self, scan: Sequence[Series]) -> bool:
+        """Proof needs both the times and the slices to be counted, by the rule or by the headers."""
+        times_known = _check_times(scan, self.options.tsl_ms or ())
+        slices_known = check_stated_slices("images", scan, self.slices or _slices_in_headers(scan[0]))
+        if not (self.slices and times_known):
+            if _is_slab(scan):
+                return False
+            _check_numbering(scan)
+            if _check_count(scan):
+                times_known, slices_known = times_known or scan[0].first.expected > len(scan[0].places), True
+        adjacent = scan[-1].number - scan[0].number == len(scan) - 1
+        return times_known and slices_known and adjacent
 
-def _times(rule: Rule) -> tuple[float, ...]:
-    return getattr(rule.request, "tsl_ms", None) or ()
+    def dicom_series(self, result: T1rhoResult, run: Run) -> Iterator[list[Encoded]]:
+        """One series for each map."""
+        return result.dicom_series(run)
 
 
 def _label(series: Series) -> tuple[object, ...]:
@@ -102,16 +109,6 @@ def _slices_in_headers(series: Series) -> int | None:
     return None
 
 
-def _check_stated_slices(part: str, scan: Sequence[Series], stated: int | None) -> bool:
-    for series in scan:
-        if stated and len(series.places) != stated:
-            raise IncompleteError(
-                f"{part}: series {series.describe()} should have {stated} slices. {_REMEDY} "
-                "If the protocol has changed, correct slices in the site's rule."
-            )
-    return bool(stated)
-
-
 def _is_slab(scan: Sequence[Series]) -> bool:
     """Whether someone picked whole slices from the middle; a transfer that stops loses only one end.
 
@@ -143,6 +140,6 @@ def _check_count(scan: Sequence[Series]) -> bool:
         if expected and expected != total and len(series.frames) % expected:
             raise IncompleteError(
                 f"images: a slice or time is missing: series {series.number} was acquired with {expected} "
-                f"images, and {len(series.frames)} came. {_REMEDY}"
+                f"images, and {len(series.frames)} came. Send the whole series."
             )
     return all(series.first.expected in (total, len(series.frames)) for series in scan)
