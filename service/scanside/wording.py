@@ -1,9 +1,15 @@
-"""Lists of numbers as messages give them."""
+"""Names and lists of numbers as messages give them."""
 
 from collections.abc import Iterable
 from itertools import groupby
 
 _MOST_LISTED = 16
+_UNDECODED_BYTES = {0xDC00 + byte: byte for byte in range(0x80, 0x100)}
+
+
+def legible(name: str) -> str:
+    """A file's name as text that can be encoded: bytes that were not UTF-8 become their Latin-1 letters."""
+    return name.translate(_UNDECODED_BYTES)
 
 
 def listed(times_ms: Iterable[float]) -> str:

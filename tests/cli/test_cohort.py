@@ -6,6 +6,7 @@ import pytest
 
 from scanside import samples
 from scanside.cli import main
+from tests.servers import npy
 
 TIMES = np.array([0.0, 10, 30, 60])
 
@@ -135,6 +136,18 @@ def test_earlier_results_inside_the_study_are_no_subject_and_a_damaged_record_fa
     assert run(study)[0] == 0
     (tmp_path / "out" / ".scanside" / "s1.json").write_text("{")
     assert ["--force" in row["error"] for row in run(study)[1]] == [True, False]
+
+
+def test_names_that_are_not_utf8_are_subjects_like_any_other(tmp_path, capsys):
+    names = "M\udcfcller +M\udcfcller_mask M\udcf6ller/kn\udce9e +M\udcf6ller/mask Ren\udce9"
+    study = lay_out(tmp_path / "\udce9tude", *names.split())
+    (study / "Zo\udceb.npy").write_bytes(npy(series(40))[:200])
+    for _ in range(2):  # The second run resumes.
+        code, rows = run(study, "--json")
+        assert (code, [row["subject"] for row in rows]) == (2, ["Möller", "Müller", "René", "Zoë"])
+        assert [float(row["t1rho_ms_median"]) for row in rows[:2]] == pytest.approx([30, 30], rel=1e-3)
+        assert "René_mask.nii" in rows[2]["error"] and "cut short" in rows[3]["error"]
+        assert json.loads(capsys.readouterr().out)[1]["subject"] == "Müller"
 
 
 def test_a_table_that_is_not_ours_is_kept(study):

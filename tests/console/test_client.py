@@ -1,5 +1,6 @@
 import io
 import json
+import re
 import subprocess
 import sys
 import threading
@@ -138,7 +139,7 @@ def test_folders_that_hold_files_of_one_name_stay_apart(client, tmp_path):
     np.testing.assert_allclose(client.fit_t1rho(folders[::-1]).t1rho_ms, truth, rtol=2e-3)
 
 
-def test_a_dicom_folder_comes_back_as_dicom(client, tmp_path):
+def test_a_dicom_folder_comes_back_as_dicom(client, tmp_path, replies):
     images, _ = scans.decays()
     series = scans.uploads(scans.one_series(images, scans.affine_of()))
     folder, mask = scans.folder_of(series, tmp_path / "scan"), np.ones(images.shape[:3])
@@ -146,6 +147,7 @@ def test_a_dicom_folder_comes_back_as_dicom(client, tmp_path):
     assert content(client.fit_t1rho(folder, scans.TSL_MS, mask, format="csv"), None) == content(local, None)
 
     remote = client.fit_t1rho(folder, scans.TSL_MS, mask, format="dicom")
+    assert len(replies) == 2
     np.testing.assert_array_equal(remote.affine, local.affine)
     remote.save(tmp_path / "remote", format="dicom")
     local.save(tmp_path / "local", format="dicom")
@@ -165,7 +167,7 @@ def test_a_remote_shim_comes_back_as_dicom(server, measured):
     assert content(remote, None) == content(scanside.design_shim(series), "dicom")
 
 
-@pytest.mark.parametrize("name", ['a "b".npy', "a\\b\r\n.npy", "Müller ρ.npy"])
+@pytest.mark.parametrize("name", ['a "b".npy', "a\\b\r\n.npy", "Müller ρ.npy", "M\udcfcller.npy"])
 def test_a_file_of_any_name_is_sent_and_not_overwritten(client, tmp_path, name):
     np.save(tmp_path / name, HEAD.b1)
     scan = (tmp_path / name).rename(tmp_path / f"{name}.npz")
@@ -282,17 +284,49 @@ def test_progress_is_reported_while_the_service_works():
     assert set(reported) == {("fit", 1, 4)}
 
 
-def test_a_reply_cannot_name_a_file_outside_its_folder(tmp_path):
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("dicom/../outside.dcm", "out of its folder"), ("t1rho_ms/0001.dcm", "older release")],
+)
+def test_a_reply_with_other_files_than_were_asked_for_is_refused(name, message):
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as writing:
-        writing.writestr("../outside.dcm", "")
-    maps = content(scanside.fit_t1rho(KNEE.images, KNEE.tsl_ms), "npz")
-    replies = [(200, {"Content-Disposition": "attachment"}, body) for body in (archive.getvalue(), maps)]
-    with answering(*replies) as (url, _), scanside.Client(url) as client:
-        result = client.fit_t1rho(KNEE.images, KNEE.tsl_ms, format="dicom")
-    with pytest.raises(scanside.InputError, match="out of its folder"):
-        result.save(tmp_path / "maps")
-    assert list(tmp_path.iterdir()) == []
+        writing.writestr(name, "")
+    with (
+        answering((200, {"Content-Disposition": "attachment"}, archive.getvalue())) as (url, _),
+        scanside.Client(url) as client,
+        pytest.raises(scanside.ScansideError, match=message),
+    ):
+        client.fit_t1rho(KNEE.images, KNEE.tsl_ms, format="dicom")
+
+
+@pytest.fixture
+def replies(monkeypatch):
+    """The bodies that clients have received."""
+    received, post = [], connection.Connection.post
+    monkeypatch.setattr(
+        connection.Connection, "post", lambda *call: received.append(post(*call)) or received[-1]
+    )
+    return received
+
+
+@pytest.mark.parametrize("more", ["--json", "--format csv", "-o out.json", "-o out.html"])
+def test_the_command_line_fetches_no_arrays_for_text(server, tmp_path, monkeypatch, capsys, replies, more):
+    monkeypatch.chdir(tmp_path)
+    np.save("knee.npy", KNEE.images)
+    texts = []
+    for where in (["--force"], ["--force", "--server", server.url]):
+        assert main(["t1rho", "knee.npy", "--tsl-ms", TIMES, *more.split(), *where]) == 0
+        printed = capsys.readouterr().out
+        texts.append(Path(more[3:]).read_text("utf-8") if more.startswith("-o") else printed)
+    local, remote = texts
+    if "json" in more:
+        assert json.loads(remote) | {"timing_ms": None} == json.loads(local) | {"timing_ms": None}
+    else:
+        assert (
+            re.findall(r"base64,.*|^\d.*", remote, re.M) == re.findall(r"base64,.*|^\d.*", local, re.M) != []
+        )
+    assert [b"NUMPY" in reply for reply in replies] == [False]
 
 
 def test_a_proxy_is_used_only_when_it_is_named(guarded, monkeypatch):

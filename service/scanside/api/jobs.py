@@ -12,11 +12,11 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from scanside.api.forms import Form
-from scanside.api.openapi import job_operation
+from scanside.api.openapi import ALSO_FORMATS, job_operation
 from scanside.api.problems import ClientLeftError, StalledError
 from scanside.errors import InputError
 from scanside.formats.files.outgoing import Encoded
-from scanside.jobs.job import Job
+from scanside.jobs.job import Job, Result
 from scanside.options import quoted
 from scanside.serving.service import Service
 from scanside.serving.tickets import Ticket
@@ -37,9 +37,14 @@ class Inspection(BaseModel):
 def add_job_routes(app: FastAPI, service: Service, job: Job) -> None:
     async def solve(request: Request) -> Response:
         """Runs the job, and replies with its result."""
+
+        def encode(result: Result) -> Encoded:
+            return result.encode_with(also, ticket.run) if also else result.encode(run=ticket.run)
+
+        if (also := request.headers.get("x-also-format")) not in (None, *ALSO_FORMATS):
+            raise InputError(f"X-Also-Format: must be {' or '.join(ALSO_FORMATS)}.")
         ticket, form = await _receive(request, service, job)
-        work = ticket.solve(*form.finish(), lambda result: result.encode(run=ticket.run))
-        return _Download(await _outcome(request, ticket, work))
+        return _Download(await _outcome(request, ticket, ticket.solve(*form.finish(), encode)))
 
     async def inspect(request: Request) -> Inspection:
         """Reads the headers only, and says what the files are."""

@@ -16,12 +16,18 @@ _PROBLEMS = {
     503: "The service is full or shutting down. Try again after `Retry-After` seconds.",
     504: "The deadline passed.",
 }
+ALSO_FORMATS = ("json", "npz")
+"""These take no memory beside the result's own."""
 _HEADERS = {
     "X-Request-ID": (
         {"type": "string", "pattern": REQUEST_ID_PATTERN},
         "Names the request in the log and at `/v1/requests/{request_id}`.",
     ),
     "X-Timeout-S": ({"type": "integer", "minimum": 1}, "Shortens the deadline."),
+    "X-Also-Format": (
+        {"type": "string", "enum": list(ALSO_FORMATS)},
+        "Gives the result in this format too: the reply is then a zip with a folder for each format.",
+    ),
 }
 SECURITY_SCHEMES = {"key": {"type": "http", "scheme": "bearer"}}
 

@@ -16,6 +16,7 @@ from scanside.formats.files.spreadsheet import write_csv
 from scanside.jobs.job import Job, Result
 from scanside.jobs.options import Request
 from scanside.jobs.tables import Row, Summary
+from scanside.wording import legible
 
 _TABLE = "cohort.csv"
 
@@ -23,6 +24,7 @@ _TABLE = "cohort.csv"
 def run_cohort(
     job: Job, given: JobArguments, options: Request, solve: Callable[[Parts, Request], Result]
 ) -> int:
+    """Solves each subject that is not done yet, and writes the table. Returns the exit code."""
     shared = dict(given.parts)
     folder, *extra = shared.pop(job.main_part)
     output = Path(given.switches.output).expanduser() if given.switches.output else None
@@ -75,7 +77,7 @@ class _Cohort:
         except (InputError, OSError) as error:
             return _reported(subject, str(error))
         for warning in summary["warnings"]:
-            print(f"warning: {subject!r}: {warning}", file=sys.stderr)
+            print(f"warning: {legible(subject)!r}: {warning}", file=sys.stderr)
         return summary
 
     def _summary(self, subject: str, parts: Parts) -> Summary:
@@ -116,7 +118,7 @@ class _Cohort:
 
 
 def _reported(subject: str, error: str) -> str:
-    print(f"error: {subject!r}: {error}", file=sys.stderr)
+    print(f"error: {legible(subject)!r}: {legible(error)}", file=sys.stderr)
     return error
 
 
@@ -124,9 +126,8 @@ def _fail_those_without_regions(
     job: Job, subjects: dict[str, Parts], outcomes: dict[str, Summary | str]
 ) -> None:
     """A lost or misnamed mask would put a whole image's figures in the same column as a region's."""
-    used = {
-        name: outcome["input"]["parts"] for name, outcome in outcomes.items() if isinstance(outcome, dict)
-    }
+    done = {name: outcome for name, outcome in outcomes.items() if isinstance(outcome, dict)}
+    used = {name: summary["input"]["parts"] for name, summary in done.items() if job.region_parts}
     for part in job.region_parts:
         if holder := next(
             (name for name, parts in (*subjects.items(), *used.items()) if part in parts), None
@@ -135,12 +136,12 @@ def _fail_those_without_regions(
                 del used[name]
                 outcomes[name] = _reported(
                     name,
-                    f"{part}: is missing here, but not for {holder!r}, so the figures would cover another "
-                    f"region. Add it, as {name}_{part}.nii or in its folder, or run this one apart.",
+                    f"{part}: is missing here, but not for {legible(holder)!r}, so the figures would cover "
+                    f"another region. Add it, as {name}_{part}.nii or in its folder, or run this one apart.",
                 )
 
 
 def _rows(job: Job, subject: str, outcome: Summary | str) -> list[Row]:
     if isinstance(outcome, str):
-        return [{"subject": subject, "error": outcome}]
-    return [{"subject": subject, "error": None, **row} for row in job.cohort_rows(outcome)]
+        return [{"subject": legible(subject), "error": legible(outcome)}]
+    return [{"subject": legible(subject), "error": None, **row} for row in job.cohort_rows(outcome)]

@@ -21,7 +21,7 @@ def run_job(job: Job, parser: ArgumentParser, arguments: list[str]) -> int:
     if given.switches.cohort:
         from scanside.cli.cohort import run_cohort
 
-        return run_cohort(job, given, options, solve)
+        return run_cohort(job, given, options, partial(solve, only=options.format))
 
     output: str | None = given.switches.output
     chosen = options.format
@@ -35,7 +35,7 @@ def run_job(job: Job, parser: ArgumentParser, arguments: list[str]) -> int:
     elif chosen not in job.printable and (wanted or not given.switches.json):
         raise InputError(f"output: is needed for format {chosen}. Add -o PATH.")
 
-    result = solve(given.parts, options)
+    result = solve(given.parts, options, only=chosen if output or wanted else "json")
     for warning in result.warnings:
         print(f"warning: {warning}", file=sys.stderr)
     if output is not None:
@@ -51,11 +51,11 @@ def run_job(job: Job, parser: ArgumentParser, arguments: list[str]) -> int:
     return 0
 
 
-def _solve(job: Job, server: str | None, parts: dict[str, list[Path]], options: Request) -> Result:
+def _solve(job: Job, server: str | None, parts: dict[str, list[Path]], options: Request, only: str) -> Result:
     with stage_progress() as progress:
         if server is None:
             return job.solve(parts, options, progress)
         from scanside.client import Client
 
         with Client(server) as client:
-            return client.solve(job, parts, options, progress)
+            return client.solve(job, parts, options, progress, only)

@@ -1,14 +1,14 @@
 """The jobs on a running service, with the calls, results and errors of the local functions."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from os import PathLike
 from typing import Any, Self, cast
 
-from scanside.client.connection import Connection, Progress
+from scanside.client.connection import Connection
 from scanside.client.forms import as_form, text_fields
-from scanside.client.results import dicom_files
+from scanside.client.results import SummaryResult, files_by_format
 from scanside.formats.files.incoming import Source
 from scanside.jobs.arguments import split_arguments
 from scanside.jobs.job import Job
@@ -18,6 +18,7 @@ from scanside.jobs.shim import SHIM
 from scanside.jobs.shim.result import ShimResult
 from scanside.jobs.t1rho import T1RHO
 from scanside.jobs.t1rho.result import T1rhoResult
+from scanside.runtime.run import Progress
 
 
 class Client:
@@ -48,6 +49,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
+        """Closes its connections."""
         self._connection.close()
 
     def design_shim(self, b1: Any, mask: Any = None, **options: Any) -> ShimResult:
@@ -65,14 +67,32 @@ class Client:
         parts: Mapping[str, Sequence[Source]],
         options: Request,
         progress: Progress | None = None,
+        only: str | None = None,
     ) -> BaseResult:
-        """Runs any job. It asks for the `npz`, from which the result makes its other formats."""
-        for_npz = options.for_npz()
+        """Runs any job, once. The result comes as an `npz`, from which it makes its other formats.
+
+        A caller that will write `only` one format is spared the arrays, if that format is text.
+        """
+
+        def post(request: Request, also: str | None = None) -> bytes:
+            fields = text_fields(job, request)
+            return self._connection.post(job.name, replace(form, fields=fields), progress, also)
+
         form = as_form(job, parts, options)
-        # DICOM needs the source's headers, which only the service has read.
-        dicom_zip = self._connection.post(job.name, form, progress) if options.format == "dicom" else None
-        form = replace(form, fields=text_fields(job, for_npz))
-        result = job.from_npz(self._connection.post(job.name, form, progress))
-        result.service_files, result.read_from = {"dicom": partial(dicom_files, dicom_zip)}, form.read_from
+        result: BaseResult
+        if only == "json":
+            result = SummaryResult(job, json.loads(post(options.model_copy(update={"format": only}))))
+        elif only == options.format and only in (*job.printable, "html"):
+            files = files_by_format(post(options, also="json"), only, "json")
+            result = SummaryResult(job, json.loads(bytes(files.pop("json")[0].chunks[0])))
+            result.service_files = files
+        elif options.format == "dicom":  # It needs the source's headers, which only the service has read.
+            files = files_by_format(post(options, also="npz"), "dicom", "npz")
+            result = job.from_npz(files.pop("npz")[0].chunks[0])
+            result.service_files = files
+        else:
+            result = job.from_npz(post(options.for_npz()))
+            result.service_files = {"dicom": []}
+        result.read_from = form.read_from
         result.summary["options"] |= options.model_dump(include={"format", "with_images"})
         return result

@@ -7,7 +7,7 @@ import ssl
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -17,8 +17,7 @@ import httpx
 from scanside.client.forms import Form
 from scanside.errors import BusyError, InputError, LimitError, ScansideError, SetupError, StoppedError
 from scanside.formats.files.folders import opening
-
-Progress = Callable[[str, int, int], None]
+from scanside.runtime.run import Progress
 
 _CONNECT_S = 10
 _POLL_S = 0.25
@@ -37,6 +36,8 @@ _OWN_WORDS = {
 
 
 class Connection:
+    """Takes the arguments of `Client`."""
+
     def __init__(
         self,
         url: str,
@@ -61,13 +62,15 @@ class Connection:
         )
 
     def close(self) -> None:
+        """Closes the sockets."""
         self._http.close()
 
-    def post(self, job: str, form: Form, progress: Progress | None) -> bytes:
+    def post(self, job: str, form: Form, progress: Progress | None, also_format: str | None = None) -> bytes:
+        """The body of the reply. While the service is full, the form is sent again."""
         give_up = time.monotonic() + self._retry_s
         while True:
             try:
-                return self._post_once(job, form, progress)
+                return self._post_once(job, form, progress, also_format)
             except BusyError as error:
                 # Clients that were refused together should not all come back together.
                 wait_s = error.retry_after_s * random.uniform(1, 1.25)
@@ -75,13 +78,14 @@ class Connection:
                     raise
                 time.sleep(wait_s)
 
-    def _post_once(self, job: str, form: Form, progress: Progress | None) -> bytes:
+    def _post_once(self, job: str, form: Form, progress: Progress | None, also_format: str | None) -> bytes:
         request_id = uuid.uuid4().hex
         body = form.encoded(boundary=uuid.uuid4().hex)
         headers = {
             "X-Request-ID": request_id,
             "Content-Type": body.media_type,
             "Content-Length": str(body.size),
+            **({"X-Also-Format": also_format} if also_format else {}),
         }
         pieces: Any = body.pieces()  # Views serve where httpx's types ask for bytes.
         try:

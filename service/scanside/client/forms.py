@@ -16,6 +16,7 @@ from scanside.formats.limits import Reading
 from scanside.jobs.job import Job, suffix_of
 from scanside.jobs.options import Request
 from scanside.runtime.run import Run
+from scanside.wording import legible
 
 Chunks = Sequence[bytes | memoryview]
 
@@ -24,6 +25,8 @@ _ESCAPES = str.maketrans({'"': "%22", "\r": "%0D", "\n": "%0A", "\\": "%5C"})
 
 @dataclass(frozen=True)
 class Form:
+    """A request as `multipart/form-data`, and the files on disk that went into it."""
+
     fields: dict[str, str]
     files: list[tuple[str, str, Chunks]]
     """The part, the file's name and its content."""
@@ -32,7 +35,7 @@ class Form:
     def encoded(self, boundary: str) -> Encoded:
         """As views of the arrays. httpx's encoder would need a copy of each."""
         entries = [(f'name="{name}"', [text.encode()]) for name, text in self.fields.items()] + [
-            (f'name="{part}"; filename="{name.translate(_ESCAPES)}"', list(content))
+            (f'name="{part}"; filename="{legible(name).translate(_ESCAPES)}"', list(content))
             for part, name, content in self.files
         ]
         chunks: list[bytes | memoryview] = []
@@ -86,7 +89,8 @@ def _files(part: str, sources: Sequence[Source], read: list[Path]) -> Iterator[t
 
 
 def _zipped(folder: Path, files: Sequence[File]) -> Chunks:
-    entries = (Encoded("", Path(file.name).relative_to(folder).as_posix(), [file.read()]) for file in files)
+    names = (legible(Path(file.name).relative_to(folder).as_posix()) for file in files)
+    entries = (Encoded("", name, [file.read()]) for name, file in zip(names, files, strict=True))
     return zipped(entries, "", Run()).chunks
 
 

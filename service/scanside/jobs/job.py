@@ -40,6 +40,9 @@ class Result(Protocol):
     def encode(self, format: str | None = None, run: Run | None = None) -> Encoded:
         """The reply in `format`; by default, in the request's."""
 
+    def encode_with(self, other_format: str, run: Run) -> Encoded:
+        """The reply in the request's format and in another, as one zip."""
+
     def save(self, path: str | PathLike[str], *, format: str | None = None, force: bool = False) -> None:
         """Writes the whole file or none of it. The suffix picks the format; only `force` overwrites."""
 

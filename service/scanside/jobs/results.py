@@ -4,7 +4,8 @@ import io
 import json
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -50,14 +51,14 @@ class Record(dict[str, Any]):
 class BaseResult(ABC):
     """Base of each job's result. It writes `json`, and `npz` and `mat` from `_arrays`."""
 
-    job: ClassVar[Job]
+    job: Job
     record_type: ClassVar[type[Record]] = Record
     summary: dict[str, Any]
     """Everything but the images, ready for JSON."""
     read_from: Sequence[Path] = ()
     """The files on disk that it was made from. `save` never replaces one."""
-    service_files: Mapping[str, Callable[[], list[Encoded]]] = {}
-    """In a client's result, the formats that only the service can write."""
+    service_files: Mapping[str, list[Encoded]] = {}
+    """In a client's result, the files that the service wrote; none for a format that only it could have."""
 
     @property
     def warnings(self) -> list[str]:
@@ -79,6 +80,15 @@ class BaseResult(ABC):
         chosen, run = self._format(format), run or Run()
         files = self.files(chosen, run)
         return files[0] if len(files) == 1 else zipped(files, f"{self.job.name}_{chosen}.zip", run)
+
+    def encode_with(self, other_format: str, run: Run) -> Encoded:
+        """A zip with a folder for the request's format and one for another, each named after its format."""
+        files = (
+            replace(file, filename=f"{format}/{file.filename}")
+            for format in dict.fromkeys((self._format(None), self._format(other_format)))
+            for file in self.files(format, run)
+        )
+        return zipped(files, f"{self.job.name}.zip", run)
 
     def save(self, path: str | PathLike[str], *, format: str | None = None, force: bool = False) -> None:
         """Writes the whole file or none of it. The suffix picks the format; only `force` overwrites."""
@@ -111,7 +121,11 @@ class BaseResult(ABC):
     def files(self, format: str, run: Run | None = None) -> list[Encoded]:
         """The files of one format, the main one first."""
         if format in self.service_files:
-            return self.service_files[format]()
+            if not self.service_files[format]:
+                raise InputError(
+                    f'format: only the service can write {format}. Add format="{format}" to the call.'
+                )
+            return self.service_files[format]
         name, run = self.job.name, run or Run()
         match format:
             case "json":
