@@ -13,6 +13,7 @@ from scanside.options import describe
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs one command, and returns its exit code: 2 for bad input, 1 for any other failure."""
     try:
         _dispatch(arguments)
     except (ScansideError, OSError) as error:

@@ -20,6 +20,8 @@ _OPSET = 20
 
 @dataclass(frozen=True)
 class Graph:
+    """One network to export, with inputs on which ONNX and torch must agree."""
+
     module: torch.nn.Module
     examples: Sequence[Mapping[str, torch.Tensor]]
     """Inputs by `forward`'s argument names. The first is traced; the others check other sizes."""
@@ -47,6 +49,7 @@ def export_model(folder: Path, card: ModelCard, graphs: Mapping[str, Graph]) -> 
 
 
 def write_card(folder: Path, card: ModelCard) -> None:
+    """Writes the model's `card.json`, over any that is there."""
     (folder / CARD_FILE).write_text(card.model_dump_json(indent=2) + "\n", encoding="utf-8")
 
 

@@ -2,14 +2,14 @@
 
 import shlex
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field
 
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 
 
-def command_line(command: str, values: Mapping[str, Any]) -> str:
+def command_line(command: str, values: Mapping[str, object]) -> str:
     """The `scanside-train` command that repeats a run."""
     words = ["scanside-train", *command.split()]
     for name, value in values.items():

@@ -1,3 +1,5 @@
+"""`python -m scanside`."""
+
 import sys
 
 from scanside.cli import program

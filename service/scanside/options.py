@@ -15,6 +15,7 @@ from pydantic import (
     field_serializer,
     field_validator,
 )
+from pydantic_core import ErrorDetails
 
 from scanside.errors import InputError
 
@@ -39,7 +40,7 @@ def unknown_name(name: str, known: Iterable[str]) -> InputError:
     return InputError(f"{quoted(name)}: unknown option. {remedy}")
 
 
-def split_list(value: Any) -> Any:
+def split_list(value: object) -> Iterable[Any]:
     """The items of a list as people type it: `0, 10, 30`, `0 10 30`, `[0;10;30]` or one per line."""
     if not isinstance(value, str):
         return value if isinstance(value, Iterable) else [value]
@@ -53,7 +54,7 @@ def split_list(value: Any) -> Any:
     return re.split(r"\s*[,;]\s*|\s+", text) if text else []
 
 
-def _lower_case(value: Any) -> Any:
+def _lower_case(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
@@ -64,7 +65,7 @@ Numbers = Annotated[tuple[float, ...], BeforeValidator(split_list)]
 Integers = Annotated[tuple[int, ...], BeforeValidator(split_list)]
 
 
-def _holds_nan(value: Any) -> bool:
+def _holds_nan(value: object) -> bool:
     if isinstance(value, Mapping):
         return any(map(_holds_nan, value.values()))
     if isinstance(value, tuple | list):
@@ -72,7 +73,7 @@ def _holds_nan(value: Any) -> bool:
     return isinstance(value, float) and math.isnan(value)
 
 
-def _spell_infinity(value: Any) -> Any:
+def _spell_infinity(value: object) -> object:
     """JSON has no infinity, and null would read as an option left out."""
     if isinstance(value, tuple | list):
         return [_spell_infinity(item) for item in value]
@@ -86,24 +87,24 @@ class Options(BaseModel):
 
     @field_validator("*", mode="before")
     @classmethod
-    def _from_numpy(cls, value: Any) -> Any:
+    def _from_numpy(cls, value: object) -> object:
         return value.tolist() if hasattr(value, "tolist") else value
 
     @field_validator("*")
     @classmethod
-    def _refuse_nan(cls, value: Any) -> Any:
+    def _refuse_nan(cls, value: object) -> object:
         if _holds_nan(value):
             raise ValueError("is NaN. Give a number")
         return value
 
     @field_serializer("*", mode="wrap", when_used="json")
-    def _write_infinity(self, value: Any, serialize: SerializerFunctionWrapHandler) -> Any:
+    def _write_infinity(self, value: object, serialize: SerializerFunctionWrapHandler) -> object:
         return _spell_infinity(serialize(value))
 
     @classmethod
-    def parse(cls, given: Mapping[str, Any] | Iterable[tuple[str, Any]]) -> Self:
+    def parse(cls, given: Mapping[str, object] | Iterable[tuple[str, object]]) -> Self:
         """Options from Python values or from text, refusing unknown and repeated names."""
-        values: dict[str, Any] = {}
+        values: dict[str, object] = {}
         for name, value in given.items() if isinstance(given, Mapping) else given:
             if name not in cls.model_fields:
                 raise unknown_name(name, cls.model_fields)
@@ -116,7 +117,7 @@ class Options(BaseModel):
             raise InputError(describe(error)) from None
 
 
-def cause_of(fault: Mapping[str, Any]) -> str:
+def cause_of(fault: ErrorDetails) -> str:
     """One of pydantic's faults as its validator worded it, with no full stop."""
     return str(fault["msg"]).removeprefix("Value error, ").rstrip(".")
 

@@ -19,6 +19,8 @@ _COIL_RADIUS_M = 0.14
 
 @dataclass(frozen=True)
 class KneeSample:
+    """Magnitude `images` of shape `(x, y, z, times)`, with maps of shape `(x, y, z)`."""
+
     images: NDArray[np.float32]
     tsl_ms: tuple[float, ...]
     labels: NDArray[np.uint8]
@@ -29,6 +31,8 @@ class KneeSample:
 
 @dataclass(frozen=True)
 class HeadSample:
+    """Complex `b1` of shape `(x, y, z, channels)`, in no unit, and the `(x, y, z)` mask of the head."""
+
     b1: NDArray[np.complex64]
     mask: NDArray[np.bool_]
 

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from scanside.api.app import create_app
-from scanside.api.forms import Form
+from scanside.api.forms import IncomingForm
 from scanside.errors import InputError
 from scanside.serving.service import Service
 from tests.api.wire import DATA, detail, form, open_request, reply_on
@@ -19,7 +19,7 @@ from tests.serving.stand_in import JOBS, SLOW
 
 
 def parse(headers, *chunks):
-    parser = Form(SLOW, headers["content-type"])
+    parser = IncomingForm(SLOW, headers["content-type"])
     for chunk in chunks:
         parser.feed(chunk)
     return parser.finish()

@@ -13,6 +13,7 @@ _PAGES = re.compile(r"/|/openapi\.json|/docs(/.*)?|/console/.*")
 
 
 def check_access(scope: Scope, headers: Headers, key: str | None) -> None:
+    """Raises 401 or 403 unless the request may go on. The health routes and static pages are open."""
     path = scope["path"].removeprefix(scope.get("root_path", ""))
     if path.startswith("/health/") or _PAGES.fullmatch(path):
         return

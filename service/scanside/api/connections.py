@@ -14,16 +14,20 @@ _DISCARD_BYTES_PER_S = 50e6
 
 
 class BoundedConnection(HttpToolsProtocol):
+    """uvicorn's HTTP protocol, with one timer that drops a client that neither sends nor reads."""
+
     _alarm: asyncio.TimerHandle | None = None
     _header_bytes: int | None = 0
     """Bytes of unfinished headers so far, or None inside a body."""
     _discard_resumes: ClassVar[float] = 0
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        """Starts the wait for the first headers."""
         super().connection_made(transport)
         self._drop_after(settings().stall_timeout_s)
 
     def data_received(self, data: bytes) -> None:
+        """Refuses headers that never end."""
         in_headers = self._header_bytes is not None
         cycle = self.cycle
         super().data_received(data)
@@ -33,6 +37,7 @@ class BoundedConnection(HttpToolsProtocol):
                 self.send_400_response("The request's headers are too long.")
 
     def on_headers_complete(self) -> None:
+        """Stops the timer: the route times the body."""
         self._header_bytes = None
         self._keep()
         super().on_headers_complete()
@@ -54,24 +59,29 @@ class BoundedConnection(HttpToolsProtocol):
             self.loop.call_later(resumes - now, self._read_on)
 
     def on_message_complete(self) -> None:
+        """What follows is the next request's headers."""
         self._header_bytes = 0
         super().on_message_complete()
 
     def on_response_complete(self) -> None:
+        """Starts the wait for the next request."""
         super().on_response_complete()
         if self.cycle.response_complete:
             self._drop_after(settings().stall_timeout_s)
 
     def pause_writing(self) -> None:
+        """The client has stopped reading: starts the timer."""
         super().pause_writing()
         self._drop_after(settings().stall_timeout_s)
 
     def resume_writing(self) -> None:
+        """The client reads again."""
         super().resume_writing()
         if not self.cycle.response_complete:
             self._keep()
 
     def shutdown(self) -> None:
+        """Closes an idle connection when the service drains."""
         if self.cycle is None:  # Just opened: its request is on the way, and closing now would lose it.
             self.deadline = 0
             self._drop_after(_FIRST_REQUEST_GRACE_S)
@@ -79,6 +89,7 @@ class BoundedConnection(HttpToolsProtocol):
             super().shutdown()
 
     def connection_lost(self, exc: Exception | None) -> None:
+        """Stops the timer."""
         self._keep()
         super().connection_lost(exc)
 

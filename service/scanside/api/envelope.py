@@ -25,6 +25,7 @@ class Envelope:
         self.app, self.service, self.key = app, service, key
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Serves one request, and turns any error into a problem reply."""
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
         arrived = time.perf_counter()

@@ -20,7 +20,9 @@ _LONGEST_OPTION_BYTES = 2**16
 _NOT_A_FORM = "Send multipart/form-data, with arrays as files and options as fields, as `curl -F` does."
 
 
-class Form:
+class IncomingForm:
+    """Sorts a body into a job's parts and options. Call `feed` with each chunk, then `finish`."""
+
     def __init__(self, job: Job, content_type: str) -> None:
         kind, parameters = parse_options_header(content_type)
         self._boundary = parameters.get(b"boundary", b"")
@@ -35,6 +37,7 @@ class Form:
         self._begin_part()
 
     def feed(self, chunk: bytes) -> None:
+        """Parses more of the body. Raises `InputError` as soon as a name or size is wrong."""
         try:
             self._parser = self._parser or self._new_parser()
             self._parser.write(chunk)
@@ -42,6 +45,7 @@ class Form:
             raise InputError(f"request: is not a well-formed form. {_NOT_A_FORM}") from None
 
     def finish(self) -> tuple[dict[str, list[Upload]], Options]:
+        """The files of each part, and the checked options."""
         if not self._ended:
             raise InputError("request: ends before its closing boundary. Send it again, whole.")
         return self._parts, self._job.options.parse(self._fields)

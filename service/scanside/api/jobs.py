@@ -11,12 +11,13 @@ from pydantic import BaseModel
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from scanside.api.forms import Form
+from scanside.api.forms import IncomingForm
 from scanside.api.openapi import ALSO_FORMATS, job_operation
 from scanside.api.problems import ClientLeftError, StalledError
 from scanside.errors import InputError
 from scanside.formats.files.outgoing import Encoded
-from scanside.jobs.job import Job, Result
+from scanside.jobs.job import Job
+from scanside.jobs.results import BaseResult
 from scanside.options import quoted
 from scanside.serving.service import Service
 from scanside.serving.tickets import Ticket
@@ -28,6 +29,8 @@ _RECHECK_S = 0.1
 
 
 class Inspection(BaseModel):
+    """What a request's headers say, before any work."""
+
     recognised: dict[str, Any]
     """What the files turned out to be."""
     memory_bytes: int
@@ -35,10 +38,12 @@ class Inspection(BaseModel):
 
 
 def add_job_routes(app: FastAPI, service: Service, job: Job) -> None:
+    """Adds the job's two routes."""
+
     async def solve(request: Request) -> Response:
         """Runs the job, and replies with its result."""
 
-        def encode(result: Result) -> Encoded:
+        def encode(result: BaseResult) -> Encoded:
             return result.encode_with(also, ticket.run) if also else result.encode(run=ticket.run)
 
         if (also := request.headers.get("x-also-format")) not in (None, *ALSO_FORMATS):
@@ -59,14 +64,14 @@ def add_job_routes(app: FastAPI, service: Service, job: Job) -> None:
     post(f"/v1/{job.name}/inspect", f"inspect_{job.name}", inspect, openapi_extra=job_operation(job))
 
 
-async def _receive(request: Request, service: Service, job: Job) -> tuple[Ticket, Form]:
+async def _receive(request: Request, service: Service, job: Job) -> tuple[Ticket, IncomingForm]:
     """Admits the request by its headers, and only then takes in its body."""
     if request.scope["query_string"]:
         name = quoted(next(iter(request.query_params), ""))
         raise InputError(
             f"{name}: options do not go in the URL. Send them as form fields, as `curl -F` does."
         )
-    form = Form(job, request.headers.get("content-type", ""))
+    form = IncomingForm(job, request.headers.get("content-type", ""))
     ticket = service.admit(
         job,
         door="http",

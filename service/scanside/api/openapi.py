@@ -33,12 +33,14 @@ SECURITY_SCHEMES = {"key": {"type": "http", "scheme": "bearer"}}
 
 
 def problem_responses(*statuses: int) -> dict[str, Any]:
+    """The part of an operation that lists these errors and the key."""
     content = {MEDIA_TYPE: {"schema": Problem.model_json_schema()}}
     responses = {str(status): {"description": _PROBLEMS[status], "content": content} for status in statuses}
     return {"responses": responses, "security": [{"key": []}, {}]}
 
 
 def job_operation(job: Job, *, any_format: bool = False) -> dict[str, Any]:
+    """The operation for a job's form. With `any_format`, its reply may have any media type."""
     required, *_ = job.parts
     options = job.options.model_json_schema()["properties"]
     fields = {name: _as_form_field(schema) for name, schema in options.items()}

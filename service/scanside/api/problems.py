@@ -35,6 +35,8 @@ _STATUSES = {
 
 
 class Problem(BaseModel):
+    """The body of every error reply."""
+
     title: str
     status: int
     detail: str
@@ -43,6 +45,7 @@ class Problem(BaseModel):
 
 
 def problem_response(error: Exception, request_id: str) -> Response:
+    """The reply for an error. An unexpected one is logged, and its text is never sent."""
     headers: dict[str, str] = {}
     if isinstance(error, HTTPException):
         status, detail, headers = error.status_code, error.detail, dict(error.headers or {})

@@ -17,16 +17,22 @@ from scanside.serving.tickets import State
 
 
 class Health(BaseModel):
+    """The reply of both health routes."""
+
     status: Status
     key_required: bool
 
 
 class Models(BaseModel):
+    """The software's version and its trained models."""
+
     version: str
     models: list[LoadedModel]
 
 
 class Progress(BaseModel):
+    """How far a request has come."""
+
     state: Literal["unknown", State] = "unknown"
     stage: str | None = None
     done: int = 0
@@ -36,6 +42,7 @@ class Progress(BaseModel):
 
 
 def add_status_routes(app: FastAPI, service: Service, key_required: bool) -> None:
+    """Adds the routes that run no job."""
     router = APIRouter(tags=["service"])
     unhealthy: dict[int | str, dict[str, Any]] = {503: {"model": Health}}
     guarded = problem_responses(401, 403)

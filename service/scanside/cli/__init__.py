@@ -46,6 +46,7 @@ def program() -> int:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs one command, and returns its exit code. Errors are printed, not raised."""
     try:
         try:
             return _dispatch(list(sys.argv[1:] if arguments is None else arguments))

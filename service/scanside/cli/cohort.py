@@ -9,12 +9,13 @@ from pathlib import Path
 from scanside.cli.job_arguments import JobArguments
 from scanside.cli.progress import progress_bar
 from scanside.cli.records import SubjectRecord
-from scanside.cli.subjects import RECORDS, Parts, find_subjects
+from scanside.cli.subjects import RECORDS, PartPaths, find_subjects
 from scanside.errors import InputError
 from scanside.formats.files.saving import save_files
 from scanside.formats.files.spreadsheet import write_csv
-from scanside.jobs.job import Job, Result
+from scanside.jobs.job import Job
 from scanside.jobs.options import Request
+from scanside.jobs.results import BaseResult
 from scanside.jobs.tables import Row, Summary
 from scanside.wording import legible
 
@@ -22,7 +23,7 @@ _TABLE = "cohort.csv"
 
 
 def run_cohort(
-    job: Job, given: JobArguments, options: Request, solve: Callable[[Parts, Request], Result]
+    job: Job, given: JobArguments, options: Request, solve: Callable[[PartPaths, Request], BaseResult]
 ) -> int:
     """Solves each subject that is not done yet, and writes the table. Returns the exit code."""
     shared = dict(given.parts)
@@ -64,13 +65,13 @@ def run_cohort(
 class _Cohort:
     job: Job
     options: Request
-    shared: Parts
+    shared: PartPaths
     output: Path
     force: bool
     server: str | None
-    solve: Callable[[Parts, Request], Result]
+    solve: Callable[[PartPaths, Request], BaseResult]
 
-    def outcome(self, subject: str, parts: Parts) -> Summary | str:
+    def outcome(self, subject: str, parts: PartPaths) -> Summary | str:
         """The summary of the subject's result, or why it has none."""
         try:
             summary = self._summary(subject, parts)
@@ -80,7 +81,7 @@ class _Cohort:
             print(f"warning: {legible(subject)!r}: {warning}", file=sys.stderr)
         return summary
 
-    def _summary(self, subject: str, parts: Parts) -> Summary:
+    def _summary(self, subject: str, parts: PartPaths) -> Summary:
         """Of the subject's result, which is made unless this very request has made it already."""
         if self.job.main_part not in parts:
             part = min(parts)
@@ -123,7 +124,7 @@ def _reported(subject: str, error: str) -> str:
 
 
 def _fail_those_without_regions(
-    job: Job, subjects: dict[str, Parts], outcomes: dict[str, Summary | str]
+    job: Job, subjects: dict[str, PartPaths], outcomes: dict[str, Summary | str]
 ) -> None:
     """A lost or misnamed mask would put a whole image's figures in the same column as a region's."""
     done = {name: outcome for name, outcome in outcomes.items() if isinstance(outcome, dict)}

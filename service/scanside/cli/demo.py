@@ -17,6 +17,7 @@ _KEPT_SETTINGS = ("SCANSIDE_DEVICE", "SCANSIDE_THREADS", "SCANSIDE_MODELS")
 
 
 def demo(parser: ArgumentParser, arguments: list[str]) -> None:
+    """Prints each result, and saves its picture."""
     parser.add_argument(
         "-o",
         "--output",

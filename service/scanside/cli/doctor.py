@@ -18,6 +18,7 @@ from scanside.settings import settings
 
 
 def command(parser: ArgumentParser, arguments: list[str]) -> None:
+    """`doctor` as a command, which takes no arguments."""
     parser.parse_args(arguments)
     doctor()
 

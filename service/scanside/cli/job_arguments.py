@@ -20,6 +20,8 @@ _LIST_PIECE = re.compile(r"(?!--)[-+\d.,;\[\]]+")
 
 @dataclass(frozen=True)
 class JobArguments:
+    """A command line, sorted into files, the job's options and the command's own switches."""
+
     parts: dict[str, list[Path]]
     options: list[tuple[str, str]]
     """As typed: the options model does all the checking."""
@@ -28,6 +30,7 @@ class JobArguments:
 
 
 def parse_job_arguments(job: Job, parser: ArgumentParser, arguments: list[str]) -> JobArguments:
+    """Adds the job's arguments to `parser`, which is then also its `--help`, and parses them."""
     main_part, *other_parts = job.parts
     fields = job.options.model_fields
     parser.usage = f"{parser.prog} {main_part.upper()}... [-o PATH] [options]"

@@ -5,12 +5,16 @@ import sys
 from argparse import ArgumentParser
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from scanside.cli.job_arguments import parse_job_arguments
 from scanside.cli.progress import stage_progress
 from scanside.errors import InputError
-from scanside.jobs.job import Job, Result
+from scanside.jobs.job import Job
 from scanside.jobs.options import Request
+
+if TYPE_CHECKING:
+    from scanside.jobs.results import BaseResult
 
 
 def run_job(job: Job, parser: ArgumentParser, arguments: list[str]) -> int:
@@ -51,7 +55,9 @@ def run_job(job: Job, parser: ArgumentParser, arguments: list[str]) -> int:
     return 0
 
 
-def _solve(job: Job, server: str | None, parts: dict[str, list[Path]], options: Request, only: str) -> Result:
+def _solve(
+    job: Job, server: str | None, parts: dict[str, list[Path]], options: Request, only: str
+) -> "BaseResult":
     with stage_progress() as progress:
         if server is None:
             return job.solve(parts, options, progress)

@@ -3,17 +3,20 @@
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
+    from scanside.runtime.run import OnProgress
+
 _LONG_S = 1.0
 
 
 def progress_bar() -> "Progress":
+    """A bar on standard error, which is drawn only on a terminal."""
     from rich.console import Console
     from rich.progress import Progress
 
@@ -21,7 +24,7 @@ def progress_bar() -> "Progress":
 
 
 @contextmanager
-def stage_progress() -> Iterator[Callable[[str, int, int], None] | None]:
+def stage_progress() -> Iterator["OnProgress | None"]:
     """A callback for `Run.progress`. Short work ends before the bar, or its library, is loaded."""
     show_after = time.monotonic() + _LONG_S
     lock = threading.Lock()

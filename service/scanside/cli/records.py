@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from scanside import __version__
-from scanside.cli.subjects import Parts
+from scanside.cli.subjects import PartPaths
 from scanside.formats.files.folders import walk
 from scanside.formats.files.outgoing import json_file
 from scanside.formats.files.saving import save_files
@@ -24,7 +24,7 @@ _DECISIVE_SETTINGS = {*_SETTINGS_1, "siemens_vops"}
 class SubjectRecord:
     """The record at `path`, for one request. Files are compared by name, size and time of change."""
 
-    def __init__(self, path: Path, job: str, parts: Parts, options: Request, server: str | None) -> None:
+    def __init__(self, path: Path, job: str, parts: PartPaths, options: Request, server: str | None) -> None:
         self.path, self._job, self._options, self._server = path, job, options, server
         self._files = {
             part: [stamp for path in paths for stamp in _stamps(part, path)] for part, paths in parts.items()

@@ -7,7 +7,7 @@ from pathlib import Path
 from scanside.formats.files.folders import is_litter, natural_order
 from scanside.jobs.job import Job, suffix_of
 
-Parts = dict[str, list[Path]]
+PartPaths = dict[str, list[Path]]
 
 RECORDS = ".scanside"
 """The folder, among a cohort's results, that says what each was made from."""
@@ -17,13 +17,13 @@ _DOCUMENTS = (*_TEXTS, ".png")
 _NOTES = ("readme", "changes", "license", "desktop.ini", "thumbs.db")
 
 
-def find_subjects(job: Job, folder: Path, excluded: Collection[Path]) -> dict[str, Parts]:
+def find_subjects(job: Job, folder: Path, excluded: Collection[Path]) -> dict[str, PartPaths]:
     """A subject is a folder, or the files that share a name: `s01.nii`, `s01.json` and `s01_mask.nii`."""
     main_part = job.main_part
     known = {part: part for part in job.parts if part != main_part} | dict(job.cohort_names)
     names = {name: part for name, part in known.items() if part is not None}
     left_out = {path.resolve() for path in excluded}
-    subjects: dict[str, Parts] = {}
+    subjects: dict[str, PartPaths] = {}
     for entry in _entries(folder):
         if entry.resolve() not in left_out and not (entry.is_dir() and (entry / RECORDS).is_dir()):
             name = entry.name if entry.is_dir() else _split_name(names, entry)[0] or entry.name
@@ -34,7 +34,7 @@ def find_subjects(job: Job, folder: Path, excluded: Collection[Path]) -> dict[st
     return {name: parts for name, parts in subjects.items() if not _are_notes(parts, main_part)}
 
 
-def _are_notes(parts: Parts, main_part: str) -> bool:
+def _are_notes(parts: PartPaths, main_part: str) -> bool:
     """Such as a study's README or its table of participants."""
     return parts.keys() == {main_part} and all(
         path.is_file() and (suffix_of(path) in _DOCUMENTS or path.name.lower() in _NOTES)

@@ -4,13 +4,13 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
-from typing import Any, Self, cast
+from typing import Self, cast
 
 from scanside.client.connection import Connection
 from scanside.client.forms import as_form, text_fields
 from scanside.client.results import SummaryResult, files_by_format
 from scanside.formats.files.incoming import Source
-from scanside.jobs.arguments import split_arguments
+from scanside.jobs.arguments import PartValue, split_arguments
 from scanside.jobs.job import Job
 from scanside.jobs.options import Request
 from scanside.jobs.results import BaseResult
@@ -18,7 +18,7 @@ from scanside.jobs.shim import SHIM
 from scanside.jobs.shim.result import ShimResult
 from scanside.jobs.t1rho import T1RHO
 from scanside.jobs.t1rho.result import T1rhoResult
-from scanside.runtime.run import Progress
+from scanside.runtime.run import OnProgress
 
 
 class Client:
@@ -52,11 +52,17 @@ class Client:
         """Closes its connections."""
         self._connection.close()
 
-    def design_shim(self, b1: Any, mask: Any = None, **options: Any) -> ShimResult:
+    def design_shim(self, b1: PartValue, mask: PartValue | None = None, **options: object) -> ShimResult:
         """As `scanside.design_shim`. Paths are read here and uploaded."""
         return cast(ShimResult, self.solve(SHIM, *split_arguments(SHIM, {"b1": b1, "mask": mask, **options})))
 
-    def fit_t1rho(self, images: Any, tsl_ms: Any = None, mask: Any = None, **options: Any) -> T1rhoResult:
+    def fit_t1rho(
+        self,
+        images: PartValue,
+        tsl_ms: PartValue | None = None,
+        mask: PartValue | None = None,
+        **options: object,
+    ) -> T1rhoResult:
         """As `scanside.fit_t1rho`. `result.images` is there only with `with_images` or `format="html"`."""
         arguments = {"images": images, "tsl_ms": tsl_ms, "mask": mask, **options}
         return cast(T1rhoResult, self.solve(T1RHO, *split_arguments(T1RHO, arguments)))
@@ -66,7 +72,7 @@ class Client:
         job: Job,
         parts: Mapping[str, Sequence[Source]],
         options: Request,
-        progress: Progress | None = None,
+        progress: OnProgress | None = None,
         only: str | None = None,
     ) -> BaseResult:
         """Runs any job, once. The result comes as an `npz`, from which it makes its other formats.

@@ -14,10 +14,10 @@ from typing import Any
 
 import httpx
 
-from scanside.client.forms import Form
+from scanside.client.forms import OutgoingForm
 from scanside.errors import BusyError, InputError, LimitError, ScansideError, SetupError, StoppedError
 from scanside.formats.files.folders import opening
-from scanside.runtime.run import Progress
+from scanside.runtime.run import OnProgress
 
 _CONNECT_S = 10
 _POLL_S = 0.25
@@ -65,7 +65,9 @@ class Connection:
         """Closes the sockets."""
         self._http.close()
 
-    def post(self, job: str, form: Form, progress: Progress | None, also_format: str | None = None) -> bytes:
+    def post(
+        self, job: str, form: OutgoingForm, progress: OnProgress | None, also_format: str | None = None
+    ) -> bytes:
         """The body of the reply. While the service is full, the form is sent again."""
         give_up = time.monotonic() + self._retry_s
         while True:
@@ -78,7 +80,9 @@ class Connection:
                     raise
                 time.sleep(wait_s)
 
-    def _post_once(self, job: str, form: Form, progress: Progress | None, also_format: str | None) -> bytes:
+    def _post_once(
+        self, job: str, form: OutgoingForm, progress: OnProgress | None, also_format: str | None
+    ) -> bytes:
         request_id = uuid.uuid4().hex
         body = form.encoded(boundary=uuid.uuid4().hex)
         headers = {
@@ -110,10 +114,10 @@ class Connection:
             raise SetupError(f"server: no reply from {host} ({cause}). {remedy}.") from None
 
     @contextmanager
-    def _reporting(self, request_id: str, progress: Progress | None) -> Iterator[None]:
+    def _reporting(self, request_id: str, progress: OnProgress | None) -> Iterator[None]:
         ended = threading.Event()
 
-        def poll(report: Progress) -> None:
+        def poll(report: OnProgress) -> None:
             with suppress(httpx.HTTPError, ValueError, KeyError):  # The job's own request reports any fault.
                 while not ended.wait(_POLL_S):
                     now = self._http.get(f"v1/requests/{request_id}", timeout=1).json()

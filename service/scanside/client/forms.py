@@ -24,7 +24,7 @@ _ESCAPES = str.maketrans({'"': "%22", "\r": "%0D", "\n": "%0A", "\\": "%5C"})
 
 
 @dataclass(frozen=True)
-class Form:
+class OutgoingForm:
     """A request as `multipart/form-data`, and the files on disk that went into it."""
 
     fields: dict[str, str]
@@ -45,14 +45,14 @@ class Form:
         return Encoded(f"multipart/form-data; boundary={boundary}", "", [*chunks, f"--{boundary}--".encode()])
 
 
-def as_form(job: Job, parts: Mapping[str, Sequence[Source]], options: Request) -> Form:
+def as_form(job: Job, parts: Mapping[str, Sequence[Source]], options: Request) -> OutgoingForm:
     """Reads the files that the parts name."""
     sources = {name: list(given) for name, given in parts.items()}
     for name in _array_options(job, options):
         sources.setdefault(name, []).append(np.array(getattr(options, name)))
     read: list[Path] = []
     files = [(part, *file) for part, given in sources.items() for file in _files(part, given, read)]
-    return Form(text_fields(job, options), files, [path.absolute() for path in read])
+    return OutgoingForm(text_fields(job, options), files, [path.absolute() for path in read])
 
 
 def text_fields(job: Job, options: Request) -> dict[str, str]:

@@ -2,8 +2,7 @@
 
 import io
 import zipfile
-
-from typing_extensions import override
+from typing import NoReturn
 
 from scanside.errors import InputError, SetupError
 from scanside.formats.files.outgoing import Encoded
@@ -20,8 +19,7 @@ class SummaryResult(BaseResult):
     def __init__(self, job: Job, summary: Summary) -> None:
         self.job, self.summary = job, summary
 
-    @override
-    def _arrays(self) -> dict[str, object]:
+    def _arrays(self) -> NoReturn:
         raise InputError("format: needs the arrays, which were not fetched. Ask for it in the call.")
 
 

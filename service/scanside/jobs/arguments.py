@@ -1,21 +1,30 @@
 """The Python door's arguments, sorted into parts and options as the other doors receive them."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from scanside.errors import InputError
 from scanside.formats.files.incoming import Source, Upload
 from scanside.jobs.job import Job, RequestType
 
 
+class _Image(Protocol):
+    def to_bytes(self) -> bytes: ...
+
+
+PartValue = ArrayLike | os.PathLike[str] | bytes | Sequence[ArrayLike | os.PathLike[str] | bytes] | _Image
+"""A part in a Python call: an array, a path, the bytes of a file, a list of those, or a nibabel image."""
+
+
 def split_arguments(
-    job: Job[RequestType], arguments: Mapping[str, Any]
+    job: Job[RequestType], arguments: Mapping[str, object]
 ) -> tuple[dict[str, list[Source]], RequestType]:
+    """A call's keywords as the sources of each part, and the checked options. No file is read."""
     parts, options = {}, {}
     main = job.main_part
     for name, value in arguments.items():
@@ -32,7 +41,7 @@ def split_arguments(
     return parts, job.options.parse(options)
 
 
-def _is_option(value: Any, may_be_list: bool) -> bool:
+def _is_option(value: object, may_be_list: bool) -> bool:
     """Times and weights may be typed, or be in a file. An array of weights is a part."""
     if isinstance(value, str):
         return not os.path.isfile(os.path.expanduser(value))  # noqa: PTH111, PTH113  (a long text is no error here)
@@ -40,12 +49,12 @@ def _is_option(value: Any, may_be_list: bool) -> bool:
     return may_be_list and items.ndim < 2 and not any(_is_file(item, False) for item in items.flat)
 
 
-def _is_file(value: Any, or_image: bool) -> bool:
+def _is_file(value: object, or_image: bool) -> bool:
     is_image = or_image and getattr(value, "ndim", 0) >= 2
     return is_image or isinstance(value, str | os.PathLike | bytes | Upload)
 
 
-def _source(part: str, value: Any, is_main: bool) -> Source:
+def _source(part: str, value: object, is_main: bool) -> Source:
     if isinstance(value, Upload):
         return value
     if isinstance(value, str | os.PathLike):

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Generic
 
 from typing_extensions import TypeVar
 
@@ -17,34 +17,15 @@ if TYPE_CHECKING:
     from os import PathLike
 
     from scanside.formats.files.incoming import Source
-    from scanside.formats.files.outgoing import Encoded
     from scanside.jobs.options import Request
     from scanside.jobs.results import BaseResult
     from scanside.jobs.scans import ScanRules
     from scanside.jobs.tables import Row, Summary
-    from scanside.runtime.run import Progress, Run
+    from scanside.runtime.run import OnProgress, Run
 
     Parts = Mapping[str, Sequence[Source]]
 
 RequestType = TypeVar("RequestType", bound="Request", default=Any)
-
-
-class Result(Protocol):
-    @property
-    def warnings(self) -> list[str]: ...
-
-    @property
-    def summary(self) -> dict[str, Any]:
-        """Everything but the arrays, ready for JSON."""
-
-    def encode(self, format: str | None = None, run: Run | None = None) -> Encoded:
-        """The reply in `format`; by default, in the request's."""
-
-    def encode_with(self, other_format: str, run: Run) -> Encoded:
-        """The reply in the request's format and in another, as one zip."""
-
-    def save(self, path: str | PathLike[str], *, format: str | None = None, force: bool = False) -> None:
-        """Writes the whole file or none of it. The suffix picks the format; only `force` overwrites."""
 
 
 @dataclass(frozen=True)
@@ -53,9 +34,9 @@ class Prepared:
 
     memory_bytes: int
     """The most that solving and encoding it will take."""
-    recognised: dict[str, Any]
+    recognised: Summary
     """What the files turned out to be (kind, shape, channels or times), ready for JSON."""
-    solve: Callable[[Run], Result]
+    solve: Callable[[Run], BaseResult]
 
 
 @dataclass(frozen=True)
@@ -168,7 +149,7 @@ class Job(ABC, Generic[RequestType]):
             raise InputError(f"{self.main_part}: is missing. Send it as a file.")
         return self.read_headers(parts, options)
 
-    def solve(self, parts: Parts, options: RequestType, progress: Progress | None = None) -> Result:
+    def solve(self, parts: Parts, options: RequestType, progress: OnProgress | None = None) -> BaseResult:
         """Prepares and solves a request in this process, with no service around it."""
         from scanside.runtime.run import Run
 

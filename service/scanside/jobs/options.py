@@ -1,14 +1,14 @@
 """What the options of all jobs' requests share."""
 
 import re
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field
 
 from scanside.options import Integers, Options, quoted
 
 
-def _split_variables(value: Any) -> Any:
+def _split_variables(value: object) -> object:
     if not isinstance(value, str):
         return value
     names: dict[str, str] = {}
@@ -20,7 +20,7 @@ def _split_variables(value: Any) -> Any:
     return names
 
 
-def _micro_as_u(value: Any) -> Any:
+def _micro_as_u(value: object) -> object:
     return re.sub("[µμ]", "u", value) if isinstance(value, str) else value
 
 

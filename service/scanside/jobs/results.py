@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic_core import to_json
 
 from scanside.errors import InputError
@@ -20,6 +21,7 @@ from scanside.formats.files.saving import save_files, save_folder
 from scanside.formats.files.zips import zipped
 from scanside.formats.limits import Reading
 from scanside.jobs.job import Job
+from scanside.jobs.tables import Summary
 from scanside.runtime.run import Run
 
 if TYPE_CHECKING:
@@ -42,7 +44,7 @@ class Record(dict[str, Any]):
     def __dir__(self) -> list[str]:
         return list(self)
 
-    def _with_attributes(self, value: Any) -> Any:
+    def _with_attributes(self, value: object) -> object:
         if isinstance(value, list):
             return [self._with_attributes(item) for item in value]
         return type(self)(value) if isinstance(value, dict) else value
@@ -53,7 +55,7 @@ class BaseResult(ABC):
 
     job: Job
     record_type: ClassVar[type[Record]] = Record
-    summary: dict[str, Any]
+    summary: Summary
     """Everything but the images, ready for JSON."""
     read_from: Sequence[Path] = ()
     """The files on disk that it was made from. `save` never replaces one."""
@@ -62,6 +64,7 @@ class BaseResult(ABC):
 
     @property
     def warnings(self) -> list[str]:
+        """Plain sentences on what to check before the result is used."""
         return list(self.summary["warnings"])
 
     def __getattr__(self, name: str) -> Any:
@@ -160,7 +163,7 @@ class BaseResult(ABC):
         return {}
 
     @abstractmethod
-    def _arrays(self) -> dict[str, Any]:
+    def _arrays(self) -> dict[str, NDArray[Any]]:
         """What an .npz or .mat holds after the summary. The console draws them in this order."""
 
     def _nifti(self, stem: str | None, suffix: str, run: Run) -> list[Encoded]:
@@ -175,16 +178,14 @@ class BaseResult(ABC):
         raise NotImplementedError
 
 
-def read_npz(content: bytes | memoryview) -> tuple[dict[str, Any], dict[str, Any]]:
+def read_npz(content: bytes | memoryview) -> tuple[Summary, dict[str, NDArray[Any]]]:
     """The summary of an `npz` reply, and its other entries."""
     with np.load(io.BytesIO(content), allow_pickle=False) as stored:
         arrays = dict(stored)
     return json.loads(str(arrays.pop("summary"))), arrays
 
 
-def finished(
-    summary: dict[str, Any], recognised: dict[str, Any], reading: Reading, began: float
-) -> dict[str, Any]:
+def finished(summary: Summary, recognised: Summary, reading: Reading, began: float) -> Summary:
     """A solver's summary, with what reading found and said. `began` is from `time.perf_counter`."""
     return summary | {
         "input": recognised,
@@ -194,6 +195,7 @@ def finished(
 
 
 def require_study(origin: "Origin | None") -> "Origin":
+    """The source's DICOM headers, which derived series need. Raises `InputError` if there are none."""
     if origin is None:
         raise InputError(
             "format: dicom adds series to the source's study, so it needs DICOM images. Use nifti."

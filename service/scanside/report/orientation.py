@@ -16,6 +16,8 @@ _PAGE_AXES = np.array([[(0, -1, 0), (0, 0, -1)], [(-1, 0, 0), (0, 0, -1)], [(-1,
 
 @dataclass(frozen=True)
 class Orientation:
+    """How an `(x, y)` slice lies on the page."""
+
     across: int = 0
     """The array axis that runs across the page; the other runs down it."""
     steps: tuple[int, int] = (1, 1)
@@ -31,6 +33,7 @@ class Orientation:
 
 
 def orientation(affine: Affine | None, voxel_mm: Sequence[float] | None) -> Orientation:
+    """The view nearest to a standard one. Without an `affine`, x runs across and y down."""
     if affine is None:
         return Orientation(pixel_aspect=voxel_mm[1] / voxel_mm[0] if voxel_mm else 1.0)
     sizes = np.linalg.norm(affine[:3, :2], axis=0)

@@ -18,7 +18,8 @@ from scanside.wording import join_ranges
 _GRADIENT_STEP = 15
 
 
-def render(job: str, summary: Mapping[str, Any], strips: Sequence[Strip], **more: Any) -> str:
+def render(job: str, summary: Mapping[str, Any], strips: Sequence[Strip], **more: object) -> str:
+    """The page from `templates/<job>.html`, which gets `summary`, `strips` and `more`."""
     written = datetime.now().astimezone().strftime("%Y-%m-%d %H:%M %Z")
     template = _templates().get_template(f"{job}.html")
     return template.render(
@@ -26,7 +27,7 @@ def render(job: str, summary: Mapping[str, Any], strips: Sequence[Strip], **more
     )
 
 
-def number(value: Any) -> str:
+def number(value: object) -> str:
     """Four significant digits, or a whole count."""
     if value is None:
         return "–"

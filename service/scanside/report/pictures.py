@@ -25,6 +25,8 @@ _WHITE_PERCENTILE = 99.5
 
 @dataclass(frozen=True)
 class Picture:
+    """One slice, upright and in colour."""
+
     caption: str
     image: Image.Image
 

@@ -7,7 +7,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from typing import Any
 
 import numpy  # noqa: F401  (only a library that is loaded can be found)
 from threadpoolctl import ThreadpoolController
@@ -37,7 +36,7 @@ class _Limit:
 
 
 @cache
-def _libraries() -> Any:
+def _libraries() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 

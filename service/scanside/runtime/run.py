@@ -15,7 +15,7 @@ from scanside.runtime.pool import Pool, shared_pool
 Tile = TypeVar("Tile")
 Outcome = TypeVar("Outcome")
 Other = TypeVar("Other")
-Progress = Callable[[str, int, int], None]
+OnProgress = Callable[[str, int, int], None]
 
 
 @dataclass
@@ -26,7 +26,7 @@ class Run:
     cancelled: threading.Event = field(default_factory=threading.Event)
     deadline: float | None = None
     """On the clock of `time.monotonic`."""
-    progress: Progress | None = None
+    progress: OnProgress | None = None
     """Called from any thread with the stage's name, its tiles done and its tiles in all, if over one."""
     timing_ms: dict[str, float] = field(default_factory=dict)
     current_stage: str = ""
@@ -85,10 +85,6 @@ class Run:
 
     def both(self, first: Callable[[], Outcome], second: Callable[[], Other]) -> tuple[Outcome, Other]:
         """Two pieces of work side by side. Where both fail, the error is the first's."""
-        outcomes: list[Any] = [None, None]
-
-        def run_one(index: int) -> None:
-            outcomes[index] = (first, second)[index]()
-
-        self.pool.for_each(run_one, 2, self.owner)
+        outcomes: dict[int, Any] = {}
+        self.pool.for_each(lambda index: outcomes.update({index: (first, second)[index]()}), 2, self.owner)
         return outcomes[0], outcomes[1]

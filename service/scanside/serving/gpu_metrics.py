@@ -20,6 +20,8 @@ _READINGS: dict[str, tuple[str, Callable[[Any], float]]] = {
 
 
 class GpuCollector(Collector):
+    """Gives no metrics on a machine without the driver."""
+
     def __init__(self) -> None:
         self._gpus: list[Any] = []
         with suppress(pynvml.NVMLError):  # No driver, so nothing to report.
@@ -27,6 +29,7 @@ class GpuCollector(Collector):
             self._gpus = [pynvml.nvmlDeviceGetHandleByIndex(i) for i in range(pynvml.nvmlDeviceGetCount())]
 
     def collect(self) -> Iterator[Metric]:
+        """Reads the gauges, at each scrape."""
         for name, (meaning, read) in _READINGS.items():
             gauge = GaugeMetricFamily(f"scanside_gpu_{name}", meaning, labels=["gpu"])
             for index, gpu in enumerate(self._gpus):

@@ -14,6 +14,7 @@ _OWNER_ONLY = 0o600
 
 
 def is_loopback(host: str) -> bool:
+    """Whether only this machine can reach that name or address."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

@@ -17,6 +17,7 @@ class JsonFormatter(logging.Formatter):
     """Gives an error as its type and stack, without its message."""
 
     def format(self, record: logging.LogRecord) -> str:
+        """The record as one line of JSON, with the `facts` that came in its `extra`."""
         trusted = record.name.partition(".")[0] in _TRUSTED
         line: dict[str, Any] = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),

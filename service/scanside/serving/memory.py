@@ -51,4 +51,5 @@ def return_freed_memory() -> None:
 
 
 def in_mib(size_bytes: int) -> str:
+    """A size for a message, as `1,024.0 MiB`."""
     return f"{size_bytes / 2**20:,.1f} MiB"

@@ -8,6 +8,8 @@ from scanside.runtime.cards import SHIPPED_MODELS, ModelCard, model_folders
 
 
 class LoadedModel(BaseModel):
+    """A model in use, with where it came from and the device that runs it."""
+
     name: str
     identity: str
     """The name and a hash of the weights, as replies give it."""

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from scanside.errors import BusyError, DeviceError, InputError, LimitError, StoppedError
-from scanside.jobs.job import Job, Prepared, Result
+from scanside.jobs.job import Job, Prepared
+from scanside.jobs.results import BaseResult
 from scanside.jobs.tables import Summary
 from scanside.options import Options
 from scanside.runtime.run import Run
@@ -58,7 +59,7 @@ class Ticket:
         self.state: State | Literal["done"] = "receiving"
         self.states_ms: dict[str, float] = {}
         """How long it was in each state."""
-        self.recognised: dict[str, Any] | None = None
+        self.recognised: Summary | None = None
         self.summary: Summary | None = None
         self._tiles = tiles = deque([("", 0, 0)], maxlen=1)
         self.run.progress = lambda *tile: tiles.append(tile)
@@ -93,7 +94,7 @@ class Ticket:
         if (more_bytes := max(self._received_bytes, ahead) - self.claim.upload_bytes) > 0:
             self.hold(more_bytes)
 
-    def solve(self, parts: "Parts", options: Options, finish: Callable[[Result], Reply]) -> Future[Reply]:
+    def solve(self, parts: "Parts", options: Options, finish: Callable[[BaseResult], Reply]) -> Future[Reply]:
         """Queues the job. `finish` turns its result into the reply, on the job's own thread."""
 
         def wait() -> None:

@@ -23,6 +23,7 @@ _HEADERS = {
 
 
 def mount(app: FastAPI) -> None:
+    """Adds the pages and their files. None needs the key."""
     router = APIRouter(include_in_schema=False)
     router.get("/", name="console")(_page("index.html"))
     router.get("/docs", name="docs")(_page("docs.html"))

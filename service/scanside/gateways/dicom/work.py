@@ -18,7 +18,7 @@ from scanside.gateways.dicom.holdings import Scan
 from scanside.gateways.dicom.sender import DeliveryError, deliver
 from scanside.gateways.listening import FAILED
 from scanside.gateways.site import DicomSite
-from scanside.jobs.job import Result
+from scanside.jobs.results import BaseResult
 from scanside.runtime.run import Run
 from scanside.serving.service import Service
 
@@ -93,7 +93,7 @@ class Worker:
         deliver(files, scan.rule.send_to, self._site.ae_title, self._service.refuse_after_drain)
 
 
-def _series(scan: Scan, run: Run, result: Result) -> Iterator[list[Encoded]]:
+def _series(scan: Scan, run: Run, result: BaseResult) -> Iterator[list[Encoded]]:
     """Consoles hide an image's comments, so warnings get an image of their own."""
     rules = scan.rule.scans
     lines = [line for warning in result.warnings for line in (warning, "") if not rules.shows_warnings]
