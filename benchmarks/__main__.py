@@ -23,6 +23,7 @@ AREAS = (
     "gateways",
     "console",
     "serving",
+    "crowding",
     "training",
     "matrix",
 )

@@ -74,8 +74,10 @@ def knee_call(knee, **fields):
     return Call.of("t1rho", {"images": npy(knee.images)}, tsl_ms=",".join(map(str, knee.tsl_ms)), **fields)
 
 
-def dicom_files(knee):
-    return scans.uploads(scans.one_series(knee.images.round().astype("u2"), scans.affine_of(), knee.tsl_ms))
+def dicom_files(knee, **tags):
+    return scans.uploads(
+        scans.one_series(knee.images.round().astype("u2"), scans.affine_of(), knee.tsl_ms, **tags)
+    )
 
 
 def dicom_call(knee, **fields):

@@ -87,7 +87,7 @@ class Site:
 
 
 @contextmanager
-def open_site(rules):
+def open_site(rules, **settings):
     """Each rule is a job's name and its options. The caller `MR0` gets the first."""
     with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
         site = Site(Path(name))
@@ -99,7 +99,7 @@ def open_site(rules):
         callers = [f"MR{index}" for index in range(len(rules))]
         file = site_file(site.folder, site.dicom_port, site.archive_port, tables, quiet_s=60, callers=callers)
         file.write_text(f"{file.read_text()}[mrd]\nport = {site.mrd_port}")
-        site.server = stack.enter_context(running((sys.executable, "-m", __name__), site=file))
+        site.server = stack.enter_context(running((sys.executable, "-m", __name__), site=file, **settings))
         site.address = site.server.address
         if HAS_DCMTK:
             stack.enter_context(storescp(site.archive_port, site.archive))

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import sys
+from contextlib import closing
 
 import httpx
 import numpy as np
@@ -14,9 +15,17 @@ import scanside
 from scanside.cli import main
 from scanside.jobs.arguments import split_arguments
 from scanside.jobs.catalog import ENTRIES, JOBS
-from tests.servers import npy, running
+from tests.formats import scans
+from tests.gateways.peers import Console, site_file, text_of
+from tests.servers import npy, running, until
 
 THE_LINE = {"scale": ("tests.toy_job:SCALE", "Multiply an image.")}
+# Without the real jobs, which would have to warm up.
+SERVE = (
+    sys.executable,
+    "-c",
+    f"from scanside.cli import ENTRIES, main; ENTRIES.clear(); ENTRIES |= {THE_LINE}; main(['serve'])",
+)
 IMAGE = np.arange(24.0).reshape(2, 3, 4)
 
 
@@ -28,11 +37,7 @@ def catalog(monkeypatch, tmp_path):
 
 @pytest.fixture(scope="module")
 def server():
-    # Without the real jobs, which would have to warm up.
-    script = (
-        f"from scanside import cli; cli.ENTRIES.clear(); cli.ENTRIES.update({THE_LINE}); cli.main(['serve'])"
-    )
-    with running((sys.executable, "-c", script)) as started:
+    with running(SERVE) as started:
         yield started
 
 
@@ -61,6 +66,16 @@ def test_it_is_solved_and_saved(server, tmp_path, door, suffix):
         where = [] if door == "cli" else ["--server", server.url]
         assert main(["scale", str(tmp_path / "image.npy"), "--factor", "3", "-o", str(output), *where]) == 0
     assert_tripled(suffix, output.read_bytes())
+
+
+def test_the_dicom_node_runs_it_and_sends_its_result(tmp_path):
+    rule = 'match = { SeriesDescription = "*" }\njob = "scale"\noptions = { factor = 3 }\n'
+    with closing(Console()) as console:
+        console.listen()
+        with running(SERVE, site=site_file(tmp_path, console.node_port, console.port, [rule])) as node:
+            console.send(scans.one_series(IMAGE.astype("u2")[..., None], scans.affine_of(), [1]))
+            until(lambda: console.received, node, timeout_s=60)
+    assert text_of(console.received) == f"Total {3 * IMAGE.sum()}"
 
 
 def test_it_has_a_cohort(tmp_path):
