@@ -126,10 +126,11 @@ class Admission:
 
     def _is_crowded(self, claim: Claim, more_bytes: int) -> bool:
         """Uploads that filled the budget would leave none of them the memory to be worked on."""
-        if not more_bytes or self._is_small(claim, more_bytes):
+        if not more_bytes:
             return False
         peers = (other for other in self._claims if other.urgent == claim.urgent and other is not claim)
-        others = sum(peer.upload_bytes for peer in peers)
+        is_small = self._is_small(claim, more_bytes)  # Large ones must not crowd out a small one.
+        others = sum(peer.upload_bytes for peer in peers if self._is_small(peer) or not is_small)
         room = self._ceiling_bytes - max(self._ceiling_bytes // 2, self._last_working_bytes[claim.urgent])
         return (
             others > _NEGLIGIBLE_SHARE * self.budget_bytes and others + claim.upload_bytes + more_bytes > room
