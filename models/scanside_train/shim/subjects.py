@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from scanside.cli.subjects import Parts, find_subjects
+from scanside.cli.subjects import PartPaths, find_subjects
 from scanside.errors import InputError
 from scanside.jobs.shim import SHIM
 from scanside.jobs.shim.solve import design_shim
@@ -75,7 +75,7 @@ def read_subjects(folder: Path, voxel_mm: float | None = None) -> list[Subject]:
     return [replace(subject, voxel_mm=subject.voxel_mm or assumed) for subject in subjects]
 
 
-def _read(name: str, parts: Parts) -> Subject:
+def _read(name: str, parts: PartPaths) -> Subject:
     try:
         solved = design_shim(**{"b1": None, **parts}, method="cnn").solved
     except InputError as error:
