@@ -105,7 +105,7 @@ def test_a_branch_stops_with_its_run_but_does_not_stop_it():
 def test_work_pauses_for_urgent_work_that_is_much_younger_and_is_never_stopped(monkeypatch):
     now, pool, pauses_s = [0.0], Pool(1), []
     monkeypatch.setattr("scanside.runtime.pool.time", SimpleNamespace(monotonic=lambda: now[0]))
-    pool._urgent_ended.wait_for = lambda condition, timeout_s: pauses_s.append(timeout_s)
+    pool._urgent_ended.wait_for = lambda condition, timeout_s: timeout_s and pauses_s.append(timeout_s)
     normal, long, short = Run(pool), Run(pool), Run(pool)
 
     def paused(at_s):
@@ -114,13 +114,13 @@ def test_work_pauses_for_urgent_work_that_is_much_younger_and_is_never_stopped(m
 
     assert paused(0) == [False, False, False]
     long.set_urgent(True)
-    assert paused(1) == [True, False, True]
+    assert paused(1.005) == [True, False, True]
     short.set_urgent(True)
-    assert paused(1.01) == [True, True, False]
-    assert paused(2) == [True, False, False]
-    for now[0] in (2.001, 2.011, 2.021):
+    assert paused(1.015) == [True, True, False]
+    assert paused(2.01) == [True, False, False]
+    for now[0] in (2.016, 2.026, 2.031):
         normal.check()
-    assert pauses_s == pytest.approx([0.019, 0.009, 0])
+    assert pauses_s == pytest.approx([0.009, 0.019])
     long.set_urgent(False)
     short.set_urgent(False)
     assert paused(3) == [False, False, False]
@@ -135,6 +135,12 @@ def test_urgent_work_has_all_the_threads_while_other_work_is_inside_long_tiles()
         urgent.set_urgent(True)
         assert sorted(urgent.map(lambda _: together.wait(), range(2))) == [0, 1]
         release.set()
+
+
+def test_outranked_work_still_gets_workers_now_and_then():
+    pool, together = Pool(2), threading.Barrier(2, timeout=60)
+    Run(pool).set_urgent(True)
+    assert sorted(Run(pool).map(lambda _: together.wait(), range(2))) == [0, 1]
 
 
 def test_progress_names_the_stage_and_counts_tiles():

@@ -40,10 +40,10 @@ class Pool:
     A caller works on its own tiles, and workers join in while fewer than `threads` threads are at work. So a
     small job waits for no thread to wake, and a tile may itself have tiles.
 
-    Priority is a multilevel feedback queue. An urgent request starts at the top rank and sinks as it ages, so
-    a short one outranks a long one though nobody knew which it would be. Outranked work gets no workers, and
-    pauses in `give_way`. A place at the head of a queue would not be enough: most of a shim runs outside any
-    tile, where it would share the cores and the GIL with the others.
+    Priority is a multilevel feedback queue. An urgent request starts at the top rank and sinks as it ages,
+    so a short one outranks a long one though nobody knew which it would be. Outranked work pauses, in
+    `give_way` and by getting no workers. A place at the head of a queue would not be enough: most of a shim
+    runs outside any tile, where it would share the cores and the GIL with the others.
     """
 
     def __init__(self, threads: int) -> None:
@@ -75,10 +75,7 @@ class Pool:
         if not self._urgent_since:
             return
         with self._lock:
-            if self._is_outranked(owner):
-                age_s = time.monotonic() - min(self._urgent_since.values())
-                pause_s = max(_PAUSE_S - age_s % _PERIOD_S, 0)
-                self._urgent_ended.wait_for(lambda: not self._is_outranked(owner), pause_s)
+            self._urgent_ended.wait_for(lambda: not self._pause_s(owner), self._pause_s(owner))
 
     def for_each(self, work: Callable[[int], None], count: int, owner: object = None) -> None:
         """Calls `work(0)` to `work(count - 1)`. An error stops the rest; the earliest tile's is raised."""
@@ -115,12 +112,14 @@ class Pool:
     def _waiting_within(self, batch: _Batch) -> list[_Batch]:
         return [other for other in self._waiting if other is batch or batch in other.outer]
 
-    def _is_outranked(self, owner: object) -> bool:
+    def _pause_s(self, owner: object) -> float:
+        """How much longer that request must give way; 0 if it may work."""
         if not self._urgent_since:
-            return False
+            return 0
         now, since = time.monotonic(), self._urgent_since.get(owner)
         rank = _LOWEST_RANK if since is None else bisect(_RANK_AGES_S, now - since)
-        return rank > bisect(_RANK_AGES_S, now - max(self._urgent_since.values()))
+        least_age_s = now - max(self._urgent_since.values())
+        return max(_PAUSE_S - least_age_s % _PERIOD_S, 0) if rank > bisect(_RANK_AGES_S, least_age_s) else 0
 
     def _start_workers(self, count: int) -> None:
         while self._workers < count:
@@ -130,14 +129,14 @@ class Pool:
     def _serve(self) -> None:
         with self._lock:
             while True:
-                batch = next((batch for batch in self._waiting if not self._is_outranked(batch.owner)), None)
-                at_work = sum(not self._is_outranked(batches[-1].owner) for batches in self._within.values())
-                if batch and at_work < self.threads:
-                    self._run_tile(batch)
-                    continue
-                del batch  # Its work holds a request's arrays.
-                # Ranks change with age, and nothing announces that.
-                self._wanted.wait(_PERIOD_S if self._waiting and self._urgent_since else None)
+                pauses_s = [self._pause_s(batch.owner) for batch in self._waiting]
+                at_work = sum(not self._pause_s(batches[-1].owner) for batches in self._within.values())
+                if 0 in pauses_s and at_work < self.threads:
+                    self._run_tile(self._waiting[pauses_s.index(0)])
+                elif pauses_s and self._urgent_since:  # Pauses begin and end unannounced.
+                    self._wanted.wait(min(pauses_s) or _PERIOD_S - _PAUSE_S)
+                else:
+                    self._wanted.wait()
 
     def _run_tile(self, batch: _Batch) -> None:
         """Called with the lock, which it lets go of for the work."""
