@@ -12,8 +12,8 @@ from benchmarks.harness import SCANSIDE, command_cost, shed_memory, timed, watch
 from benchmarks.loopback import Call
 from benchmarks.site import HAS_DCMTK, mrd_map, mrd_stream
 from scanside import Client, ScansideError
-from scanside.formats.t1rho.map_names import main_first
 from scanside.jobs.shim import SHIM
+from scanside.t1rho.map_names import main_first
 
 DOORS = ("python", "http", "client", "cli", "node", "mrd")
 _ENOUGH_S, _MOST_REPEATS = 0.12, 7

@@ -12,9 +12,9 @@ from importlib.util import find_spec
 import numpy as np
 
 from benchmarks.harness import Comparison, seconds
-from scanside.t1rho.models.base import log_times
+from scanside.t1rho.protocol import Protocol
 from scanside.t1rho.tiles import FlatMaps, Stack, normalised
-from tests.gpu.cases import EACH_MODEL, SIGMA, TSL_MS, agreement, missing_gpu, well_determined
+from tests.gpu.cases import EACH_MODEL, TSL_MS, agreement, missing_gpu, noise_of, well_determined
 
 VOXELS, DISTINCT_VOXELS, PEER_BATCH = 2**25, 2**20, 2**22
 H100_TARGET_PER_S = {"mono": 200e6, "stretched": 100e6, "biexp": 100e6}
@@ -25,17 +25,17 @@ def torch_fit(model, signals, device, iteration_cap=50):
     import torch
 
     tensor = partial(torch.tensor, dtype=torch.float32, device=device)
-    times, log_tsl = tensor(TSL_MS), tensor(log_times(TSL_MS, np.log))
+    columns = model.columns(Protocol(tensor(TSL_MS)))
     low, high = map(tensor, model.solver_bounds(model.default_bounds))
 
     def linearised(point, observed):
         amplitude, *parameters = point.T[..., None]
-        left, slopes = model.decay(parameters, times, log_tsl, torch.exp)
+        left, slopes = model.linearised(parameters, columns)
         jacobian = torch.stack([left, *(amplitude * slope for slope in slopes)], -1)
         return observed - amplitude * left, jacobian
 
     observed = torch.from_numpy(signals).to(device)
-    found = tensor([1, *model.like_mono(np.log(40))]).repeat(len(observed), 1)
+    found = tensor([1, *model.solver_start(40)]).repeat(len(observed), 1)
     voxels, damping = torch.arange(len(observed), device=device), torch.full_like(found[:, :1], 1e-2)
     for _ in range(iteration_cap):
         point = found[voxels]
@@ -67,8 +67,10 @@ def torch_has_gpu():
 
 def cpu_fit(stack, fitter, for_each):
     maps = FlatMaps(stack, fitter.names, fitter.codes)
-    spans = stack.spans(fitter.solvers[-1].model.unknowns)
-    for_each(lambda span: maps.store(span, fitter.fit(normalised(stack.signals(span)), SIGMA)), spans)
+    spans = stack.spans(fitter.models[-1].unknowns)
+    for_each(
+        lambda span: maps.store(span, fitter.fit(normalised(stack.signals(span)), noise_of(fitter))), spans
+    )
     return maps.by_name
 
 
@@ -79,8 +81,11 @@ def compare(gpu, case, pool) -> Iterator[Comparison]:
     distinct, copies = case.signals(DISTINCT_VOXELS), VOXELS // DISTINCT_VOXELS
     signals = np.tile(distinct, (copies, 1))
     fitter, stack = case.fitter(), Stack(signals, None)
-    gpu.check(fitter, SIGMA)
-    fits = partial(gpu.fit, stack, fitter, SIGMA, for_each), partial(cpu_fit, stack, fitter, for_each)
+    gpu.check(fitter, noise_of(fitter))
+    fits = (
+        partial(gpu.fit, stack, fitter, noise_of(fitter), for_each),
+        partial(cpu_fit, stack, fitter, for_each),
+    )
     share = agreement(*(fit() for fit in fits), np.tile(well_determined(distinct, case), copies))
     ours, on_cpu = seconds(*fits, repeats=3)
     what = f"{case}, {VOXELS / ours / 1e6:.3g} million voxels a second, {share:.3%} within 0.1% of the CPU"

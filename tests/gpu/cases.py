@@ -6,7 +6,9 @@ from importlib.util import find_spec
 import numpy as np
 
 from scanside.t1rho.fitter import Fitter
-from scanside.t1rho.models import MODELS
+from scanside.t1rho.models import TRAINED_MODELS
+from scanside.t1rho.noise_model import Noise
+from scanside.t1rho.protocol import Protocol
 from scanside.t1rho.status import Status
 from scanside.t1rho.tiles import normalised
 
@@ -41,16 +43,16 @@ class Case:
 
     @property
     def signal_models(self):
-        return tuple(MODELS.values()) if self.model == "auto" else (MODELS[self.model],)
+        return tuple(TRAINED_MODELS.values()) if self.model == "auto" else (TRAINED_MODELS[self.model],)
 
-    def bounds_for(self, model):
+    def bounds_for(self, model, protocol=None):
         return model.default_bounds
 
     def iteration_cap(self, model):
         return self.cap
 
     def fitter(self):
-        fitter = Fitter(TSL_MS, self, is_complex=self.is_complex)
+        fitter = Fitter(Protocol(TSL_MS), self, is_complex=self.is_complex)
         if self.regularised:  # Only now, because `rnls` would have loaded a network.
             fitter.options = _Regularised(**vars(self))
         return fitter
@@ -58,8 +60,8 @@ class Case:
     def signals(self, voxels, seed=0):
         """`(voxels, times)`, of amplitude 1."""
         rng, model = np.random.default_rng(seed), self.signal_models[-1]
-        truth = [p.to_solver(rng.uniform(*_TISSUE[p.name], (voxels, 1)), np.log) for p in model.parameters]
-        signals = model.signal((1, *truth), TSL_MS, np.exp, np.log)
+        truth = [p.to_solver(rng.uniform(*_TISSUE[p.name], (voxels, 1))) for p in model.parameters]
+        signals = model.signal((1, *truth), Protocol(TSL_MS))
         signals += rng.normal(0, SIGMA, signals.shape)
         if not self.is_complex:
             return signals.astype(np.float32)
@@ -71,7 +73,7 @@ class _Regularised(Case):
     method = "rnls"
 
 
-EACH_MODEL = [Case(name) for name in MODELS]
+EACH_MODEL = [Case(name) for name in TRAINED_MODELS]
 EACH_OPTION = [
     Case("auto", uncertainty=True),
     Case("biexp", cap=0),
@@ -93,12 +95,18 @@ def missing_gpu():
     return None if cuda.is_available() else "there is no NVIDIA GPU with a working driver"
 
 
+def noise_of(fitter):
+    return Noise(SIGMA, int(fitter.options.noise == "rician"))
+
+
 def in_turn(work, spans):
     return [work(span) for span in spans]
 
 
 def on_cpu(signals, fitter):
-    return dict(zip((*fitter.names, *fitter.codes), fitter.fit(normalised(signals), SIGMA), strict=True))
+    return dict(
+        zip((*fitter.names, *fitter.codes), fitter.fit(normalised(signals), noise_of(fitter)), strict=True)
+    )
 
 
 def well_determined(signals, case):

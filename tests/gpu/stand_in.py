@@ -4,9 +4,9 @@ from contextlib import nullcontext
 
 import numpy as np
 
+from scanside.runtime.simd.cpu import compiled
+from scanside.runtime.simd.tracing import leaves, rebuilt
 from scanside.t1rho.gpu import chunks
-from scanside.t1rho.kernels.cpu import compiled
-from scanside.t1rho.kernels.tracing import leaves, rebuilt
 
 
 class HostChannel:

@@ -232,7 +232,7 @@ def test_under_cuda_a_later_fault_turns_readiness_off(gpu, site, service):
 
 @pytest.mark.parametrize(("answer", "cause"), [(broken, "ILLEGAL"), (lambda: [np.ones((1, 32))], "differs")])
 def test_under_cuda_a_network_must_run_and_match_the_cpu(gpu, site, answer, cause):
-    layers = fit.Fitter(TSL_MS, T1rhoOptions(), is_complex=False).networks[0].layers
+    layers = fit.Fitter(fit.Protocol(TSL_MS), T1rhoOptions(), is_complex=False).networks[0].layers
     site(device="cuda")
     gpu.faults["session"] = lambda: SimpleNamespace(run=lambda names, inputs: answer())
     with pytest.raises(DeviceError, match=cause):

@@ -10,11 +10,11 @@ from scanside.t1rho.tiles import Stack
 from tests.gpu.cases import (
     EACH_MODEL,
     EACH_OPTION,
-    SIGMA,
     TSL_MS,
     Case,
     agreement,
     missing_gpu,
+    noise_of,
     on_cpu,
     well_determined,
 )
@@ -41,13 +41,15 @@ def on_each_device(request):
 
 def fit(gpu, signals, fitter):
     with ThreadPoolExecutor(12) as pool:
-        return gpu.fit(Stack(signals, None), fitter, SIGMA, lambda work, spans: list(pool.map(work, spans)))
+        return gpu.fit(
+            Stack(signals, None), fitter, noise_of(fitter), lambda work, spans: list(pool.map(work, spans))
+        )
 
 
 @pytest.mark.parametrize("case", EACH_MODEL + EACH_OPTION, ids=str)
 def test_the_maps_match_the_cpus(gpu, case):
     fitter, signals = case.fitter(), case.signals(200_000)
-    gpu.check(fitter, SIGMA)
+    gpu.check(fitter, noise_of(fitter))
     found, expected = fit(gpu, signals, fitter), on_cpu(signals, fitter)
     assert agreement(found, expected, well_determined(signals, case)) >= 0.999
 

@@ -19,12 +19,14 @@ from numba import cuda
 import scanside
 from benchmarks.gpu import torch_fit
 from scanside.errors import DeviceError
+from scanside.runtime.simd.cuda import compiled
 from scanside.t1rho.gpu.chunks import Gpu
-from scanside.t1rho.gpu.cuda import compiled
-from scanside.t1rho.kernels.fitting import normalise
+from scanside.t1rho.kernels.scaling import normalise
+from scanside.t1rho.noise_model import Noise
+from scanside.t1rho.protocol import Protocol
 from scanside.t1rho.status import Status
 from scanside.t1rho.tiles import Stack
-from tests.gpu.cases import EACH_MODEL, EACH_OPTION, SIGMA, TSL_MS, Case, agreement, in_turn, on_cpu
+from tests.gpu.cases import EACH_MODEL, EACH_OPTION, SIGMA, TSL_MS, Case, agreement, in_turn, noise_of, on_cpu
 from tests.gpu.stand_in import HostChannel, NumpyChannel, install
 
 EVERYTHING = [Case("stretched", "rician", regularised=True), Case("auto", uncertainty=True, is_complex=True)]
@@ -58,7 +60,7 @@ def test_kernels_assemble_with_no_float64_and_no_state_in_memory(case, capabilit
             super().run(program, arrays, constants)
 
     install(monkeypatch, Recording)
-    Gpu(0).check(case.fitter(), SIGMA)
+    Gpu(0).check(fitter := case.fitter(), noise_of(fitter))
     assert len(launches) == 2
     architecture = "sm_{}{}".format(*capability)
     for kernel, arrays in launches:
@@ -83,7 +85,7 @@ def test_the_known_signals_expose_a_kernel_that_misses_nan(monkeypatch):
 
     install(monkeypatch, Blind)
     with pytest.raises(DeviceError, match="known signals"):
-        Gpu(0).check(Case("mono").fitter(), SIGMA)
+        Gpu(0).check(Case("mono").fitter(), Noise(SIGMA))
 
 
 def test_under_the_simulator_each_model_matches_the_cpu():
@@ -95,8 +97,11 @@ def test_under_the_simulator_each_model_matches_the_cpu():
 def test_a_threads_instructions_match_the_cpu_kernel(case, monkeypatch):
     install(monkeypatch, HostChannel)
     gpu, fitter, signals = Gpu(0), case.fitter(), case.signals(6000)
-    gpu.check(fitter, SIGMA)
-    assert agreement(gpu.fit(Stack(signals, None), fitter, SIGMA, in_turn), on_cpu(signals, fitter)) >= 0.999
+    gpu.check(fitter, noise_of(fitter))
+    assert (
+        agreement(gpu.fit(Stack(signals, None), fitter, noise_of(fitter), in_turn), on_cpu(signals, fitter))
+        >= 0.999
+    )
 
 
 @pytest.mark.parametrize("order", "CF")
@@ -109,7 +114,7 @@ def test_a_masked_stack_larger_than_the_memory_goes_through_in_chunks(order, mon
     mask[10:20, :, 2:8], mask[20:] = False, True
     stack = Stack(images, mask)
     with ThreadPoolExecutor(12) as pool:
-        flat = Gpu(0).fit(stack, case.fitter(), SIGMA, lambda work, spans: list(pool.map(work, spans)))
+        flat = Gpu(0).fit(stack, case.fitter(), Noise(SIGMA), lambda work, spans: list(pool.map(work, spans)))
     maps = {name: stack.volume(values) for name, values in flat.items()}
     for name, expected in on_cpu(images[mask], case.fitter()).items():
         np.testing.assert_allclose(maps[name][mask], expected, rtol=1e-4)
@@ -127,14 +132,14 @@ def test_the_known_signals_expose_an_error_in_any_one_map(row, monkeypatch):
 
     install(monkeypatch, Skewed)
     with pytest.raises(DeviceError, match="known signals"):
-        Gpu(0).check(Case("stretched", uncertainty=True).fitter(), SIGMA)
+        Gpu(0).check(Case("stretched", uncertainty=True).fitter(), Noise(SIGMA))
 
 
 @pytest.mark.parametrize("case", EACH_MODEL, ids=str)
 def test_the_benchmarks_peer_really_finds_the_minima(case):
     pytest.importorskip("torch")
     signals, (model,) = case.signals(500), case.signal_models
-    found = model.signal(torch_fit(model, signals, "cpu").T[..., None], TSL_MS, np.exp, np.log)
+    found = model.signal(torch_fit(model, signals, "cpu").T[..., None], Protocol(TSL_MS))
     nrmsr = np.linalg.norm(found - signals, axis=1) / np.linalg.norm(signals, axis=1)
     assert np.mean(nrmsr < 1.01 * on_cpu(signals, case.fitter())["nrmsr"]) > 0.9
 

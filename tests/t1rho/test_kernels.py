@@ -1,17 +1,16 @@
 import subprocess
 import sys
-from functools import partial
 
 import numpy as np
 import pytest
 from scipy.stats import rice
 
-from scanside.t1rho import solver
-from scanside.t1rho.kernels import language
-from scanside.t1rho.kernels.cpu import compiled
-from scanside.t1rho.kernels.residuals import rician_mean
-from scanside.t1rho.models import MODELS
-from scanside.t1rho.models.base import log_times
+from scanside.runtime.simd import language
+from scanside.runtime.simd.cpu import compiled
+from scanside.t1rho import fitter
+from scanside.t1rho.kernels.floor import floor_table, mean_magnitude
+from scanside.t1rho.models import MODELS, TRAINED_MODELS
+from scanside.t1rho.protocol import Protocol
 from tests.t1rho.reference import simulate
 from tests.t1rho.studies import fitted
 
@@ -34,7 +33,7 @@ def test_traced_functions_are_as_exact_as_float32():
 
 def test_the_rician_mean_and_its_slope():
     signal = np.linspace(0.01, 25, 200)
-    mean, slope = rician_mean(3 * signal, 9.0)
+    mean, slope = mean_magnitude(3 * signal, 9.0, floor_table(1))
     np.testing.assert_allclose(mean / 3, rice.mean(signal), atol=1e-4)
     np.testing.assert_allclose(slope, (rice.mean(signal + 1e-4) - rice.mean(signal - 1e-4)) / 2e-4, atol=1e-3)
 
@@ -47,24 +46,24 @@ def test_a_models_derivatives_are_those_of_its_decay(model):
     )
 
     def decay(parameters):
-        return model.decay(parameters, times, log_times(times, np.log), np.exp)
+        return model.linearised(parameters, model.columns(Protocol(times)))
 
-    assert decay(point)[0][0] == 1
     for slope, nudge in zip(decay(point)[1], 1e-6 * np.eye(len(point)), strict=True):
         np.testing.assert_allclose(
             slope, (decay(point + nudge)[0] - decay(point - nudge)[0]) / 2e-6, atol=1e-8
         )
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", TRAINED_MODELS)
 def test_a_program_gives_the_same_on_numpy_as_compiled(model, monkeypatch):
     images, _ = simulate(model, (30, 30))
     expected = fitted(images, model=model, method="nls").maps
-    monkeypatch.setattr(
-        solver, "compiled", lambda program, **constants: lambda *arrays: program(*arrays, **constants)
-    )
-    with np.errstate(all="ignore"):
-        found = fitted(images, model=model, method="nls").maps
+
+    def on_numpy(program, packed, **constants):
+        return np.errstate(all="ignore")(lambda *arrays: program(*arrays, **constants))
+
+    monkeypatch.setattr(fitter, "compiled", on_numpy)
+    found = fitted(images, model=model, method="nls").maps
     for name, values in expected.items():
         assert np.mean(np.isclose(found[name], values, rtol=1e-3)) > 0.99, name
 
@@ -82,6 +81,37 @@ def test_a_second_process_compiles_nothing():
 def test_one_voxel_at_a_time_gives_the_same_as_a_vector(monkeypatch):
     images, _ = simulate("biexp", (30, 30))
     expected = fitted(images, model="biexp").maps
-    monkeypatch.setattr(solver, "compiled", partial(compiled, lanes=1))
+    monkeypatch.setattr(fitter, "compiled", lambda program, packed, **rest: compiled(program, 1, **rest))
     for name, values in fitted(images, model="biexp").maps.items():
         assert np.mean(np.isclose(values, expected[name], rtol=1e-3)) > 0.99, name
+
+
+def collatz_step(state, data):
+    """Halves or triples, so that neighbouring voxels take very different numbers of steps."""
+    number, steps = state
+    offsets, table = data
+    half = number * table[0]
+    is_even = abs(half + 2.0**23 - 2.0**23 - half) < 0.25
+    number = language.where(is_even, half, 3 * number + offsets[0])
+    return (number, steps + 1), number > 1
+
+
+def two_stages(out, numbers, ones, table):
+    def count(number, wanted):
+        steps = language.repeat(collatz_step, (number, 0.0), (ones, table), wanted, lambda state: state[1])
+        return language.where(wanted, steps, 0)
+
+    first = count(numbers[0], numbers[0] > 1)
+    language.write(out, (first, count(first, first > 100)))
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_the_scheduler_gives_each_voxel_its_own_result_in_every_stage(packed):
+    def steps(number):
+        return 0 if number == 1 else 1 + steps(3 * number + 1 if number % 2 else number // 2)
+
+    numbers = np.random.default_rng(0).integers(1, 700, (1, 3200))
+    out, arrays = np.empty((2, 3200), np.float32), (numbers, np.ones_like(numbers), [0.5])
+    compiled(two_stages, packed=packed)(out, *(np.array(each, np.float32) for each in arrays))
+    first = [steps(int(number)) for number in numbers[0]]
+    assert out.tolist() == [first, [steps(number) if number > 100 else 0 for number in first]]

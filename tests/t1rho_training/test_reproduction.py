@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from scanside.runtime.cards import read_card
-from scanside.t1rho.models import MODELS
+from scanside.t1rho.models import TRAINED_MODELS
 from scanside_train.cli import main
 from scanside_train.t1rho.metrics import mnad, nrmse
 from scanside_train.t1rho.reproduction.voxels import TISSUE, draw
@@ -17,7 +17,9 @@ from scanside_train.t1rho.reproduction.voxels import TISSUE, draw
 def output(tmp_path_factory):
     folder = tmp_path_factory.mktemp("reproduction")
     # Two times are too few for the larger models, which the report must say.
-    images = draw(MODELS["mono"], (0, 40), TISSUE, 16 * 16 * 2, seed=0).signals.T.reshape(16, 16, 2, 2)
+    images = draw(TRAINED_MODELS["mono"], (0, 40), TISSUE, 16 * 16 * 2, seed=0).signals.T.reshape(
+        16, 16, 2, 2
+    )
     roi = np.zeros(images.shape[:3], bool)
     roi[4:8, 4:9, 1] = True
     np.save(folder / "stack.npy", images)
@@ -57,7 +59,7 @@ def test_table7_uses_the_networks_that_it_names(output):
 
 
 def test_every_start_reaches_the_residual_of_least_squares(output):
-    for model in MODELS:
+    for model in TRAINED_MODELS:
         (nls,) = rows(output, "table7", model=model, method="nls")
         ends = [float(row["NRMSR"]) for row in rows(output, "iterations", model=model, cap="500")]
         assert ends == pytest.approx([float(nls["NRMSR"])] * 4, rel=0.03)

@@ -7,13 +7,13 @@ import pytest
 
 from scanside.runtime.networks import load_network
 from scanside.samples import PAPER_TSL_MS
-from scanside.t1rho.models import MODELS
+from scanside.t1rho.models import TRAINED_MODELS
 from scanside.t1rho.network import parameter_bounds, starter
 from scanside.t1rho.options import T1rhoOptions
 from scanside_train.t1rho.recipe import Recipe
 from scanside_train.t1rho.reproduction.voxels import TISSUE, draw
 
-every_model = pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
+every_model = pytest.mark.parametrize("model", TRAINED_MODELS.values(), ids=TRAINED_MODELS)
 
 
 def normalised(signals):
@@ -46,7 +46,7 @@ def test_error_is_close_to_that_of_converged_least_squares(model, bounds, popula
     ],
 )
 def test_start_is_near_the_truth_on_any_list(tsl_ms, time_ms):
-    times, mono = np.array(tsl_ms, float), MODELS["mono"]
+    times, mono = np.array(tsl_ms, float), TRAINED_MODELS["mono"]
     truth = time_ms * np.geomspace(0.5, 2, 32)
     start = starter(mono, times, mono.default_bounds)(normalised(np.exp(-times[:, None] / truth)))
     np.testing.assert_allclose(np.exp(start[0]), truth, rtol=0.05)
@@ -54,7 +54,7 @@ def test_start_is_near_the_truth_on_any_list(tsl_ms, time_ms):
 
 def test_own_bounds_steer_the_start():
     """A 12 ms component is the long one under the default bounds, and the short one under these."""
-    biexp, times = MODELS["biexp"], np.array([0.0, 4, 8, 15, 25, 40, 70, 110, 160, 220])
+    biexp, times = TRAINED_MODELS["biexp"], np.array([0.0, 4, 8, 15, 25, 40, 70, 110, 160, 220])
     bounds = T1rhoOptions(model="biexp", bounds="short_ms=3:25,long_ms=40:1500").bounds_for(biexp)
     signal = 0.6 * np.exp(-times / 120) + 0.4 * np.exp(-times / 12)
     log_long, log_short, fraction = starter(biexp, times, bounds)(normalised(signal[:, None]))[:, 0]

@@ -10,7 +10,7 @@ import torch
 
 from scanside.errors import InputError, SetupError
 from scanside.runtime.cards import CARD_FILE, SHIPPED_MODELS, read_card
-from scanside.t1rho.models import MODELS
+from scanside.t1rho.models import TRAINED_MODELS
 from scanside_train.cli import main
 from scanside_train.t1rho.adaptive import AdaptiveLesson
 from scanside_train.t1rho.paper import Design, PaperLesson
@@ -19,7 +19,7 @@ from scanside_train.t1rho.reproduction.voxels import TISSUE, draw
 from scanside_train.t1rho.training import epochs
 
 SITE_TSL_MS = (0, 10, 30, 60)
-MONO = MODELS["mono"]
+MONO = TRAINED_MODELS["mono"]
 
 
 @pytest.fixture(scope="module", params=["adaptive", "paper"])

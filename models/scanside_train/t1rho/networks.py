@@ -6,7 +6,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from scanside.t1rho.network import LAYER_INPUTS, Protocol
+from scanside.t1rho.network import LAYER_INPUTS, Features
 from scanside_train.export import Graph
 from scanside_train.t1rho.simulate import Batch
 
@@ -87,7 +87,7 @@ class AdaptiveNetwork(nn.Module):
 
     def graphs(self, examples: Sequence[Batch]) -> dict[str, Graph]:
         protocols = [
-            {name: part[0] for name, part in zip(Protocol._fields, batch.protocol, strict=True)}
+            {name: part[0] for name, part in zip(Features._fields, batch.protocol, strict=True)}
             for batch in examples
         ]
         with torch.no_grad():

@@ -1,15 +1,20 @@
 """What defines a training run. The same recipe gives the same model on the same machine."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
 
 from scanside.options import AnyCase, Numbers, Options
 from scanside.samples import PAPER_TSL_MS
 from scanside.t1rho.inputs import checked_times
-from scanside.t1rho.models import MODELS, Bounds, SignalModel
+from scanside.t1rho.models import TRAINED_MODELS, Bounds, SignalModel
 from scanside.t1rho.options import T1rhoOptions
 from scanside_train.recipes import Seed, command_line
+
+if TYPE_CHECKING:
+    ModelName = str
+else:
+    ModelName = Literal[*TRAINED_MODELS]
 
 PAPER_NOISE = 0.02
 _DEFAULT_SAMPLES = {"adaptive": 1_000_000, "paper": 100_000}
@@ -27,7 +32,7 @@ def _rising(times: tuple[float, ...]) -> tuple[float, ...]:
 
 
 class Recipe(Options):
-    model: Annotated[Literal["mono", "stretched", "biexp"], AnyCase] = "mono"
+    model: Annotated[ModelName, AnyCase] = "mono"
     """The signal model."""
     network: Annotated[Literal["adaptive", "paper"], AnyCase] = "adaptive"
     """`adaptive`: small and fast, like the shipped ones. `paper`: 7 layers of 512, as published."""
@@ -59,7 +64,7 @@ class Recipe(Options):
 
     @property
     def signal_model(self) -> SignalModel:
-        return MODELS[self.model]
+        return TRAINED_MODELS[self.model]
 
     @property
     def sample_count(self) -> int:

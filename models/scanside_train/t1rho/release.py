@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from scanside.runtime.cards import ModelCard
@@ -56,9 +55,7 @@ def _test_error(lesson: Lesson) -> dict[str, float]:
     test = lesson.test
     answers = lesson.network.parameters_of(test).clamp(test.low, test.high)[0].numpy()
     return {
-        f"dl_mnad_percent_{parameter.name}": mnad(
-            parameter.from_solver(answer, np.exp), parameter.from_solver(truth, np.exp)
-        )
+        f"dl_mnad_percent_{parameter.name}": mnad(parameter.from_solver(answer), parameter.from_solver(truth))
         for parameter, answer, truth in zip(
             lesson.recipe.signal_model.parameters, answers, test.truth[0, 1:].numpy(), strict=True
         )

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from scanside.t1rho.models import SignalModel
 from scanside.t1rho.network import describe_protocol
+from scanside.t1rho.protocol import Protocol
 
 _AIR_SHARE = 1 / 16
 _RESOLVED_SHARE = 0.75
@@ -45,7 +46,7 @@ class Batch:
 
 def decay(model: SignalModel, parameters: Tensor, tsl_ms: Tensor) -> Tensor:
     """`(lists, times, voxels)` at an amplitude of 1, from `(lists, parameters, voxels)`."""
-    signals: Tensor = model.signal((1, *parameters.split(1, dim=1)), tsl_ms, torch.exp, torch.log)
+    signals: Tensor = model.signal((1, *parameters.split(1, dim=1)), Protocol(tsl_ms))
     return signals
 
 

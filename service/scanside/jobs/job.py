@@ -105,8 +105,8 @@ class Job(ABC, Generic[RequestType]):
         """For `scanside doctor`: solves a problem with a known answer. Raises `SetupError` on a miss."""
         return "has no known answer to check"
 
-    def map_titles(self) -> dict[str, str]:
-        """The titles that the console gives the result's arrays."""
+    def page_style(self) -> dict[str, object]:
+        """What the job's part of the console page needs to know, added to `/console/style.json`."""
         return {}
 
     @property

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from scanside.report.colours import OTHER, TIMES, Scale
 from scanside.report.orientation import orientation
 from scanside.report.pictures import Picture, Strip, brightness, paint, shown_slices
+from scanside.t1rho.map_names import title_of
 from scanside.t1rho.status import Status
 from scanside.volume import Affine
 
@@ -20,17 +21,6 @@ if TYPE_CHECKING:
 
 Maps = Mapping[str, NDArray[Any]]
 
-MAP_TITLES = {
-    "t1rho_ms": "T1ρ (ms)",
-    "long_ms": "Long T1ρ (ms)",
-    "short_ms": "Short T1ρ (ms)",
-    "long_fraction": "Long fraction",
-    "beta": "Stretch β",
-    "amplitude": "Amplitude",
-    "phase_deg": "Phase (°)",
-    "nrmsr": "Misfit (NRMSR)",
-    "model_choice": "Model chosen",
-}
 _MOST_SLICES = 3
 _WINDOW_PERCENTILE = 95
 
@@ -38,6 +28,7 @@ _WINDOW_PERCENTILE = 95
 def figure(
     summary: Mapping[str, Any], maps: Maps, images: NDArray[Any] | None, affine: Affine | None
 ) -> Figure:
+    """Each fitted parameter over the anatomy, in up to three slices, with the warnings below."""
     from scanside.report.figures import draw
 
     notes = [_legend(summary), *(f"Warning: {warning}" for warning in summary["warnings"])]
@@ -45,10 +36,11 @@ def figure(
 
 
 def html(summary: Mapping[str, Any], maps: Maps, images: NDArray[Any] | None, affine: Affine | None) -> str:
+    """The report as one self-contained page: the same pictures, the regions, statuses and motion."""
     from scanside.report.pages import render
 
     strips = _strips(summary, maps, images, affine)
-    return render("t1rho", summary, strips, legend=_legend(summary), titles=MAP_TITLES)
+    return render("t1rho", summary, strips, legend=_legend(summary), title_of=title_of)
 
 
 def _legend(summary: Mapping[str, Any]) -> str:
@@ -68,20 +60,21 @@ def _strips(
 
     def strip(name: str) -> Strip:
         planes = [np.ascontiguousarray(np.atleast_3d(maps[name])[..., z]) for z in slices]
-        scale = _scale(name, np.concatenate([plane[seen] for plane, seen in zip(planes, shown, strict=True)]))
+        values = np.concatenate([plane[seen] for plane, seen in zip(planes, shown, strict=True)])
+        scale = _scale(name, values, summary["bounds"][name])
         pictures = [
             Picture(f"Slice {z}", paint(plane, seen, scale, view, backdrop=backdrop))
             for z, plane, seen, backdrop in zip(slices, planes, shown, backdrops, strict=True)
         ]
-        return Strip(MAP_TITLES[name], scale, view, pictures)
+        return Strip(title_of(name), scale, view, pictures)
 
     return [strip(name) for name in summary["bounds"]]
 
 
-def _scale(name: str, values: NDArray[np.float32]) -> Scale:
+def _scale(name: str, values: NDArray[np.float32], bounds: list[float]) -> Scale:
     if not name.endswith("_ms"):
-        return Scale(OTHER, 0, 1, MAP_TITLES[name])
+        return Scale(OTHER, min(bounds[0], 0), max(bounds[1], 1), title_of(name))
     sample = values[np.isfinite(values)][:: 1 + values.size // 20_000]
     high = float(np.percentile(sample, _WINDOW_PERCENTILE)) if sample.size else 100.0
     step = 10.0 ** math.floor(math.log10(high / 2))
-    return Scale(TIMES, 0, step * math.ceil(high / step), MAP_TITLES[name])
+    return Scale(TIMES, 0, step * math.ceil(high / step), title_of(name))

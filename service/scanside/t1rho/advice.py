@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from scanside.t1rho.fitter import Fitter
 from scanside.t1rho.kernels.reporting import UNDETERMINED_ERROR
 from scanside.t1rho.models import SignalModel
-from scanside.t1rho.models.base import log_times
 from scanside.t1rho.noise import Survey
+from scanside.t1rho.protocol import Protocol
 from scanside.t1rho.regions import on_bound
 from scanside.t1rho.status import Status
 
@@ -25,7 +25,7 @@ def advise(
     maps: dict[str, NDArray[Any]], counts: dict[str, int], survey: Survey, fitter: Fitter
 ) -> list[str]:
     """`maps` are flat, in the stack's memory order."""
-    warnings = [*_about_times(fitter, survey.sigma), *_about_options(survey, fitter)]
+    warnings = [*_about_times(fitter, survey.noise.typical), *_about_options(survey, fitter)]
     if counts["failed"]:
         warnings.append(
             f"{counts['failed']} voxels failed (status 4), as happens where an image holds NaN or infinity. "
@@ -40,23 +40,23 @@ def advise(
             "Check that the times are in the images' order, and noise_sigma if you gave it."
         )
         return warnings
-    return [*warnings, *_about_tissue(sample, fitter, survey.sigma)]
+    return [*warnings, *_about_tissue(sample, fitter, survey.noise.typical)]
 
 
 def _about_times(fitter: Fitter, sigma: float | None) -> Iterator[str]:
-    model, distinct = fitter.options.signal_models[-1], np.unique(fitter.tsl_ms)
+    model, distinct = max(fitter.models, key=lambda m: m.unknowns), np.unique(fitter.protocol.tsl_ms)
     if len(distinct) == model.unknowns:
         yield (
             f"The {model.name} model has {model.unknowns} parameters and there are only {len(distinct)} "
             "distinct times, so the data cannot check it, and its parameters follow the noise. Acquire more "
             f"times{'' if model.unknowns == 2 else ', or choose a simpler model'}."
         )
-    if sigma is None and len(fitter.tsl_ms) == fitter.options.signal_models[0].unknowns:
+    if sigma is None and len(fitter.protocol) == fitter.models[0].unknowns:
         yield (
             "The noise cannot be estimated, because no time point is spare. Air is therefore not marked as "
             "undetermined, and there are no standard errors. Give noise_sigma or a mask."
         )
-    if short := fitter.options.bounds_for(model).get("short_ms"):
+    if short := fitter.bounds[model].get("short_ms"):
         visible_ms = _VISIBLE_TIME_CONSTANTS * short[1]
         if np.count_nonzero(distinct <= visible_ms) < 2:
             yield (
@@ -101,10 +101,10 @@ def _about_tissue(sample: dict[str, NDArray[Any]], fitter: Fitter, sigma: float 
                     f"{name} ends on its {side} bound in {share:.0%} of the tissue, where it is a limit and "
                     "not a measurement. Widen it with bounds, or choose a model that the data support."
                 )
-    if sigma and determined.size and len(fitter.solvers) == 1 and fitter.options.method != "rnls":
-        model = fitter.solvers[0].model
+    if sigma and determined.size and len(fitter.models) == 1 and fitter.options.method != "rnls":
+        model = fitter.models[0]
         typical = [np.median(sample[name][determined]) for name in ("amplitude", *model.default_bounds)]
-        for name in _beyond_reach(model, fitter.tsl_ms, typical, sigma):
+        for name in _beyond_reach(model, fitter.protocol, typical, sigma):
             yield (
                 f"At these times and this noise, {name} cannot be determined in a typical tissue voxel: its "
                 "standard error is over half its value. Add times near the component's own, or use a simpler "
@@ -112,13 +112,11 @@ def _about_tissue(sample: dict[str, NDArray[Any]], fitter: Fitter, sigma: float 
             )
 
 
-def _beyond_reach(
-    model: SignalModel, tsl_ms: NDArray[np.float64], typical: list[Any], sigma: float
-) -> list[str]:
+def _beyond_reach(model: SignalModel, protocol: Protocol, typical: list[Any], sigma: float) -> list[str]:
     """The parameters whose Cramér–Rao bound at `typical`, amplitude first, is over half their value."""
     amplitude, *values = map(float, typical)
     solved = [parameter.to_solver(value) for parameter, value in zip(model.parameters, values, strict=True)]
-    left, slopes = model.decay(solved, tsl_ms, log_times(tsl_ms, np.log), np.exp)
+    left, slopes = model.linearised(solved, model.columns(protocol))
     jacobian = np.array([left, *slopes])
     information = jacobian @ jacobian.T + 1e-12 * np.eye(model.unknowns)
     errors = sigma * np.sqrt(np.abs(np.diag(np.linalg.inv(information))[1:]))

@@ -17,9 +17,11 @@ from scanside.t1rho import inputs, motion
 from scanside.t1rho.advice import advise
 from scanside.t1rho.fitter import Fitter, map_names
 from scanside.t1rho.gpu import choice
-from scanside.t1rho.models import MODELS
+from scanside.t1rho.models import TRAINED_MODELS
 from scanside.t1rho.noise import survey
+from scanside.t1rho.noise_model import Noise
 from scanside.t1rho.options import T1rhoOptions
+from scanside.t1rho.protocol import Protocol
 from scanside.t1rho.regions import count_statuses, find_regions, summarise
 from scanside.t1rho.spatial import Bands
 from scanside.t1rho.tiles import TILE_VOXELS, FlatMaps, Stack, normalised
@@ -32,6 +34,8 @@ _REGION_BYTES_PER_VOXEL = 64
 
 @dataclass(frozen=True)
 class T1rhoFit:
+    """The outcome of `fit`."""
+
     maps: dict[str, NDArray[Any]]
     """Each has the images' spatial shape. `status` and `model_choice` are uint8, the others float32."""
     summary: dict[str, Any]
@@ -50,18 +54,22 @@ def fit(
     labels: ArrayLike | None = None,
     voxel_mm: tuple[float, ...] | None = None,
 ) -> T1rhoFit:
-    """Fits `images`, `(x, y, z, n)` or `(x, y, n)`, which are left as they are."""
+    """Fits `images`, `(x, y, z, n)` or `(x, y, n)`, which are left as they are.
+
+    `tsl_ms` has the n spin-lock times. `mask` and `labels` are on the images' grid, whose spacing is
+    `voxel_mm`. Raises `InputError` for anything that cannot be fitted.
+    """
     inputs.check_images(images)
-    times = inputs.checked_times(tsl_ms, options.signal_models[-1])
+    times = inputs.checked_times(tsl_ms, options.largest_model)
     inputs.check_count(images, times)
     kept = inputs.kept_images(times, options.skip)
-    images, times = images[..., kept], inputs.checked_times(times[kept], options.signal_models[-1])
+    images, times = images[..., kept], inputs.checked_times(times[kept], options.largest_model)
     inside = None if mask is None else inputs.checked_mask(mask, images.shape[:-1])
     numbered = None if labels is None else inputs.checked_labels(labels, images.shape[:-1])
     is_complex = images.dtype.kind == "c"
     if is_complex and options.noise == "rician":
         raise InputError("noise: rician is for magnitude images, and these are complex. Leave it out.")
-    fitter = Fitter(times, options, is_complex=is_complex)
+    fitter = Fitter(Protocol(times), options, is_complex=is_complex)
     if numbered is None and options.valid_ms is not None:
         numbered = np.ones(images.shape[:-1], bool) if inside is None else inside
 
@@ -95,24 +103,25 @@ def _fit_aligned(
         stack = (Bands if options.method == "rnls" and options.spatial_weight else Stack)(images, inside)
         regions = {} if labels is None else find_regions(stack.flat(labels))
         surveyed = survey(stack, fitter, run)
-    if surveyed.sigma is None and len(fitter.tsl_ms) == options.signal_models[0].unknowns:
+    noise = surveyed.noise
+    if noise.sigma is None and len(fitter.protocol) == fitter.models[0].unknowns:
         _refuse_without_noise(options)
     with run.stage("fit"):
-        gpu = choice.attempt(stack, fitter, surveyed.sigma, run)
-        flat = gpu.maps or _fit_tiles(stack, fitter, surveyed.sigma, run)
+        gpu = choice.attempt(stack, fitter, noise, run)
+        flat = gpu.maps or _fit_tiles(stack, fitter, noise, run)
     described = []
     if regions:
         with run.stage("regions"):
-            described = summarise(regions, flat, stack, fitter, surveyed.sigma, run)
+            described = summarise(regions, flat, stack, fitter, noise, run)
     with run.stage("count"):
         parts = run.map(lambda span: count_statuses(flat["status"][span]), stack.spans_of(_COUNTED_AT_ONCE))
     counts = {status: sum(part[status] for part in parts) for status in parts[0]}
     summary = {
         "options": options.model_dump(mode="json"),
-        "tsl_ms": fitter.tsl_ms.tolist(),
-        "bounds": {n: list(ends) for m in options.signal_models for n, ends in options.bounds_for(m).items()},
+        "tsl_ms": fitter.protocol.tsl_ms.tolist(),
+        "bounds": {n: list(ends) for bounds in fitter.bounds.values() for n, ends in bounds.items()},
         "status_counts": counts,
-        "noise_sigma": surveyed.sigma,
+        "noise_sigma": noise.typical,
         "regions": described,
         "warnings": [*advise(flat, counts, surveyed, fitter), *gpu.warnings],
         "device": gpu.device,
@@ -132,32 +141,32 @@ def _refuse_without_noise(options: T1rhoOptions) -> None:
         )
 
 
-def _fit_tiles(stack: Stack, fitter: Fitter, sigma: float | None, run: Run) -> dict[str, NDArray[Any]]:
+def _fit_tiles(stack: Stack, fitter: Fitter, noise: Noise, run: Run) -> dict[str, NDArray[Any]]:
     """Flat maps, in the stack's memory order."""
     maps = FlatMaps(stack, fitter.names, fitter.codes)
 
     def fit_tile(span: slice) -> None:
         if (voxels := maps.to_fit(span)) is None:
             return
-        if isinstance(stack, Bands) and sigma:
+        if isinstance(stack, Bands) and (sigma := noise.typical):
             tile, pooled = stack.with_pooled(span, voxels, sigma, fitter.options.spatial_weight)
         else:
             tile, pooled = normalised(stack.signals(voxels)), None
-        maps.store(voxels, fitter.fit(tile, sigma, pooled))
+        maps.store(voxels, fitter.fit(tile, noise.at(voxels), pooled))
 
-    run.map(fit_tile, stack.spans(fitter.solvers[-1].model.unknowns))
+    run.map(fit_tile, stack.spans(max(model.unknowns for model in fitter.models)))
     return maps.by_name
 
 
 def warm_up() -> None:
     """Loads the networks, and the kernels of each model's default fit."""
     motion.warm_up()
-    for name in MODELS:
+    for name in TRAINED_MODELS:
         # A site's model may serve one list of times only.
         times = np.array(load_network(f"t1rho-{name}").card.serves.get("tsl_ms") or [0.0, 2, 10, 30, 60])
         options = T1rhoOptions.parse({"model": name})
         fit(np.exp(-times / 40).reshape(1, 1, -1), times, options, Run())
-        choice.warm_up(Fitter(times, options, is_complex=False))
+        choice.warm_up(Fitter(Protocol(times), options, is_complex=False))
 
 
 def working_bytes(
@@ -167,7 +176,9 @@ def working_bytes(
     voxels, is_complex = math.prod(shape[:-1]), np.dtype(dtype).kind == "c"
     signal = 4 * shape[-1] * (1 + is_complex)
     stacks = (options.motion != "none") + bool(options.skip)
-    maps = 4 * len(map_names(options, is_complex=is_complex)) + 3
+    maps = (
+        4 * len(map_names(options.signal_models, is_complex=is_complex, uncertainty=options.uncertainty)) + 3
+    )
     tile = max(3 * TILE_VOXELS, 128 * shape[1]) if options.method == "rnls" else 2 * TILE_VOXELS
     in_flight = min(voxels, shared_pool().threads * tile) * (8 * signal + _TILE_BYTES_PER_VOXEL)
     regions = _REGION_BYTES_PER_VOXEL * (labelled or options.valid_ms is not None)

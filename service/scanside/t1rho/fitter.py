@@ -1,18 +1,23 @@
-"""Fits one tile: start, refine, report."""
+"""Runs the fit's program on tiles, with one request's models, bounds and networks."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
-from scanside.t1rho.kernels import reporting
-from scanside.t1rho.kernels.cpu import Floats, compiled, rows, table
-from scanside.t1rho.kernels.fitting import NOISE_SHARE, PEAK, RELATIVE_NOISE
-from scanside.t1rho.kernels.packing import gains_by_packing
-from scanside.t1rho.kernels.whole import Variant, fit_voxel
-from scanside.t1rho.solver import Data, Solver
+from scanside.errors import InputError
+from scanside.runtime.simd.algebra import Vector
+from scanside.runtime.simd.cpu import Floats, compiled, rows, table
+from scanside.runtime.simd.tracing import leaves, rebuilt
+from scanside.t1rho.kernels.descent import Solution, blank_solution
+from scanside.t1rho.kernels.floor import floor_table
+from scanside.t1rho.kernels.reporting import air_energy
+from scanside.t1rho.kernels.scaling import SIGMA
+from scanside.t1rho.models import SignalModel
+from scanside.t1rho.noise_model import UNKNOWN_NOISE, Noise
+from scanside.t1rho.program import Settings, Tables, Variant, fit_voxel
+from scanside.t1rho.protocol import Protocol
 from scanside.t1rho.tiles import Tile
 
 # The kernels' tests run without pydantic and ONNX Runtime.
@@ -23,118 +28,122 @@ if TYPE_CHECKING:
 _AIR_MARGIN = 2.0
 
 
-def map_names(options: "T1rhoOptions", *, is_complex: bool) -> tuple[str, ...]:
-    """The float32 maps of a fit."""
-    parameters = dict.fromkeys(p.name for model in options.signal_models for p in model.parameters)
-    estimates = [*parameters, "amplitude", *["phase_deg"] * is_complex]
-    errors = [f"{name}_se" for name in estimates if options.uncertainty]
-    return (*estimates, *errors, "nrmsr")
+def map_names(models: Sequence[SignalModel], *, is_complex: bool, uncertainty: bool) -> tuple[str, ...]:
+    """The float32 maps of a fit, the main time first."""
+    declared = dict.fromkeys(each.name for model in models for each in model.maps)
+    estimates = [*declared, "amplitude", *["phase_deg"] * is_complex]
+    return (*estimates, *(f"{name}_se" for name in estimates if uncertainty), "nrmsr")
 
 
-def relative_variance(tile: Tile, sigma: float) -> Floats:
-    """The noise's variance in each voxel's own unit."""
-    with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
-        relative = np.float32(sigma) / tile.scales[PEAK]
-    variance: Floats = np.square(np.fmin(np.fmax(relative, RELATIVE_NOISE[0]), RELATIVE_NOISE[1]))
-    return variance
+def write_sigma(row: Floats, noise: Noise, count: int) -> None:
+    """Fills the `SIGMA` row of a tile that has `count` voxels before its padding."""
+    row[:count], row[count:] = math.nan if noise.sigma is None else noise.sigma, math.nan
 
 
 class Fitter:
-    """Holds one request's solvers and networks. Any thread may use it."""
+    """One request's fit. Any thread may use it, and a voxel's result depends on nothing but its own data."""
 
-    def __init__(self, tsl_ms: NDArray[np.float64], options: "T1rhoOptions", *, is_complex: bool) -> None:
-        self.options, self.tsl_ms, self.is_complex = options, tsl_ms, is_complex
-        models = options.signal_models
-        self.solvers = [Solver(model, tsl_ms, options.bounds_for(model)) for model in models]
-        self.networks = [] if options.method == "nls" else self._load_networks()
-        self._starts: list[Callable[[Floats], Floats]] = [*self.networks] or [
-            solver.closed_form_start for solver in self.solvers
-        ]
-        self.names = map_names(options, is_complex=is_complex)
-        self.codes = ("model_choice", "status") if len(models) > 1 else ("status",)
-        self._report = compiled(reporting.report, models=models, names=(*self.names, *self.codes))
-        self.ends = tuple(
-            table(*solver.low, *solver.high, *np.array([*options.bounds_for(solver.model).values()]).T.flat)
-            for solver in self.solvers
-        )
+    def __init__(self, protocol: Protocol, options: "T1rhoOptions", *, is_complex: bool) -> None:
+        self.options, self.protocol, self.is_complex = options, protocol, is_complex
+        self.models = options.signal_models
+        self.bounds = {model: options.bounds_for(model) for model in self.models}
+        self.starters = [self._starter(model) for model in self.models]
+        """Per model, its network, or None for a start in closed form."""
+        self.networks = [starter for starter in self.starters if starter]
+        self.names = map_names(self.models, is_complex=is_complex, uncertainty=options.uncertainty)
+        self.codes = ("model_choice", "status") if len(self.models) > 1 else ("status",)
+        self._tables: dict[tuple[float, int | None], Tables] = {}
 
-    def fit(self, tile: Tile, sigma: float | None, pooled: Tile | None = None) -> Floats:
-        """A row for each of `names`, then of `codes`. `pooled` holds the neighbours' mean signals."""
+    def fit(self, tile: Tile, noise: Noise, pooled: Tile | None = None) -> Floats:
+        """`(maps, voxels)`: a row for each of `names`, then of `codes`.
+
+        `noise` is that of the tile's voxels. `pooled` holds the mean signals of their neighbourhoods.
+        """
         maps = rows(len(self.names) + len(self.codes), tile.scales.shape[1])
-        if pooled is None and not gains_by_packing(self.solvers[-1].model):
-            # No voxels are set aside, so one kernel does it all, and the solver's state stays in registers.
-            starts = tuple(network(tile.parts[0]) for network in self.networks)
-            kernel = compiled(fit_voxel, variant=self.variant(sigma))
-            kernel(
-                maps, tile.scales, tile.parts, starts, self.solvers[0].times, self.ends, self.settings(sigma)
-            )
-            return maps[:, : tile.count]
-        if self.options.method != "rnls" or not sigma:
-            states = self._solve(tile, sigma)
-        else:
-            states = self._regularised(tile, pooled or tile, sigma)
-        self._report(maps, tuple(states), tile.scales, self.ends, self.settings(sigma))
+        self._run(maps, tile, noise, pooled, self._starts(pooled or tile), self.variant(noise))
         return maps[:, : tile.count]
 
-    def settings(self, sigma: float | None) -> Floats:
-        """As `fit_voxel` takes them. `report` takes the first two."""
-        air = reporting.air_energy(len(self.tsl_ms), _AIR_MARGIN)
-        caps = map(self.options.iteration_cap, self.options.signal_models)
-        return table(math.nan if sigma is None else sigma, air, self.options.prior_weight, *caps)
+    def solve(
+        self,
+        tile: Tile,
+        noise: Noise = UNKNOWN_NOISE,
+        *,
+        cap: int | None = None,
+        starts: Sequence[Vector | None] | None = None,
+    ) -> list[Solution]:
+        """Each model's least-squares solution, whose numbers are rows as long as the padded tile.
 
-    def variant(self, sigma: float | None) -> Variant:
-        """Which single kernel does the work of `fit`, where nothing is pooled."""
-        options = self.options
+        `cap` replaces the options' iteration cap. `starts` replaces the networks: per model, a row for each
+        parameter in the solver's units, or None for the start in closed form.
+        """
+        blank = tuple(blank_solution(model, len(tile.parts)) for model in self.models)
+        found = rows(len(leaves(blank)), voxels := tile.scales.shape[1])
+        given = (
+            self._starts(tile)
+            if starts is None
+            else [
+                () if start is None else np.full((len(model.parameters), voxels), start, np.float32)
+                for model, start in zip(self.models, starts, strict=True)
+            ]
+        )
+        self._run(
+            found, tile, noise, None, given, self.variant(noise)._replace(names=(), regularised=False), cap
+        )
+        return list(rebuilt(blank, iter(found)))
+
+    def variant(self, noise: Noise) -> Variant:
+        """Which kernel `fit` uses."""
         return Variant(
-            options.signal_models,
+            self.models,
             (*self.names, *self.codes),
-            closed_form=not self.networks,
-            rician=bool(sigma) and options.noise == "rician",
-            regularised=bool(sigma) and options.method == "rnls",
+            above_floor=noise.is_present and noise.coils > 0,
+            regularised=noise.is_present and self.options.method == "rnls",
         )
 
-    def least_squares(self, tile: Tile, iteration_cap: int | None = None) -> list[Floats]:
-        """Each model's solver state. The cap is the options' unless given."""
-        return [
-            solver.search(
-                Data(tile.parts),
-                start(tile.parts[0]),
-                self.options.iteration_cap(solver.model) if iteration_cap is None else iteration_cap,
+    def tables(self, noise: Noise, cap: int | None = None) -> Tables:
+        """What all voxels share, as `fit_voxel` takes it."""
+        if (key := (noise.coils, cap)) not in self._tables:
+            images, options = len(self.protocol), self.options
+            caps = tuple(options.iteration_cap(model) if cap is None else cap for model in self.models)
+            self._tables[key] = (
+                table(*leaves(Settings(images, air_energy(images, _AIR_MARGIN), options.prior_weight, caps))),
+                table(*self.protocol.elapsed_ms),
+                table(*floor_table(noise.coils or 1)),
+                tuple(map(self._model_tables, self.models)),
             )
-            for solver, start in zip(self.solvers, self._starts, strict=True)
-        ]
+        return self._tables[key]
 
-    def above_floor(self, tile: Tile, states: list[Floats], sigma: float) -> list[Floats]:
-        """Goes on from plain least squares to the fit of the Rician mean."""
-        variance = relative_variance(tile, sigma)
-        return [
-            solver.resume(Data(tile.parts), state, self.options.iteration_cap(solver.model), floor=variance)
-            for solver, state in zip(self.solvers, states, strict=True)
-        ]
+    def _model_tables(self, model: SignalModel) -> tuple[tuple[Floats, ...], Floats]:
+        bounds = self.bounds[model]
+        low, high = (ends[1:] for ends in model.solver_bounds(bounds))
+        columns = tuple(table(*column) for column in model.columns(self.protocol))
+        return columns, table(*low, *high, *np.array([*bounds.values()]).T.flat)
 
-    def _load_networks(self) -> list["Starter"]:
+    def _run(
+        self,
+        out: Floats,
+        tile: Tile,
+        noise: Noise,
+        pooled: Tile | None,
+        starts: Sequence[Floats | tuple[()]],
+        variant: Variant,
+        cap: int | None = None,
+    ) -> None:
+        write_sigma(tile.scales[SIGMA], noise, tile.count)
+        kernel = compiled(fit_voxel, packed=any(model.packed for model in self.models), variant=variant)
+        own, around = ((each.scales, each.parts) if each else () for each in (tile, pooled))
+        kernel(out, own, around, tuple(starts), self.tables(noise, cap))
+
+    def _starts(self, tile: Tile) -> list[Floats | tuple[()]]:
+        return [starter(tile.parts[0]) if starter else () for starter in self.starters]
+
+    def _starter(self, model: SignalModel) -> "Starter | None":
+        if self.options.method == "dl" and not model.has_network:
+            raise InputError(
+                f"method: dl needs a network, and model={model.name} has none. Use method=hybrid."
+            )
+        if self.options.method == "nls" or not model.has_network:
+            return None
         from scanside.t1rho.network import starter
 
-        options = self.options
-        return [
-            starter(model, self.tsl_ms, options.bounds_for(model), unrefined=options.method == "dl")
-            for model in options.signal_models
-        ]
-
-    def _solve(self, tile: Tile, sigma: float | None) -> list[Floats]:
-        states = self.least_squares(tile)
-        return self.above_floor(tile, states, sigma) if sigma and self.options.noise == "rician" else states
-
-    def _regularised(self, tile: Tile, pooled: Tile, sigma: float) -> list[Floats]:
-        """The parameters from the pooled signal and the prior; then the amplitude from the voxel's own."""
-        (solver,), (state,) = self.solvers, self._solve(pooled, sigma)
-        cap, rician = self.options.iteration_cap(solver.model), self.options.noise == "rician"
-        if self.options.prior_weight:
-            # A Gaussian midway between the bounds, each of which is one standard deviation away.
-            low, high = (table(*ends)[:, None] for ends in (solver.low, solver.high))
-            variance = relative_variance(pooled, sigma)
-            weights = self.options.prior_weight * 4 / (high - low) ** 2 * variance * tile.scales[NOISE_SHARE]
-            data = Data(pooled.parts, prior=(np.repeat((low + high) / 2, len(variance), axis=1), weights))
-            state = solver.resume(data, state, cap, floor=variance if rician else None)
-        floor = relative_variance(tile, sigma) if rician else None
-        return [solver.amplitude_alone(tile.parts, Data(pooled.parts), state, cap, floor=floor)]
+        return starter(model, self.protocol.tsl_ms, self.bounds[model], unrefined=self.options.method == "dl")

@@ -17,6 +17,7 @@ _SKIP_TOLERANCE = 1e-4
 
 
 def check_images(images: NDArray[Any]) -> None:
+    """Refuses all but numbers of shape `(x, y, z, n)` or `(x, y, n)`."""
     if images.dtype.kind not in "iufc":
         raise InputError(f"images: holds {images.dtype.name} values. Give real or complex numbers.")
     if images.ndim not in (3, 4) or images.size == 0:
@@ -50,6 +51,7 @@ def checked_times(tsl_ms: ArrayLike, model: SignalModel) -> NDArray[np.float64]:
 
 
 def check_count(images: NDArray[Any], times: NDArray[np.float64]) -> None:
+    """Refuses a list that does not have one time per image."""
     if len(times) != images.shape[-1]:
         raise InputError(
             f"tsl_ms: has {len(times)} times, but the last axis of the images {images.shape} has "
@@ -74,6 +76,7 @@ def kept_images(
 
 
 def checked_mask(mask: ArrayLike, shape: tuple[int, ...]) -> NDArray[np.bool_]:
+    """True where the mask, on a grid of this shape, is neither 0 nor NaN."""
     values = _on_grid("mask", mask, shape)
     inside: NDArray[np.bool_] = values if values.dtype == bool else (values > 0) | (values < 0)
     if not inside.any():
@@ -82,6 +85,7 @@ def checked_mask(mask: ArrayLike, shape: tuple[int, ...]) -> NDArray[np.bool_]:
 
 
 def checked_labels(labels: ArrayLike, shape: tuple[int, ...]) -> NDArray[Any]:
+    """The labels, if they are whole numbers on a grid of this shape. NaN counts as background."""
     values = _on_grid("labels", labels, shape)
     if values.dtype.kind == "f":
         values = np.where(np.isnan(values), 0, values)

@@ -41,7 +41,7 @@ class Serves(BaseModel):
     """None for any bounds."""
 
 
-class Protocol(NamedTuple):
+class Features(NamedTuple):
     """Times and bounds as the `layers` graph takes them: the same in any order and any unit of time."""
 
     projection: NDArray[np.float32]
@@ -60,9 +60,10 @@ def parameter_bounds(model: SignalModel, bounds: Bounds) -> NDArray[np.float64]:
 
 def describe_protocol(
     model: SignalModel, tsl_ms: NDArray[np.float64], low: NDArray[np.float64], high: NDArray[np.float64]
-) -> Protocol:
-    """`low` and `high` bound the parameters as the solver has them.
+) -> Features:
+    """The inputs of the `layers` graph. `low` and `high` bound the parameters, in the solver's units.
 
+    The projection is the ridge regression of a signal on exp(−r t / longest t), for eight fixed rates r.
     Leading axes hold several protocols, whose shorter lists are padded with infinite times.
     """
     used = np.isfinite(tsl_ms)
@@ -85,7 +86,7 @@ def describe_protocol(
     gain = np.where(is_time, 1 / 3, 2)
     context = (3 * blur, 3 * averaging.sum(-1), np.log(count) / 2, gain * low, gain * high)
     parts = (projection, np.concatenate(context, -1), origin + centre, spread)
-    return Protocol(*(part.astype(np.float32) for part in parts))
+    return Features(*(part.astype(np.float32) for part in parts))
 
 
 @dataclass(frozen=True)
@@ -98,10 +99,12 @@ class Starter:
 
     @property
     def identity(self) -> str:
+        """The model's name and the digest of its graphs."""
         return self.network.card.identity
 
     @property
     def device(self) -> str:
+        """Where it runs: `cpu` or `cuda:N`."""
         return self.network.device
 
     def __call__(self, signals: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -115,7 +118,10 @@ class Starter:
 def starter(
     model: SignalModel, tsl_ms: NDArray[np.float64], bounds: Bounds, *, unrefined: bool = False
 ) -> Starter:
-    """`unrefined` says that the network's answer is final, so it must have been trained on these bounds."""
+    """The model's network, set up for these times and bounds.
+
+    `unrefined` says that the network's answer is final, so it must have been trained on these bounds.
+    """
     network = load_network(f"t1rho-{model.name}")
     try:
         serves = Serves.model_validate(network.card.serves)

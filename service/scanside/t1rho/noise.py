@@ -11,14 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scanside.runtime.run import Run
-from scanside.t1rho.fitter import Fitter, relative_variance
-from scanside.t1rho.kernels.algebra import solve, triangle
-from scanside.t1rho.kernels.cpu import Floats
-from scanside.t1rho.kernels.fitting import ENERGY, PEAK
-from scanside.t1rho.kernels.language import clip, dot, exp
-from scanside.t1rho.kernels.reporting import air_energy, simplest_supported
-from scanside.t1rho.kernels.residuals import rician_mean
-from scanside.t1rho.models.base import Number, log_times
+from scanside.runtime.simd.algebra import solve, triangle
+from scanside.runtime.simd.language import Number, clip, dot
+from scanside.t1rho.fitter import Fitter
+from scanside.t1rho.kernels.descent import Solution
+from scanside.t1rho.kernels.floor import floor_table, mean_magnitude
+from scanside.t1rho.kernels.reporting import air_energy
+from scanside.t1rho.kernels.scaling import ENERGY, PEAK, relative_variance
+from scanside.t1rho.noise_model import Noise
 from scanside.t1rho.tiles import Stack, Tile, normalised
 
 _SAMPLE_SIZES = (8000, 32_000, 128_000)
@@ -34,8 +34,8 @@ _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 @dataclass(frozen=True)
 class Survey:
-    sigma: float | None
-    """None where no time point is spare."""
+    noise: Noise
+    """Its σ is None where no time point is spare."""
     tissue: NDArray[np.intp]
     """The positions in the stack of the sampled voxels that stand clear of the noise and are not faint."""
     scatter: float | None
@@ -55,26 +55,24 @@ def survey(stack: Stack, fitter: Fitter, run: Run) -> Survey:
         tile = normalised(stack.signals(voxels))
         if not (everything or narrowed) and np.mean(tile.scales[PEAK] > 0) < _SPARSE_SIGNAL:
             # Images that were masked with zeros or NaN: look only where they hold something.
-            brightest = stack.images[..., np.argmin(fitter.tsl_ms)]
+            brightest = stack.images[..., np.argmin(fitter.protocol.elapsed_ms)]
             present = (brightest != 0) & np.isfinite(brightest)
             candidates, narrowed = present if candidates is None else present & candidates, True
             continue
-        states = fitter.least_squares(tile, _ITERATION_CAP)
+        states = fitter.solve(tile, cap=_ITERATION_CAP)
         sigma, scatter, tissue = _measure(tile, fitter, states)
         sizes.pop(0)
         if everything or not sizes or np.count_nonzero(tissue) >= _ENOUGH_TISSUE:
             peaks = np.where(tissue, tile.scales[PEAK], 0)[: tile.count]
             bright = peaks > _BRIGHT_SHARE * _near_largest(peaks)
-            return Survey(sigma, voxels[bright], scatter, _network_bias(tile, fitter, states, bright))
+            noise = Noise(sigma, int(fitter.options.noise == "rician"))
+            return Survey(noise, voxels[bright], scatter, _network_bias(tile, fitter, states, bright))
 
 
-def _network_bias(tile: Tile, fitter: Fitter, states: list[Floats], voxels: NDArray[np.bool_]) -> float:
+def _network_bias(tile: Tile, fitter: Fitter, states: list[Solution], voxels: NDArray[np.bool_]) -> float:
     if fitter.options.method != "dl" or not voxels.any():
         return 1.0
-    guessed, fitted = (
-        fitter.solvers[0].view(state, len(tile.parts)).best.point.parameters[0]
-        for state in (*fitter.least_squares(tile, 0), *states)
-    )
+    guessed, fitted = (found.parameters[0] for found in (*fitter.solve(tile, cap=0), *states))
     return math.exp(np.median((guessed - fitted)[: tile.count][voxels]))
 
 
@@ -98,7 +96,7 @@ def _sample(
 
 
 def _measure(
-    tile: Tile, fitter: Fitter, states: list[Floats]
+    tile: Tile, fitter: Fitter, states: list[Solution]
 ) -> tuple[float | None, float | None, NDArray[np.bool_]]:
     """σ, the survey's `scatter`, and which of the tile's voxels are tissue."""
     present = tile.scales[PEAK] > 0
@@ -108,13 +106,13 @@ def _measure(
     costs, spare = _residuals(tile, fitter, states)
     # Unlike the peak, the part of the signal that the fit explains is independent of the residuals.
     explained = np.fmax(tile.scales[ENERGY] - costs.min(axis=0), 0) * unit
-    times = len(fitter.tsl_ms)
+    times = len(fitter.protocol)
     threshold = air_energy(times, _TISSUE_MARGIN)
     # A model that misfits can only raise the estimate, so start from the lowest.
     estimates = [
         _bright_median(_variances(cost * unit, freedom)[present], explained[present])
-        for solver, cost, freedom in zip(fitter.solvers, costs, spare, strict=True)
-        if len(tile.parts) * (times - 1) > len(solver.model.parameters)
+        for model, cost, freedom in zip(fitter.models, costs, spare, strict=True)
+        if len(tile.parts) * (times - 1) > len(model.parameters)
     ]
     scatter = math.sqrt(min(estimates)) if estimates else None
     if (given := fitter.options.noise_sigma) is not None:
@@ -124,26 +122,27 @@ def _measure(
     variance = min(estimates)
     for _ in states:
         tissue = explained > threshold * variance
-        variance = _pooled(costs * unit, spare, variance, tissue if tissue.any() else present)
+        variance = _pooled(fitter, costs * unit, spare, variance, tissue if tissue.any() else present)
     tissue = explained > threshold * variance
     if fitter.options.noise == "rician" and variance > 0:
         for _ in range(_RICIAN_ROUNDS):
-            floored = fitter.above_floor(tile, states, math.sqrt(variance))
+            floored = fitter.solve(tile, Noise(math.sqrt(variance), 1), starts=[s.parameters for s in states])
             costs, spare = _residuals(tile, fitter, floored)
-            costs /= _scatter_at_floor(fitter, floored[0], relative_variance(tile, math.sqrt(variance)))
-            variance = _pooled(costs * unit, spare, variance, tissue if tissue.any() else present)
+            costs /= _scatter_at_floor(fitter, floored[0], math.sqrt(variance), tile)
+            variance = _pooled(fitter, costs * unit, spare, variance, tissue if tissue.any() else present)
     return math.sqrt(variance), scatter, tissue
 
 
-def _residuals(tile: Tile, fitter: Fitter, states: list[Floats]) -> tuple[NDArray[Any], NDArray[Any]]:
+def _residuals(tile: Tile, fitter: Fitter, states: list[Solution]) -> tuple[NDArray[Any], NDArray[Any]]:
     """Per model and voxel, the cost and its degrees of freedom. A parameter on a bound uses up none."""
     parts, costs, spare = len(tile.parts), [], []
-    for solver, state in zip(fitter.solvers, states, strict=True):
-        best = solver.view(state, parts).best
-        ends = zip(best.point.parameters, solver.low, solver.high, strict=True)
+    for model, best in zip(fitter.models, states, strict=True):
+        ends = zip(
+            best.parameters, *(end[1:] for end in model.solver_bounds(fitter.bounds[model])), strict=True
+        )
         costs.append(np.fmin(np.abs(best.cost), tile.scales[ENERGY]))
         spare.append(
-            parts * (len(fitter.tsl_ms) - 1)
+            parts * (len(fitter.protocol) - 1)
             - sum((value > low) & (value < high) for value, low, high in ends)
         )
     return np.array(costs), np.array(spare)
@@ -169,28 +168,31 @@ def _near_largest(values: NDArray[Any]) -> float:
     return float(np.partition(values, rank)[rank]) if len(values) else 0.0
 
 
-def _pooled(costs: NDArray[Any], spare: NDArray[Any], variance: float, voxels: NDArray[np.bool_]) -> float:
+def _pooled(
+    fitter: Fitter, costs: NDArray[Any], spare: NDArray[Any], variance: float, voxels: NDArray[np.bool_]
+) -> float:
     """With several models, each voxel's residuals are those of the model that `variance` would choose."""
     cost, freedom = costs[0], spare[0]
     if len(costs) > 1:
-        for model, chosen in enumerate(simplest_supported(list(costs), variance), 1):
-            chosen &= spare[model] > 0
+        choice = np.argmin(costs + variance * np.array([[m.auto_penalty] for m in fitter.models]), axis=0)
+        for model in range(1, len(costs)):
+            chosen = (choice == model) & (spare[model] > 0)
             cost, freedom = np.where(chosen, costs[model], cost), np.where(chosen, spare[model], freedom)
     variances = _variances(cost[voxels], freedom[voxels])
     return float(np.partition(variances, len(variances) // 2)[len(variances) // 2])
 
 
-def _scatter_at_floor(fitter: Fitter, state: Floats, variance: Floats) -> Number:
+def _scatter_at_floor(fitter: Fitter, point: Solution, sigma: float, tile: Tile) -> Number:
     """The residuals' variance over σ². A magnitude's falls from 1 to 0.43 at the floor.
 
     Each time counts by what the fit leaves of its noise, one less its leverage: the faint ones count most.
     """
-    solver, times = fitter.solvers[0], fitter.tsl_ms.astype(np.float32)[:, None]
-    point = solver.view(state, 1).best.point
+    model = fitter.models[0]
     with np.errstate(all="ignore"):
-        left, slopes = solver.model.decay(point.parameters, times, log_times(times, np.log), exp)
+        variance = relative_variance(sigma, tile.scales[PEAK])
+        left, slopes = model.linearised(point.parameters, model.columns(fitter.protocol.as_column()))
         ratio = np.fmin(point.amplitudes[0] * left / np.sqrt(variance), _FAR_ABOVE_FLOOR)
-        mean, gain = rician_mean(ratio, 1.0)
+        mean, gain = mean_magnitude(ratio, 1.0, floor_table(1))
         basis = tuple(gain * entry for entry in (left, *slopes))
         gram = triangle(len(basis), lambda row, column: np.sum(basis[row] * basis[column], axis=0))
         kept = clip(1 - dot(basis, solve(gram, basis)), 1e-3, 1.0)

@@ -2,19 +2,20 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from scanside.options import AnyCase, Options, quoted, split_list
 from scanside.t1rho.models import MODELS, SignalModel
 
+if TYPE_CHECKING:
+    ModelName = str
+else:
+    ModelName = Literal[*MODELS, "auto"]
+
 _PAPER_LONGEST_MS = 300.0
-_ITERATION_CAPS = {"ultrafast": 10, "superfast": 50, "standard": 200, "relaxed": 500}
-_STANDARD_STRETCHED_CAP = 300
-# What a user's bounds may span, so that every model stays finite in float32.
-_WIDEST_MS = (1e-3, 1e6)
-_WIDEST_SHAPE = {"beta": (0.01, 2.0), "long_fraction": (0.0, 1.0)}
+_ITERATION_CAPS = {"ultrafast": 10, "superfast": 50, "relaxed": 500}
 
 
 def _split_range(value: Any) -> Any:
@@ -51,7 +52,9 @@ def _split_bounds(text: str) -> dict[str, str]:
 
 
 class T1rhoOptions(Options):
-    model: Annotated[Literal["mono", "stretched", "biexp", "auto"], AnyCase] = "mono"
+    """What to fit, and how. Each field's docstring is its help text at every door."""
+
+    model: Annotated[ModelName, AnyCase] = "mono"
     """The signal model. `auto` takes, per voxel, the simplest one that the data support."""
     method: Annotated[Literal["hybrid", "dl", "nls", "rnls"], AnyCase] = "hybrid"
     """`hybrid`: the network's start, refined. `dl`: the network alone. `nls`: a closed-form start, refined.
@@ -110,45 +113,40 @@ class T1rhoOptions(Options):
         return self
 
     def _check_bounds(self, given: Mapping[str, tuple[float, float]]) -> None:
-        known = dict.fromkeys(p.name for model in self.signal_models for p in model.parameters)
+        known = {p.name: p for model in self.signal_models for p in model.parameters}
         for name, (low, high) in given.items():
             if name not in known:
                 raise ValueError(
                     f"bounds: model={self.model} has no bound on {quoted(name)}. Use {', '.join(known)}"
                 )
-            lowest, highest = _WIDEST_SHAPE.get(name, _WIDEST_MS)
+            lowest, highest = known[name].widest
             if low < lowest or high > highest:
                 raise ValueError(f"bounds: {name} is out of range. Keep it within {lowest:g}:{highest:g}")
-        if "short_ms" in known:
-            bounds = self.bounds_for(MODELS["biexp"])
-            (shortest, short_end), (long_start, longest) = bounds["short_ms"], bounds["long_ms"]
-            if not shortest < short_end <= long_start < longest:
-                raise ValueError(
-                    "bounds: short_ms and long_ms overlap, so the two could swap. "
-                    "Let short_ms end where long_ms starts, or below"
-                )
+        for model in self.signal_models:
+            self.bounds_for(model)
 
     @property
     def signal_models(self) -> tuple[SignalModel, ...]:
-        return tuple(MODELS.values()) if self.model == "auto" else (MODELS[self.model],)
+        """The one model that was named, or all that `auto` chooses among."""
+        if self.model == "auto":
+            return tuple(model for model in MODELS.values() if model.auto_penalty is not None)
+        return (MODELS[self.model],)
+
+    @property
+    def largest_model(self) -> SignalModel:
+        """Of `signal_models`, the one that needs the most images."""
+        return max(self.signal_models, key=lambda model: model.unknowns)
 
     def bounds_for(self, model: SignalModel) -> dict[str, tuple[float, float]]:
-        """The bounds of each of the model's maps."""
+        """The bounds of each of the model's parameters, in its map's unit."""
         bounds = model.default_bounds
-        if not isinstance(self.bounds, Mapping):
-            longest = _PAPER_LONGEST_MS if self.bounds == "paper" else float("inf")
-            return {name: (low, min(high, longest)) for name, (low, high) in bounds.items()}
-        given = {name: ends for name, ends in self.bounds.items() if name in bounds}
-        # The default of one component gives way to the user's range for the other.
-        if "short_ms" in given:
-            bounds["long_ms"] = (max(bounds["long_ms"][0], given["short_ms"][1]), bounds["long_ms"][1])
-        if "long_ms" in given:
-            bounds["short_ms"] = (bounds["short_ms"][0], min(bounds["short_ms"][1], given["long_ms"][0]))
-        return bounds | given
+        if self.bounds == "paper":
+            return {name: (low, min(high, _PAPER_LONGEST_MS)) for name, (low, high) in bounds.items()}
+        given = {name: ends for name, ends in (self.bounds or {}).items() if name in bounds}
+        return {**bounds, **model.adjust_bounds(given, None), **given}
 
     def iteration_cap(self, model: SignalModel) -> int:
+        """The most steps that one descent may take."""
         if self.method == "dl":
             return 0
-        if self.preset == "standard" and model.name == "stretched":
-            return _STANDARD_STRETCHED_CAP
-        return _ITERATION_CAPS[self.preset]
+        return model.standard_cap if self.preset == "standard" else _ITERATION_CAPS[self.preset]

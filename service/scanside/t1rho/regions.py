@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from scanside.errors import LimitError
 from scanside.runtime.run import Run
 from scanside.t1rho.fitter import Fitter
-from scanside.t1rho.kernels.fitting import NOISE_SHARE
+from scanside.t1rho.kernels.scaling import NOISE_SHARE
+from scanside.t1rho.noise_model import Noise
 from scanside.t1rho.status import Status
 from scanside.t1rho.tiles import TILE_VOXELS, Stack, normalised
 
@@ -43,7 +44,7 @@ def summarise(
     maps: dict[str, NDArray[Any]],
     stack: Stack,
     fitter: Fitter,
-    sigma: float | None,
+    noise: Noise,
     run: Run,
 ) -> list[dict[str, Any]]:
     """`maps` are flat, in the stack's memory order."""
@@ -55,7 +56,7 @@ def summarise(
         return counts | _statistics(fitted, maps, fitter), _mean_signal(fitted, maps, stack), len(fitted)
 
     entries, signals, counts = zip(*run.map(describe, list(regions.values())), strict=True)
-    fits = _fit_means(np.array(signals), np.array(counts), fitter, sigma)
+    fits = _fit_means(np.array(signals), np.array(counts), fitter, noise)
     return [
         {"label": label, **entry, "mean_signal": [_number(value) for value in signal], "mean_signal_fit": fit}
         for label, entry, signal, fit in zip(regions, entries, signals, fits, strict=True)
@@ -81,8 +82,8 @@ def _statistics(fitted: NDArray[np.intp], maps: dict[str, NDArray[Any]], fitter:
         },
     }
     if "model_choice" in maps:
-        choices = np.bincount(maps["model_choice"][counted], minlength=4)[1:].tolist()
-        entry["model_counts"] = dict(zip((m.name for m in options.signal_models), choices, strict=True))
+        choices = np.bincount(maps["model_choice"][counted], minlength=1 + len(fitter.models))[1:].tolist()
+        entry["model_counts"] = dict(zip((m.name for m in fitter.models), choices, strict=True))
     return entry
 
 
@@ -91,10 +92,10 @@ def on_bound(
 ) -> NDArray[np.bool_]:
     """`(2, voxels)`: whether the map is on its lower and on its upper bound."""
     found = np.zeros((2, len(voxels)), bool)
-    for choice, model in enumerate(fitter.options.signal_models, 1):
+    for choice, model in enumerate(fitter.models, 1):
         for parameter in model.parameters:
             if name == parameter.name or (name == fitter.names[0] and parameter is model.parameters[0]):
-                values, (low, high) = maps[name][voxels], fitter.options.bounds_for(model)[parameter.name]
+                values, (low, high) = maps[name][voxels], fitter.bounds[model][parameter.name]
                 ends = np.array(
                     [values <= low, values >= (math.inf if high == parameter.natural_high else high)]
                 )
@@ -133,15 +134,15 @@ def _mean_signal(fitted: NDArray[np.intp], maps: dict[str, NDArray[Any]], stack:
 
 
 def _fit_means(
-    signals: NDArray[Any], counts: NDArray[Any], fitter: Fitter, sigma: float | None
+    signals: NDArray[Any], counts: NDArray[Any], fitter: Fitter, noise: Noise
 ) -> Iterator[dict[str, float | None]]:
     """By converged least squares, whatever the method: a mean signal needs no regularising."""
     method = "nls" if fitter.options.method == "nls" else "hybrid"
     options = fitter.options.model_copy(update={"method": method, "preset": "relaxed"})
-    plain = Fitter(fitter.tsl_ms, options, is_complex=False)
+    plain = Fitter(fitter.protocol, options, is_complex=False)
     tile = normalised(np.nan_to_num(signals))
     tile.scales[NOISE_SHARE, : tile.count] = 1 / np.maximum(counts, 1)
-    for column in plain.fit(tile, sigma).T:
+    for column in plain.fit(tile, noise).T:
         values = dict(zip((*plain.names, *plain.codes), column, strict=True))
         yield {name: _number(values[name]) for name in plain.names} | {
             name: int(np.nan_to_num(values[name])) for name in plain.codes

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from scanside.t1rho.kernels.cpu import Floats, compiled, padded, table
-from scanside.t1rho.kernels.fitting import NOISE_SHARE, PEAK
+from scanside.runtime.simd.cpu import Floats, compiled, padded, table
 from scanside.t1rho.kernels.pooling import pool_neighbours
+from scanside.t1rho.kernels.scaling import NOISE_SHARE, PEAK
 from scanside.t1rho.tiles import TILE_VOXELS, Stack, Tile, Voxels, normalised
 
 _REACH_BY_ROUND = (1, 2, 2, 2)

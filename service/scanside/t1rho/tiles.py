@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from scanside.t1rho.kernels import fitting
-from scanside.t1rho.kernels.cpu import LANES, Floats, compiled, padded, rows
+from scanside.runtime.simd.cpu import LANES, Floats, compiled, padded, rows
+from scanside.t1rho.kernels.scaling import SCALE_ROWS, normalise
 from scanside.t1rho.status import Status
 
 TILE_VOXELS = 16384
@@ -29,12 +29,12 @@ class Tile(NamedTuple):
 
 
 def normalised(signals: NDArray[Any]) -> Tile:
-    """From `(voxels, times)` of any numeric type."""
+    """A tile of signals `(voxels, images)`, real or complex, of any numeric type."""
     count, times = signals.shape
     parts = tuple(rows(times, padded(count)) for _ in range(1 + (signals.dtype.kind == "c")))
     split_into(parts, signals)
-    scales = rows(len(fitting.SCALE_ROWS), padded(count))
-    compiled(fitting.normalise)(scales, parts)
+    scales = rows(len(SCALE_ROWS), padded(count))
+    compiled(normalise)(scales, parts)
     return Tile(parts, scales, count)
 
 
@@ -48,6 +48,8 @@ def split_into(parts: Sequence[Floats], signals: NDArray[Any]) -> None:
 
 
 class Stack:
+    """Images `(*grid, n)` as a flat list of voxels. A voxel's *position* is its index in that list."""
+
     def __init__(
         self, images: NDArray[Any], mask: NDArray[np.bool_] | None, axes: list[int] | None = None
     ) -> None:
@@ -67,12 +69,13 @@ class Stack:
         return volume.transpose(self._axes).ravel()
 
     def positions(self, index: tuple[NDArray[np.intp], ...]) -> NDArray[np.intp]:
-        """Of the voxels at an index into the grid."""
+        """The positions of the voxels at a NumPy index into the grid."""
         return np.asarray(
             np.ravel_multi_index([index[axis] for axis in self._axes], self._ordered.shape[:-1])
         )
 
     def volume(self, flat: NDArray[Any]) -> NDArray[Any]:
+        """The reverse of `flat`, as a view."""
         return flat.reshape(self._ordered.shape[:-1]).transpose(np.argsort(self._axes))
 
     def spans(self, unknowns: int) -> list[slice]:
@@ -83,6 +86,7 @@ class Stack:
         return self.spans_of((size // LANES | 1) * LANES)
 
     def spans_of(self, step: int) -> list[slice]:
+        """All positions, `step` at a time."""
         return [slice(start, min(start + step, self.size)) for start in range(0, self.size, step)]
 
     def wanted(self, span: slice) -> Voxels:
@@ -127,6 +131,7 @@ class FlatMaps:
         return voxels if voxels.size else None
 
     def store(self, voxels: Voxels, maps: Floats) -> None:
+        """Keeps the rows that `Fitter.fit` gave for these voxels."""
         if isinstance(voxels, slice):
             self._values[:, voxels] = maps[: len(self._values)]
             self._codes[:, voxels] = maps[len(self._values) :]

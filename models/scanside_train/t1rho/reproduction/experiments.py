@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from scanside.runtime.pool import shared_pool
-from scanside.t1rho.models import MODELS
+from scanside.t1rho.models import TRAINED_MODELS
 from scanside_train.device import training_device
 from scanside_train.t1rho.release import train_and_release
 from scanside_train.t1rho.reproduction import measured, methods, sensitivity, starts
@@ -27,7 +27,7 @@ def reproduce_paper(output: Path, size: Size, regions: Sequence[measured.Region]
         model: train_and_release(
             sensitivity.paper_recipe(model, size.samples, size.epochs, size.seed), models
         )[1]
-        for model in MODELS
+        for model in TRAINED_MODELS
     }
     methods.table7(report, size, models)
     methods.shipped_networks(report, size)

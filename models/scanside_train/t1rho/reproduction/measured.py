@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from scanside.errors import InputError
 from scanside.jobs.t1rho.solve import fit_t1rho
-from scanside.t1rho.models import MODELS, SignalModel
+from scanside.t1rho.models import TRAINED_MODELS, SignalModel
 from scanside.t1rho.status import Status
 from scanside_train.t1rho.metrics import mnad, nrmse
 from scanside_train.t1rho.reproduction.report import Report, Row
@@ -52,7 +52,7 @@ def compare(report: Report, region: Region) -> None:
         "median. The figures show the slice with the most such voxels: each map, and its squared difference "
         "from `nls`.",
     )
-    rows = [row for model in MODELS.values() for row in _compare_model(report, region, model)]
+    rows = [row for model in TRAINED_MODELS.values() for row in _compare_model(report, region, model)]
     report.table(f"measured-{region.name}", rows)
 
 

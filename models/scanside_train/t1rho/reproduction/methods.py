@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from scanside.samples import PAPER_TSL_MS
-from scanside.t1rho.models import MODELS, SignalModel
+from scanside.t1rho.models import TRAINED_MODELS, SignalModel
 from scanside.t1rho.options import T1rhoOptions
 from scanside_train.served_models import serving
 from scanside_train.t1rho.reproduction.report import Report, Row
@@ -47,7 +47,7 @@ def table7(report: Report, size: Size, paper_models: Path) -> None:
         "median. The paper states neither its noise, its distribution of values nor its number of voxels.",
     )
     rows: list[Row] = []
-    for model in MODELS.values():
+    for model in TRAINED_MODELS.values():
         voxels = paper_voxels(model, size)
         for method, published in _PUBLISHED[model.name].items():
             networks = (
@@ -74,7 +74,7 @@ def shipped_networks(report: Report, size: Size) -> None:
     )
     rows: list[Row] = []
     with serving(None):
-        for model in MODELS.values():
+        for model in TRAINED_MODELS.values():
             for label, tsl_ms in TIME_LISTS.items():
                 voxels = draw(model, tsl_ms, TISSUE, size.voxels, size.seed)
                 nls = voxels.errors(voxels.fit(method="nls", preset="relaxed")[0])

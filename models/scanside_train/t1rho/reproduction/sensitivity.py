@@ -10,7 +10,7 @@ import torch
 from rich.console import Console
 from rich.progress import track
 
-from scanside.t1rho.models import MODELS
+from scanside.t1rho.models import TRAINED_MODELS
 from scanside_train.t1rho.networks import ACTIVATIONS
 from scanside_train.t1rho.paper import OPTIMISERS, PUBLISHED, Design, PaperLesson
 from scanside_train.t1rho.recipe import Recipe
@@ -56,7 +56,7 @@ def study(report: Report, size: Size) -> None:
         design = replace(PUBLISHED, width=size.study_width, **choices)
         return {
             model: cached_rmse(paper_recipe(model, size.study_samples, epoch_count, size.seed), design)
-            for model in MODELS
+            for model in TRAINED_MODELS
         }
 
     rows: list[Row] = []
@@ -66,7 +66,7 @@ def study(report: Report, size: Size) -> None:
                 shown = track(values, f"{name}: {varied}", console=Console(stderr=True))
                 results = [errors(held | {varied: value}) for value in shown]
                 title = ", ".join(f"{choice} {value}" for choice, value in held.items())
-                for model in MODELS:
+                for model in TRAINED_MODELS:
                     style = "o" if isinstance(values[0], str) else "o-"
                     panel.plot(values, [result[model] for result in results], style, label=model)
                 panel.set(xlabel=varied, ylabel="RMSE", title=title)

@@ -2,16 +2,19 @@
 
 import timeit
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from scanside.t1rho.models import MODELS, Bounds
+from scanside.t1rho.fitter import Fitter
+from scanside.t1rho.kernels.descent import Solution
+from scanside.t1rho.models import TRAINED_MODELS, Bounds
 from scanside.t1rho.network import parameter_bounds, starter
 from scanside.t1rho.options import T1rhoOptions
-from scanside.t1rho.solver import Data, Solver
+from scanside.t1rho.protocol import Protocol
 from scanside.t1rho.tiles import normalised
 from scanside_train.served_models import serving
 from scanside_train.t1rho.reproduction.methods import paper_voxels
@@ -19,7 +22,9 @@ from scanside_train.t1rho.reproduction.report import Report, Row
 from scanside_train.t1rho.reproduction.size import Size
 from scanside_train.t1rho.reproduction.voxels import TIME_LISTS, TISSUE, Voxels, draw
 
-Start: TypeAlias = Callable[[NDArray[np.float32]], NDArray[np.float32]]
+Result = TypeVar("Result")
+Start: TypeAlias = Callable[[NDArray[np.float32]], NDArray[np.float32] | None]
+"""From scaled signals to a row per parameter; None leaves the start to the closed form."""
 
 _CAPS = (0, 1, 2, 3, 5, 10, 20, 50, 200, 500)
 _TIMING_ROUNDS = 3
@@ -38,7 +43,8 @@ class Trial:
 
     def __init__(self, voxels: Voxels, bounds: Bounds) -> None:
         self.voxels, self.bounds = voxels, bounds
-        self.solver = Solver(voxels.model, voxels.tsl_ms, bounds)
+        options = T1rhoOptions(model=voxels.model.name, method="nls", bounds=dict(bounds))
+        self.fitter = Fitter(Protocol(voxels.tsl_ms), options, is_complex=False)
         self.tile = normalised(voxels.signals.T)
 
     def network(self, folder: Path | None) -> Start:
@@ -54,32 +60,35 @@ class Trial:
     def truth(self, signals: NDArray[np.float32]) -> NDArray[np.float32]:
         start = self.middle_of_bounds(signals)
         for row, parameter in zip(start, self.voxels.model.parameters, strict=True):
-            row[: self.tile.count] = parameter.to_solver(self.voxels.truth[parameter.name], np.log)
+            row[: self.tile.count] = parameter.to_solver(self.voxels.truth[parameter.name])
         return start
 
     def run(self, start: Start, caps: Iterable[int]) -> Iterator[Outcome]:
-        first, start_seconds = _timed(start, self.tile.parts[0])
+        """The outcome of this start under each iteration cap."""
+        first, start_seconds = _timed(partial(start, self.tile.parts[0]))
+        starts = [None if first is None else tuple(first)]
         for cap in caps:
-            state, seconds = _timed(self.solver.search, Data(self.tile.parts), first, cap)
-            yield self._outcome(state, start_seconds + seconds)
+            (solution,), seconds = _timed(partial(self.fitter.solve, self.tile, cap=cap, starts=starts))
+            yield self._outcome(solution, start_seconds + seconds)
 
-    def _outcome(self, state: NDArray[np.float32], seconds: float) -> Outcome:
+    def _outcome(self, solution: Solution, seconds: float) -> Outcome:
         parts, _, count = self.tile
-        search = self.solver.view(state[:, :count], 1)
-        model, point, signals = self.voxels.model, search.best.point, parts[0][:, :count]
-        unknowns = np.array([*point.amplitudes, *point.parameters], float)
-        fitted = model.signal(tuple(unknowns), self.voxels.tsl_ms[:, None], np.exp, np.log)
-        maps = {
-            p.name: p.from_solver(row, np.exp) for p, row in zip(model.parameters, unknowns[1:], strict=True)
-        }
+        model, signals = self.voxels.model, parts[0][:, :count]
+        unknowns = np.array([*solution.amplitudes, *solution.parameters], float)[:, :count]
+        fitted = model.signal(tuple(unknowns), self.fitter.protocol.as_column())
+        maps = {p.name: p.from_solver(row) for p, row in zip(model.parameters, unknowns[1:], strict=True)}
         cost = np.square(signals - fitted).sum(0) / np.square(signals).sum(0)
-        return Outcome(self.voxels.mean_error(maps), cost, float(search.iterations.mean()), seconds)
+        return Outcome(self.voxels.mean_error(maps), cost, float(solution.iterations[:count].mean()), seconds)
 
 
-def _timed(call: Callable[..., NDArray[np.float32]], *arguments: object) -> tuple[NDArray[np.float32], float]:
+def _closed_form(signals: NDArray[np.float32]) -> None:
+    return None
+
+
+def _timed(call: Callable[[], Result]) -> tuple[Result, float]:
     """The result, and the least of a few timings, since the first may load a kernel."""
-    seconds = timeit.repeat(lambda: call(*arguments), number=1, repeat=_TIMING_ROUNDS)
-    return call(*arguments), min(seconds)
+    seconds = timeit.repeat(call, number=1, repeat=_TIMING_ROUNDS)
+    return call(), min(seconds)
 
 
 def error_against_iterations(report: Report, size: Size, paper_models: Path) -> None:
@@ -88,12 +97,12 @@ def error_against_iterations(report: Report, size: Size, paper_models: Path) -> 
         "The voxels of Table 7, from four starts. With a cap of 0, a network's start is `dl`.",
     )
     rows: list[Row] = []
-    for model in MODELS.values():
+    for model in TRAINED_MODELS.values():
         trial = Trial(paper_voxels(model, size), T1rhoOptions(bounds="paper").bounds_for(model))
-        starts = {
+        starts: dict[str, Start] = {
             "published network": trial.network(paper_models),
             "shipped network": trial.network(None),
-            "closed form": trial.solver.closed_form_start,
+            "closed form": _closed_form,
             "middle of the bounds": trial.middle_of_bounds,
         }
         for name, start in starts.items():
@@ -104,9 +113,9 @@ def error_against_iterations(report: Report, size: Size, paper_models: Path) -> 
                     | {"NRMSR": float(np.median(np.sqrt(outcome.relative_cost)))}
                 )
     for figure, measures in {"figure9": ("MNAD", "seconds"), "figure10": ("NRMSR",)}.items():
-        with report.figure(figure, len(measures), len(MODELS)) as axes:
+        with report.figure(figure, len(measures), len(TRAINED_MODELS)) as axes:
             for panels, measure in zip(axes, measures, strict=True):
-                for panel, model_name in zip(panels, MODELS, strict=True):
+                for panel, model_name in zip(panels, TRAINED_MODELS, strict=True):
                     for name in starts:
                         curve = [
                             row[measure] for row in rows if (row["model"], row["start"]) == (model_name, name)
@@ -125,11 +134,11 @@ def savings(report: Report, size: Size) -> None:
         "summed squared signal.",
     )
     rows: list[Row] = []
-    for model in MODELS.values():
+    for model in TRAINED_MODELS.values():
         for label, tsl_ms in TIME_LISTS.items():
             trial = Trial(draw(model, tsl_ms, TISSUE, size.voxels, size.seed), model.default_bounds)
             caps = [T1rhoOptions().iteration_cap(model)]
-            starts = {"network": trial.network(None), "closed form": trial.solver.closed_form_start}
+            starts: dict[str, Start] = {"network": trial.network(None), "closed form": _closed_form}
             outcomes = {name: next(trial.run(start, caps)) for name, start in starts.items()}
             lowest = np.min([o.relative_cost for o in (*outcomes.values(), *trial.run(trial.truth, caps))], 0)
             rows += [

@@ -14,6 +14,7 @@ from scanside.t1rho.fit import fit
 from scanside.t1rho.models import Bounds, SignalModel
 from scanside.t1rho.network import parameter_bounds
 from scanside.t1rho.options import T1rhoOptions
+from scanside.t1rho.protocol import Protocol
 from scanside_train.t1rho.metrics import mnad
 from scanside_train.t1rho.recipe import PAPER_NOISE
 
@@ -61,9 +62,9 @@ def draw(model: SignalModel, tsl_ms: tuple[float, ...], ranges: Bounds, count: i
     times = np.array(tsl_ms, float)
     low, high = parameter_bounds(model, ranges)[..., None]
     parameters = random.uniform(low, high, (len(model.parameters), count))
-    signals = model.signal((1, *parameters), times[:, None], np.exp, np.log)
+    signals = model.signal((1, *parameters), Protocol(times).as_column())
     signals += random.normal(0, PAPER_NOISE, signals.shape)
-    truth = {p.name: p.from_solver(row, np.exp) for p, row in zip(model.parameters, parameters, strict=True)}
+    truth = {p.name: p.from_solver(row) for p, row in zip(model.parameters, parameters, strict=True)}
     return Voxels(model, times, signals.astype(np.float32), truth | {"amplitude": np.ones(count)})
 
 

@@ -17,9 +17,9 @@ from scanside import __version__
 from scanside.formats.dicom.elements import Elements, image_files, uid_from
 from scanside.formats.dicom.origin import Origin
 from scanside.formats.files.outgoing import Encoded
-from scanside.formats.t1rho.map_names import main_first, unit_of
 from scanside.formats.t1rho.quantise import scale_in_words, scale_of, stored
 from scanside.runtime.run import Run
+from scanside.t1rho.map_names import main_first, unit_of
 
 # Present even where the source lacks them.
 _REQUIRED = (

@@ -14,9 +14,9 @@ from scanside import __version__
 from scanside.formats.arrays import nifti
 from scanside.formats.files.outgoing import Encoded, json_file
 from scanside.formats.files.text import SOFTWARE, SOFTWARE_KEY
-from scanside.formats.t1rho.map_names import ALL_MAPS, main_first, unit_of
 from scanside.formats.t1rho.times import SPIN_LOCK_TIME
 from scanside.runtime.run import Run
+from scanside.t1rho.map_names import is_map, main_first, unit_of
 from scanside.volume import Grid
 
 _BIDS_NAME = re.compile(r"sub-.*_T1rho")
@@ -48,8 +48,10 @@ def write_maps(
 
 def earlier_maps(folder: Path, stem: str | None, suffix: str) -> Iterator[Path]:
     """The files that `write_maps` has left in a folder under these arguments, as their sidecars show."""
-    for name in ALL_MAPS:
-        path = folder / f"{name if stem is None else f'{stem}_{name}'}.json"
+    prefix = "" if stem is None else f"{stem}_"
+    for path in sorted(folder.glob("*.json")):
+        if not (path.name.startswith(prefix) and is_map(name := path.stem.removeprefix(prefix))):
+            continue
         with suppress(OSError, ValueError, AttributeError):
             if _identity(name).items() <= json.loads(path.read_bytes()).items():
                 yield from (path, path.with_suffix(suffix))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from scanside.formats.t1rho.map_names import unit_of
+from scanside.t1rho.map_names import unit_of
 from scanside.t1rho.status import Status
 
 _PHASE_SPAN_DEG = 400

@@ -7,9 +7,9 @@ import ismrmrd
 import numpy as np
 from numpy.typing import NDArray
 
-from scanside.formats.t1rho.map_names import main_first, unit_of
 from scanside.formats.t1rho.quantise import scale_in_words, scale_of, stored
 from scanside.gateways.mrd.messages import Image
+from scanside.t1rho.map_names import main_first, unit_of
 
 _MOST_12_BIT = 2**12 - 1
 _FIRST_SERIES = 100

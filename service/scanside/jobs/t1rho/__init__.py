@@ -89,10 +89,16 @@ class T1rhoJob(Job[T1rhoRequest]):
 
         return check_known_answer()
 
-    def map_titles(self) -> dict[str, str]:
-        from scanside.report.t1rho import MAP_TITLES
+    def page_style(self) -> dict[str, object]:
+        from scanside.t1rho.map_names import TITLES
+        from scanside.t1rho.models import MODELS
+        from scanside.t1rho.models.formula import formula
 
-        return dict(MAP_TITLES)
+        return {
+            "titles": TITLES,
+            "decays": {name: formula(model) for name, model in MODELS.items()},
+            "choices": [model.name for model in T1rhoRequest(model="auto").signal_models],
+        }
 
 
 T1RHO = T1rhoJob()

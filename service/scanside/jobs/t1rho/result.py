@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from scanside.errors import InputError
 from scanside.formats.files.outgoing import Encoded
 from scanside.formats.files.spreadsheet import write_csv
-from scanside.formats.t1rho.map_names import ALL_MAPS, main_first
 from scanside.jobs.results import BaseResult, Record, read_npz, require_study
 from scanside.jobs.t1rho import T1RHO
 from scanside.jobs.t1rho.tables import region_rows
 from scanside.runtime.run import Run
+from scanside.t1rho.map_names import is_map, main_first
 from scanside.volume import Affine, Grid
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ class T1rhoResult(BaseResult):
 
     def _earlier(self, format: str, folder: Path, stem: str | None, suffix: str) -> Iterable[Path]:
         if format == "dicom":
-            return [path for name in ALL_MAPS for path in (folder / name).glob("[0-9]" * 4 + ".dcm")]
+            return [path for path in folder.glob(f"*/{'[0-9]' * 4}.dcm") if is_map(path.parent.name)]
         from scanside.formats.t1rho import bids
 
         return bids.earlier_maps(folder, stem, suffix)

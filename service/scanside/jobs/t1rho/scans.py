@@ -24,7 +24,7 @@ class T1rhoScans(ScanRules[T1rhoRequest]):
     def check_options(self) -> None:
         """Checks the spin-lock times as a fit would."""
         if (options := self.options).tsl_ms is not None:
-            times = checked_times(options.tsl_ms, model := options.signal_models[-1])
+            times = checked_times(options.tsl_ms, model := options.largest_model)
             checked_times(times[kept_images(times, options.skip)], model)
 
     def time_tag(self) -> TimeTag | None:

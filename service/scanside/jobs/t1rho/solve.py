@@ -23,9 +23,9 @@ from scanside.jobs.t1rho.result import T1rhoResult
 from scanside.runtime.run import Run
 from scanside.settings import settings
 from scanside.t1rho.fit import fit, working_bytes
+from scanside.t1rho.fitter import map_names
 
 # Formats other than npz hold a copy of each float32 map while they are written.
-_MOST_MAPS = {"mono": 7, "stretched": 9, "biexp": 11, "auto": 14}
 _COPIED_FORMATS = ("nifti", "dicom", "mat", "html")
 
 
@@ -81,7 +81,8 @@ def prepare(parts: Mapping[str, Sequence[Source]], options: T1rhoRequest) -> Pre
     if stack.dtype.kind == "c":  # Its magnitudes may be fitted in its place.
         memory_bytes += math.prod(stack.shape) * stack.dtype.itemsize // 2
     if options.format in _COPIED_FORMATS:
-        memory_bytes += 4 * _MOST_MAPS[options.model] * math.prod(stack.grid.shape)
+        names = map_names(options.signal_models, is_complex=True, uncertainty=True)
+        memory_bytes += 4 * len(names) * math.prod(stack.grid.shape)
     return Prepared(memory_bytes, recognised, solve)
 
 

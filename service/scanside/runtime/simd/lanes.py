@@ -1,24 +1,34 @@
-"""Sixteen float32 values as one number, for kernels.
+"""Sixteen float32 values as one number in a numba kernel. Its arithmetic is the tracer's `Value`.
 
-The solver's inner loops are sums over voxels. A compiler may vectorise a sum only by reordering it, which
-makes the result depend on the build. With this type the order is written down, and the sums stay in
-registers. LLVM splits the vectors on processors whose registers are narrower.
+Some inner loops are sums over voxels. A compiler may vectorise a sum only by reordering it, which makes the
+result depend on the build. With this type the order is written down, and the sums stay in registers. LLVM
+splits the vectors on processors whose registers are narrower.
 """
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numba.np.arrayobj import populate_array
 
+from scanside.runtime.simd import language
+from scanside.runtime.simd.dual import Number
+from scanside.runtime.simd.tracing import FLOAT, INT, Trace, Value
+
+Lanes: TypeAlias = Any
+"""For annotations: one vector. The type exists only inside a kernel."""
+LaneArray: TypeAlias = Any
+"""An array of vectors, from `as_lanes`, `new_lanes` or `stack_lanes`."""
+
 LANES = 16
 _BYTES = 4 * LANES
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
-_INDICES = ir.VectorType(ir.IntType(32), LANES)
+_VECTOR = ir.VectorType(FLOAT, LANES)
+_INDICES = ir.VectorType(INT, LANES)
 
 
 class _LanesType(types.Type):  # type: ignore[misc]
@@ -36,7 +46,14 @@ _lanes = _LanesType()
 _intrinsic: Callable[[Callable[..., Any]], Any] = intrinsic
 
 
-def _lane_array(context: Any, builder: Any, kind: Any, data: Any, shape: list[Any], owner: Any) -> Any:
+def _lane_array(
+    context: BaseContext,
+    builder: ir.IRBuilder,
+    kind: types.Array,
+    data: ir.Value,
+    shape: list[ir.Value],
+    owner: ir.Value,
+) -> ir.Value:
     strides = [context.get_constant(types.intp, _BYTES)]
     for length in shape[:0:-1]:
         strides.insert(0, builder.mul(strides[0], length))
@@ -46,11 +63,11 @@ def _lane_array(context: Any, builder: Any, kind: Any, data: Any, shape: list[An
 
 
 @_intrinsic
-def as_lanes(_: Any, array: Any) -> Any:
+def as_lanes(_: object, array: Any) -> Any:
     """A contiguous `(..., LANES)` float32 array as an array of vectors. It lives as long as the original."""
     kind = types.Array(_lanes, array.ndim - 1, "C", aligned=False)
 
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+    def generate(context: BaseContext, builder: ir.IRBuilder, _: object, values: Any) -> ir.Value:
         source = context.make_array(array)(context, builder, values[0])
         shape = cgutils.unpack_tuple(builder, source.shape)[:-1]
         context.nrt.incref(builder, array, values[0])
@@ -60,11 +77,11 @@ def as_lanes(_: Any, array: Any) -> Any:
 
 
 @_intrinsic
-def new_lanes(_: Any, rows: Any, columns: Any) -> Any:
+def new_lanes(_: object, rows: Any, columns: Any) -> Any:
     """An uninitialised two-dimensional array of vectors."""
     kind = types.Array(_lanes, 2, "C", aligned=False)
 
-    def generate(context: Any, builder: Any, _: Any, shape: Any) -> Any:
+    def generate(context: BaseContext, builder: ir.IRBuilder, _: object, shape: Any) -> ir.Value:
         size = builder.mul(builder.mul(*shape), context.get_constant(types.intp, _BYTES))
         owner = context.nrt.meminfo_alloc_aligned(builder, size, _BYTES)
         return _lane_array(context, builder, kind, context.nrt.meminfo_data(builder, owner), [*shape], owner)
@@ -73,11 +90,11 @@ def new_lanes(_: Any, rows: Any, columns: Any) -> Any:
 
 
 @_intrinsic
-def stack_lanes(_: Any, rows: Any, columns: Any) -> Any:
+def stack_lanes(_: object, rows: Any, columns: Any) -> Any:
     """Like `new_lanes`, for a few kilobytes that last until the calling function returns."""
     kind = types.Array(_lanes, 2, "C", aligned=False)
 
-    def generate(context: Any, builder: Any, _: Any, shape: Any) -> Any:
+    def generate(context: BaseContext, builder: ir.IRBuilder, _: object, shape: Any) -> ir.Value:
         return _lane_array(
             context, builder, kind, builder.alloca(_VECTOR, builder.mul(*shape)), [*shape], None
         )
@@ -86,10 +103,10 @@ def stack_lanes(_: Any, rows: Any, columns: Any) -> Any:
 
 
 @_intrinsic
-def prefetch(_: Any, array: Any, index: Any) -> Any:
+def prefetch(_: object, array: Any, index: Any) -> Any:
     """Starts to bring an item of a flat array into the cache."""
 
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+    def generate(context: BaseContext, builder: ir.IRBuilder, _: object, values: Any) -> None:
         item = builder.gep(context.make_array(array)(context, builder, values[0]).data, [values[1]])
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
         to_read, keep, as_data = map(cgutils.int32_t, (0, 3, 1))
@@ -100,7 +117,7 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
 
 @_intrinsic
-def keep_loops_plain(_: Any) -> Any:
+def keep_loops_plain(_: object) -> Any:
     """Stops LLVM unrolling and vectorising the loops of the function that calls it.
 
     That gains nothing where loops are short or already in lanes, and it doubles the time to compile.
@@ -108,51 +125,45 @@ def keep_loops_plain(_: Any) -> Any:
     return types.void(), lambda _, builder, *__: builder.function.attributes.add("optsize")
 
 
-def _as_vector(context: Any, builder: Any, value: Any, kind: Any) -> Any:
-    if kind == _lanes:
-        return value
-    single = context.cast(builder, value, kind, types.float32)
-    first = builder.insert_element(_VECTOR(ir.Undefined), single, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, _INDICES(None))
+def _generator(function: Callable[..., Number]) -> Callable[..., ir.Value]:
+    """numba's code generator for a traced function. A plain number among its operands fills every lane."""
 
-
-def _generator(emit: Callable[..., Any]) -> Callable[..., Any]:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        operands = zip(values, signature.args, strict=True)
-        return emit(builder, *(_as_vector(context, builder, *operand) for operand in operands))
+    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
+        trace = Trace(builder, LANES)
+        operands = (
+            Value(trace, value)
+            if kind == _lanes
+            else trace.spread(context.cast(builder, value, kind, types.float32))
+            for value, kind in zip(values, signature.args, strict=True)
+        )
+        return trace.operand(function(*operands))
 
     return generate
 
 
-def _unary(emit: Callable[..., Any], result: Any = _lanes) -> Any:
-    return intrinsic(lambda _, value: (result(value), _generator(emit)))
+def _unary(function: Callable[[Value], Number], result: types.Type = _lanes) -> Any:
+    return intrinsic(lambda _, value: (result(value), _generator(function)))
 
 
-def _binary(emit: Callable[..., Any]) -> Any:
-    return intrinsic(lambda _, left, right: (_lanes(left, right), _generator(emit)))
+def _binary(function: Callable[[Value, Value], Number]) -> Any:
+    return intrinsic(lambda _, left, right: (_lanes(left, right), _generator(function)))
 
 
-def _sqrt(builder: Any, value: Any) -> Any:
-    kind = ir.FunctionType(_VECTOR, [_VECTOR])
-    return builder.call(
-        cgutils.get_or_insert_function(builder.module, kind, f"llvm.sqrt.v{LANES}f32"), [value]
-    )
-
-
-def _total(builder: Any, value: Any) -> Any:
+def _total(vector: Value) -> Value:
+    builder, value = vector.trace.builder, vector.code
     for distance in (8, 4, 2, 1):
         partners = _INDICES([lane ^ distance for lane in range(LANES)])
         value = builder.fadd(value, builder.shuffle_vector(value, value, partners))
-    return builder.fpext(builder.extract_element(value, ir.IntType(32)(0)), ir.DoubleType())
+    return Value(vector.trace, builder.fpext(builder.extract_element(value, INT(0)), ir.DoubleType()))
 
 
 @_intrinsic
-def totals(_: Any, *vectors: Any) -> Any:
+def totals(_: object, *vectors: Any) -> Any:
     """The `total` of each of four vectors, at a third of the cost."""
     kind = types.UniTuple(types.float64, 4)
 
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        def fold(left: Any, right: Any, run: int) -> Any:
+    def generate(context: BaseContext, builder: ir.IRBuilder, _: object, values: Any) -> ir.Value:
+        def fold(left: ir.Value, right: ir.Value, run: int) -> ir.Value:
             """Halves each run of lanes by adding its halves: first the runs of `left`, then of `right`."""
             lower = [lane for lane in range(2 * LANES) if lane % run < run // 2]
             halves = (_INDICES([lane + shift for lane in lower]) for shift in (0, run // 2))
@@ -168,28 +179,16 @@ def totals(_: Any, *vectors: Any) -> Any:
     return kind(types.StarArgTuple.from_types(vectors)), generate
 
 
-# Each of these also takes plain numbers, which fill every lane.
-broadcast = _unary(lambda _, value: value)
-sqrt = _unary(_sqrt)
+# For kernels. `total` adds the lanes up to a float64; the others work lane by lane.
+broadcast = _unary(lambda value: value)
+sqrt = _unary(language.sqrt)
 total = _unary(_total, types.float64)
-larger = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
-smaller = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
-one_if_above = _binary(lambda builder, a, b: builder.uitofp(builder.fcmp_ordered(">", a, b), _VECTOR))
+larger = _binary(language.at_least)
+smaller = _binary(language.at_most)
+one_if_above = _binary(lambda a, b: language.where(a > b, 1, 0))
 
-
-def _define_operator(instruction: str, *symbols: Any) -> None:
-    generate = _generator(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=("contract",)))
-
-    def result_type(_: Any) -> Any:
-        return lambda left, right: _lanes if _lanes in (left, right) else None
-
-    for symbol in symbols:
-        type_callable(symbol)(result_type)
-        for operands in ((_LanesType, _LanesType), (_LanesType, types.Number), (types.Number, _LanesType)):
-            lower_builtin(symbol, *operands)(generate)
-
-
-_define_operator("fadd", operator.add, operator.iadd)
-_define_operator("fsub", operator.sub, operator.isub)
-_define_operator("fmul", operator.mul, operator.imul)
-_define_operator("fdiv", operator.truediv)
+for _name in ("add", "sub", "mul", "truediv"):
+    for _symbol in (getattr(operator, _name), getattr(operator, f"i{_name}")):
+        type_callable(_symbol)(lambda _: lambda left, right: _lanes if _lanes in (left, right) else None)
+        for _operands in ((_LanesType, _LanesType), (_LanesType, types.Number), (types.Number, _LanesType)):
+            lower_builtin(_symbol, *_operands)(_generator(getattr(operator, _name)))

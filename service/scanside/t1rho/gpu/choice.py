@@ -15,7 +15,8 @@ from scanside.runtime import device
 from scanside.runtime.cards import ModelCard, model_folders, read_graph
 from scanside.runtime.run import Run
 from scanside.t1rho.fitter import Fitter
-from scanside.t1rho.kernels.whole import Variant
+from scanside.t1rho.noise_model import UNKNOWN_NOISE, Noise
+from scanside.t1rho.program import Variant
 from scanside.t1rho.spatial import Bands
 from scanside.t1rho.tiles import Stack
 
@@ -31,6 +32,8 @@ _WORTH_LAUNCHING_S, _WORTH_COMPILING_S = 0.02, 10.0
 
 
 class Attempt(NamedTuple):
+    """What came of offering a fit to the GPU."""
+
     device: str
     maps: dict[str, NDArray[Any]] | None = None
     """Flat. None leaves the fit to the CPU."""
@@ -39,21 +42,22 @@ class Attempt(NamedTuple):
     warnings: tuple[str, ...] = ()
 
 
-def attempt(stack: Stack, fitter: Fitter, sigma: float | None, run: Run) -> Attempt:
+def attempt(stack: Stack, fitter: Fitter, noise: Noise, run: Run) -> Attempt:
+    """Fits the stack on the GPU, if the site insists on it or the job is large enough to gain."""
     on_cpu = Attempt(device.solved_on_cpu(fitter.networks[0].device if fitter.networks else "cpu"))
     forced, cpu_s = device.is_forced(), _cpu_seconds(stack, fitter) / run.pool.threads
     if (cpu_s < _WORTH_LAUNCHING_S and not forced) or (index := device.gpu_index()) is None:
         return on_cpu
     card = _card(index)
-    if cpu_s < _WORTH_COMPILING_S and not (forced or card.fault or fitter.variant(sigma) in card.proved):
+    if cpu_s < _WORTH_COMPILING_S and not (forced or card.fault or _kernel(fitter, noise) in card.proved):
         return on_cpu
     if uncovered := _uncovered(stack, fitter):
         warning = f"The GPU does not cover {uncovered}, so this fit ran on the CPU."
         return on_cpu._replace(fallback="uncovered", warnings=(warning,))
     try:
         with card.guarded():
-            gpu, sessions = card.checked(fitter, sigma)
-            return Attempt(f"cuda:{index}", gpu.fit(stack, fitter, sigma, run.map, sessions))
+            gpu, sessions = card.checked(fitter, noise)
+            return Attempt(f"cuda:{index}", gpu.fit(stack, fitter, noise, run.map, sessions))
     except DeviceError as error:
         if forced:
             raise
@@ -65,17 +69,22 @@ def warm_up(fitter: Fitter) -> None:
     if (index := device.gpu_index()) is not None and not _uncovered(None, fitter):
         card = _card(index)
         with suppress(*() if device.is_forced() else (DeviceError,)), card.guarded():
-            card.checked(fitter, None)
+            card.checked(fitter, UNKNOWN_NOISE)
 
 
 def refuse_after_fault(index: int) -> None:
+    """Raises `DeviceError` if this GPU has failed in this process."""
     if fault := _card(index).fault:
         raise DeviceError(f"GPU {index} failed, and is not used until a restart: {fault}.")
 
 
+def _kernel(fitter: Fitter, noise: Noise) -> tuple[Variant, bool]:
+    return fitter.variant(noise), bool(fitter.networks)
+
+
 def _cpu_seconds(stack: Stack, fitter: Fitter) -> float:
     voxels = stack.size if stack.mask is None else int(np.count_nonzero(stack.mask))
-    return voxels * len(fitter.tsl_ms) * sum(s.model.unknowns for s in fitter.solvers) * _CPU_S_PER_TERM
+    return voxels * len(fitter.protocol) * sum(model.unknowns for model in fitter.models) * _CPU_S_PER_TERM
 
 
 def _uncovered(stack: Stack | None, fitter: Fitter) -> str | None:
@@ -94,7 +103,7 @@ class _Card:
         self.fault: str | None = None
         self._gpu: Gpu | None = None
         self._sessions: dict[str, Any] = {}
-        self.proved: set[Variant] = set()
+        self.proved: set[tuple[Variant, bool]] = set()
         self._proving = threading.Lock()
 
     @contextmanager
@@ -111,15 +120,16 @@ class _Card:
                 log.error("The GPU failed", extra={"facts": {"error": type(error).__name__}})
         refuse_after_fault(self._index)
 
-    def checked(self, fitter: Fitter, sigma: float | None) -> tuple["Gpu", list[Any]]:
+    def checked(self, fitter: Fitter, noise: Noise) -> tuple["Gpu", list[Any]]:
+        """The GPU and the networks' sessions, once this fit's kernel has matched the CPU."""
         from scanside.t1rho.gpu.chunks import Gpu
 
-        variant = fitter.variant(sigma)
+        variant = _kernel(fitter, noise)
         with self._proving:
             self._gpu = self._gpu or Gpu(self._index)
             sessions = [self._session(starter.network.card) for starter in fitter.networks]
             if variant not in self.proved:
-                self._gpu.check(fitter, sigma, sessions)
+                self._gpu.check(fitter, noise, sessions)
                 if fitter.options.method != "dl":  # Without iterations, most of the kernel is not tried.
                     self.proved.add(variant)
         return self._gpu, sessions

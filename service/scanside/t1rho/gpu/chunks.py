@@ -2,19 +2,21 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from queue import LifoQueue
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from scanside.t1rho.fitter import Fitter
+from scanside.runtime.simd.cpu import LANES, Floats, padded
+from scanside.runtime.simd.cuda import Channel, Layout, Place
+from scanside.runtime.simd.tracing import leaves, rebuilt
+from scanside.t1rho.fitter import Fitter, write_sigma
 from scanside.t1rho.gpu import checks
-from scanside.t1rho.gpu.cuda import Channel
-from scanside.t1rho.gpu.layout import Layout, Place
-from scanside.t1rho.kernels.cpu import LANES, Floats, padded
-from scanside.t1rho.kernels.fitting import SCALE_ROWS, normalise
-from scanside.t1rho.kernels.whole import fit_voxel
+from scanside.t1rho.kernels.scaling import SCALE_ROWS, SIGMA, normalise
+from scanside.t1rho.noise_model import Noise
+from scanside.t1rho.program import fit_voxel
 from scanside.t1rho.tiles import FlatMaps, Stack, split_into
 
 _CHANNELS, _CHANNEL_FLOATS = 8, 2**23
@@ -29,18 +31,19 @@ class Gpu:
         for _ in range(_CHANNELS):
             self._idle.put(Channel(index, _CHANNEL_FLOATS))
 
-    def check(self, fitter: Fitter, sigma: float | None, sessions: Sequence[Any] = ()) -> None:
+    def check(self, fitter: Fitter, noise: Noise, sessions: Sequence[Any] = ()) -> None:
         """Fits known signals with the kernel that this request needs. Raises unless the CPU agrees."""
-        signals, sigma = checks.known_problem(fitter), sigma and checks.KNOWN_SIGMA
+        signals = checks.known_problem(fitter)
+        noise = replace(noise, sigma=checks.KNOWN_SIGMA) if noise.is_present else noise
         with self._borrowed() as channel:
-            maps = self._fit_chunk(channel, signals, fitter, sigma, sessions)
-            checks.compare_known(maps, signals, fitter, sigma)
+            maps = self._fit_chunk(channel, signals, fitter, noise, sessions)
+            checks.compare_known(maps, signals, fitter, noise)
 
     def fit(
         self,
         stack: Stack,
         fitter: Fitter,
-        sigma: float | None,
+        noise: Noise,
         for_each: Callable[[Callable[[slice], None], list[slice]], object],
         sessions: Sequence[Any] = (),
     ) -> dict[str, NDArray[Any]]:
@@ -50,12 +53,12 @@ class Gpu:
         def fit_chunk(span: slice) -> None:
             if (voxels := maps.to_fit(span)) is not None:
                 with self._borrowed() as channel:
-                    signals = stack.signals(voxels)
-                    found = self._fit_chunk(channel, signals, fitter, sigma, sessions)
+                    signals, local = stack.signals(voxels), noise.at(voxels)
+                    found = self._fit_chunk(channel, signals, fitter, local, sessions)
                     maps.store(voxels, found)
-                    checks.compare_sample(found, signals, fitter, sigma)
+                    checks.compare_sample(found, signals, fitter, local)
 
-        for_each(fit_chunk, stack.spans_of(_chunk_voxels(fitter)))
+        for_each(fit_chunk, stack.spans_of(_chunk_voxels(fitter, noise)))
         return maps.by_name
 
     @contextmanager
@@ -71,30 +74,31 @@ class Gpu:
         channel: Channel,
         signals: NDArray[Any],
         fitter: Fitter,
-        sigma: float | None,
+        noise: Noise,
         sessions: Sequence[Any],
     ) -> Floats:
         """The rows of `Fitter.fit`, in memory that the channel's next chunk will reuse."""
-        layout, voxels, options = Layout(channel.host), padded(len(signals)), fitter.options
-        parts = tuple(layout.empty(len(fitter.tsl_ms), voxels) for _ in range(1 + fitter.is_complex))
+        layout, voxels, shared = Layout(channel.host), padded(len(signals)), fitter.tables(noise)
+        parts = tuple(layout.empty(len(fitter.protocol), voxels) for _ in range(1 + fitter.is_complex))
         split_into([part.within(channel.host) for part in parts], signals)
-        times, ends = (tuple(map(layout.holding, each)) for each in (fitter.solvers[0].times, fitter.ends))
-        settings = layout.holding(fitter.settings(sigma))
+        tables = rebuilt(shared, map(layout.holding, leaves(shared)))
         layers = [{name: layout.holding(w) for name, w in each.layers.items()} for each in fitter.networks]
-        inputs = slice(0, layout.used)
         scales = layout.empty(len(SCALE_ROWS), voxels)
+        write_sigma(scales.within(channel.host)[SIGMA], noise, len(signals))
         starts = tuple(
-            layout.empty(len(model.parameters), voxels) for model in options.signal_models if layers
+            layout.empty(len(model.parameters), voxels) if starter else ()
+            for model, starter in zip(fitter.models, fitter.starters, strict=True)
         )
         maps = layout.empty(len(fitter.names) + len(fitter.codes), voxels)
 
         with channel.in_use():
-            channel.upload(inputs)
+            channel.upload(slice(0, scales.span.start + (SIGMA + 1) * voxels))
             channel.launch(normalise, scales, parts)
-            for session, weights, start in zip(sessions, layers, starts, strict=True):
+            for session, weights, start in zip(sessions, layers, leaves(starts), strict=True):
                 self._run_network(channel, session, weights | {"signals": parts[0]}, start)
-            arguments = (maps, scales, parts, starts, times, ends, settings)
-            channel.launch(fit_voxel, *arguments, variant=fitter.variant(sigma))
+            channel.launch(
+                fit_voxel, maps, (scales, parts), (), starts, tables, variant=fitter.variant(noise)
+            )
             channel.download(maps.span)
         found: Floats = maps.within(channel.host)[:, : len(signals)]
         return found
@@ -113,13 +117,13 @@ class Gpu:
         session.run_with_iobinding(binding)
 
 
-def _chunk_voxels(fitter: Fitter) -> int:
+def _chunk_voxels(fitter: Fitter, noise: Noise) -> int:
     """As many as a channel holds beside the tables and the networks' weights."""
-    signal = len(fitter.tsl_ms) * (1 + fitter.is_complex)
-    starts = sum(len(solver.low) for solver in fitter.solvers)
+    signal = len(fitter.protocol) * (1 + fitter.is_complex)
+    starts = sum(len(model.parameters) for model in fitter.models)
     rows = signal + len(SCALE_ROWS) + starts + len(fitter.names) + len(fitter.codes)
     weights = [array for network in fitter.networks for array in network.layers.values()]
-    tables = [*fitter.solvers[0].times, *fitter.ends, *weights]
+    tables = [*leaves(fitter.tables(noise)), *weights]
     spare = _CHANNEL_FLOATS - sum(padded(array.size) for array in tables) - LANES
     # An odd number of vectors, as in a tile: the host writes the rows side by side.
     return (spare // rows // LANES - 1 | 1) * LANES

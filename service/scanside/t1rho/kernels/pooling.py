@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from scanside.t1rho.kernels.language import clip, dot, over_rows, total
-from scanside.t1rho.models.base import Number
+from scanside.runtime.simd.language import Number, clip, dot, over_rows, total
 
 # The squared distance between two signals, over what noise alone gives on average. Up to the first a
 # neighbour counts in full, and from the second on not at all.

@@ -1,10 +1,19 @@
-"""The signal models, simplest first: the order of `model_choice`."""
+"""The signal models. A new one is a file here and a line in `_FILES`."""
 
-from scanside.t1rho.models.base import Bounds, Parameter, SignalModel
-from scanside.t1rho.models.biexp import BIEXP
-from scanside.t1rho.models.mono import MONO
-from scanside.t1rho.models.stretched import STRETCHED
+from importlib import import_module
 
-__all__ = ["MODELS", "Bounds", "Parameter", "SignalModel"]
+from scanside.t1rho.models.base import Bounds, Derived, Parameter, SignalModel
 
-MODELS = {model.name: model for model in (MONO, STRETCHED, BIEXP)}
+__all__ = ["MODELS", "TRAINED_MODELS", "Bounds", "Derived", "Parameter", "SignalModel"]
+
+# Those that take part in `auto` are numbered in this order in the map `model_choice`.
+_FILES = (
+    "mono",
+    "stretched",
+    "biexp",
+)
+
+MODELS: dict[str, SignalModel] = {
+    model.name: model for model in (import_module(f"{__name__}.{file}").MODEL for file in _FILES)
+}
+TRAINED_MODELS = {name: model for name, model in MODELS.items() if model.has_network}

@@ -1,17 +1,16 @@
-"""Mono-exponential decay: `A exp(-t / T)`."""
+"""Mono-exponential decay."""
 
-from collections.abc import Sequence
+from scanside.runtime.simd.dual import Number, exp
+from scanside.t1rho.models.base import Parameter, SignalModel
 
-from scanside.t1rho.models.base import Elementwise, Number, Parameter, SignalModel
-
-
-def decay(
-    parameters: Sequence[Number], tsl_ms: Number, log_tsl: Number, exp: Elementwise
-) -> tuple[Number, tuple[Number, ...]]:
-    (log_time,) = parameters
-    elapsed = tsl_ms * exp(-log_time)
-    left = exp(-elapsed)
-    return left, (left * elapsed,)
+T1RHO = Parameter("t1rho_ms", "T1ρ (ms)", 1.0, 3000.0)
 
 
-MONO = SignalModel("mono", (Parameter("t1rho_ms", 1.0, 3000.0),), decay, lambda log_time: (log_time,))
+def decay(tsl_ms: Number, t1rho_ms: Number) -> Number:
+    """S / A = exp(−t / T), where t is the spin-lock time."""
+    return exp(-(tsl_ms / t1rho_ms))
+
+
+MODEL = SignalModel(
+    "mono", (T1RHO,), decay, start=lambda time_ms: (time_ms,), auto_penalty=0, has_network=True
+)

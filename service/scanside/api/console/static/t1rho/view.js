@@ -13,7 +13,6 @@ import { voxelCard } from "./voxel.js";
 const REGION_COLOUR = "#ff8a5c";
 const WINDOW_PERCENTILE = 95;
 const WHITE_PERCENTILE = 99.5;
-const FIXED_WINDOWS = { beta: [0, 1], long_fraction: [0, 1], phase_deg: [-180, 180], model_choice: [1, 3] };
 
 export const mainMap = (summary) => Object.keys(summary.bounds)[0];
 
@@ -78,13 +77,17 @@ export class T1rhoView {
   }
 
   get window() {
-    const { status, [this.map.value]: map } = this.arrays;
+    const name = this.map.value;
+    const { summary, status, [name]: map } = this.arrays;
     const determined = (...voxel) => status.at(...voxel) !== UNDETERMINED;
-    this.windows[this.map.value] ??= FIXED_WINDOWS[this.map.value] ?? [
-      0,
-      roundedUp(map.percentile(WINDOW_PERCENTILE, determined) || 100),
-    ];
-    return this.windows[this.map.value];
+    const fixed = { phase_deg: [-180, 180], model_choice: [1, this.style.choices.length] };
+    const [low, high] = summary.bounds[name] ?? [];
+    if (low >= 0 && high <= 1 && !name.endsWith("_ms")) fixed[name] = [0, 1];
+    const end = (percent) => map.percentile(percent, determined);
+    return (this.windows[name] ??= fixed[name] ?? [
+      end(100 - WINDOW_PERCENTILE) < 0 ? -roundedUp(-end(100 - WINDOW_PERCENTILE)) : 0,
+      end(WINDOW_PERCENTILE) < 0 ? 0 : roundedUp(end(WINDOW_PERCENTILE) || 100),
+    ]);
   }
 
   writeWindow() {
@@ -135,7 +138,7 @@ export class T1rhoView {
   }
 
   describeVoxel() {
-    show(this.voxel, voxelCard(this.arrays, this.viewer.voxel, this.style.titles));
+    show(this.voxel, voxelCard(this.arrays, this.viewer.voxel, this.style));
   }
 }
 

@@ -6,20 +6,29 @@ import { number } from "../numbers.js";
 import { STATUSES } from "./status.js";
 
 const CURVE_POINTS = 80;
-// In the order of `model_choice`, from 1.
-const DECAYS = {
-  mono: (t, at) => Math.exp(-t / at("t1rho_ms")),
-  stretched: (t, at) => Math.exp(-((t / at("t1rho_ms")) ** at("beta"))),
-  biexp: (t, at) =>
-    at("long_fraction") * Math.exp(-t / at("long_ms")) + (1 - at("long_fraction")) * Math.exp(-t / at("short_ms")),
+const OPERATIONS = {
+  "+": (a, b) => a + b,
+  "-": (a, b) => a - b,
+  "*": (a, b) => a * b,
+  "/": (a, b) => a / b,
+  "=": (a, b) => Number(a === b),
+  neg: (a) => -a,
+  exp: Math.exp,
+  log: Math.log,
 };
 
-export function voxelCard(arrays, voxel, titles) {
+/** A model's decay comes from the service as a number, a name, or an operation followed by its operands. */
+function evaluate(formula, valueOf) {
+  if (!Array.isArray(formula)) return typeof formula === "string" ? valueOf(formula) : formula;
+  return OPERATIONS[formula[0]](...formula.slice(1).map((operand) => evaluate(operand, valueOf)));
+}
+
+export function voxelCard(arrays, voxel, { titles, decays, choices }) {
   if (!voxel) return card("Voxel", note("Click the map to see a voxel's signal and its fit."));
   const { summary, images } = arrays;
   const at = (name) => arrays[name]?.at(...voxel);
   const automatic = summary.options.model === "auto";
-  const model = automatic ? Object.keys(DECAYS)[at("model_choice") - 1] : summary.options.model;
+  const model = automatic ? choices[at("model_choice") - 1] : summary.options.model;
   const names = Object.keys(titles).filter((name) => name !== "model_choice" && Number.isFinite(at(name)));
   const errorOf = (name) => (`${name}_se` in arrays ? number(at(`${name}_se`)) : "");
   const status = h("strong", { class: at("status") ? "caution" : null }, STATUSES[at("status")].title);
@@ -27,7 +36,7 @@ export function voxelCard(arrays, voxel, titles) {
   const longest = Math.max(...summary.tsl_ms);
   // Squared steps follow a short component's fall.
   const times = Array.from({ length: model ? CURVE_POINTS + 1 : 0 }, (_, step) => longest * (step / CURVE_POINTS) ** 2);
-  const line = times.map((t) => [t, at("amplitude") * DECAYS[model](t, at)]);
+  const line = times.map((t) => [t, at("amplitude") * evaluate(decays[model], (name) => (name === "tsl_ms" ? t : at(name)))]);
   const points = images && summary.tsl_ms.map((t, index) => [t, signal(images.image(index), voxel, at("phase_deg"))]);
   return card(
     "Voxel",

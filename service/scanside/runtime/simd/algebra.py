@@ -3,8 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from scanside.t1rho.kernels.language import at_least
-from scanside.t1rho.models.base import Number
+from scanside.runtime.simd.language import Number, at_least
 
 Vector: TypeAlias = tuple[Number, ...]
 Triangle: TypeAlias = tuple[Vector, ...]
@@ -14,19 +13,22 @@ TINY = 1e-20
 
 
 def triangle(size: int, entry: Callable[[int, int], Number]) -> Triangle:
+    """The lower half of the matrix whose entries are `entry(row, column)`."""
     return tuple(tuple(entry(row, column) for column in range(row + 1)) for row in range(size))
 
 
 def added_to_diagonal(matrix: Triangle, diagonal: Sequence[Number]) -> Triangle:
+    """The matrix plus a diagonal one."""
     return tuple((*row[:-1], row[-1] + entry) for row, entry in zip(matrix, diagonal, strict=True))
 
 
 def full_row(matrix: Triangle, row: int) -> Vector:
+    """One whole row of the symmetric matrix."""
     return (*matrix[row], *(below[row] for below in matrix[row + 1 :]))
 
 
 def solve(matrix: Triangle, right: Vector) -> Vector:
-    """By elimination from the last unknown up. A matrix that is not positive definite gives a huge answer."""
+    """x with `matrix @ x = right`, by Gaussian elimination. It is huge if the matrix is singular."""
     if not right:
         return ()
     *coupling, pivot = matrix[-1]
@@ -43,5 +45,6 @@ def solve(matrix: Triangle, right: Vector) -> Vector:
 
 
 def inverse_diagonal(matrix: Triangle) -> Vector:
+    """The diagonal of the inverse: the variances, where the matrix is JᵀJ / σ²."""
     places = range(len(matrix))
     return tuple(solve(matrix, tuple(float(each == at) for each in places))[at] for at in places)

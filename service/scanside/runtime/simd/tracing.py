@@ -1,0 +1,250 @@
+"""Numbers, arrays and loops that record what a program does with them, as LLVM IR."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from numbers import Real
+from typing import Any, TypeAlias, TypeVar
+
+from llvmlite import ir
+
+from scanside.runtime.simd.dual import Number
+
+Nest: TypeAlias = Any
+"""A number or an array, or tuples of them to any depth."""
+State = TypeVar("State")
+Step: TypeAlias = Callable[[State, Nest], tuple[State, Number]]
+"""One iteration: from a state and fixed data to the next state, and whether the voxel needs another."""
+
+FLOAT, INT, INDEX, FLAG = ir.FloatType(), ir.IntType(32), ir.IntType(64), ir.IntType(1)
+
+_ALL_BUT_SIGN, _SQRT_HALF_BITS, _MANTISSA_BITS = 0x7FFFFFFF, 0x3F3504F3, 23
+# Below this exp gives 0, so that the square of any result is a normal float32: subnormals are slow.
+_EXP_RANGE = 40.0
+_ROUNDER = 1.5 * 2**23
+# Minimax on |x| <= ln(2) / 2, highest power first; off by 1e-7 at most.
+_EXP_SERIES = (0.008312512, 0.041890144, 0.16667115, 0.49999232, 1.0, 1.0)
+_ATANH_SERIES = (2 / 7, 2 / 5, 2 / 3, 2.0)
+
+
+@dataclass(frozen=True)
+class Trace:
+    """Where instructions are written, and how wide they are."""
+
+    builder: ir.IRBuilder
+    lanes: int
+    """Voxels per instruction."""
+    flags: tuple[str, ...] = ("contract",)
+    """Fusing a multiply with an add is the only liberty taken: NaN checks and the order of sums stay."""
+
+    def wide(self, element: ir.Type) -> ir.Type:
+        """The type with one `element` per lane."""
+        return ir.VectorType(element, self.lanes) if self.lanes > 1 else element
+
+    def constant(self, element: ir.Type, number: float) -> ir.Constant:
+        """`number` in every lane."""
+        return ir.Constant(self.wide(element), [number] * self.lanes if self.lanes > 1 else number)
+
+    def operand(self, number: Number) -> ir.Value:
+        """The IR of a number. A Python number becomes float32, so no literal can widen the arithmetic."""
+        if isinstance(number, Value):
+            return number.code
+        return self.constant(*((FLAG, number) if isinstance(number, bool) else (FLOAT, float(number))))
+
+    def spread(self, scalar: ir.Value) -> Value:
+        """A float32 scalar in every lane."""
+        if self.lanes == 1:
+            return Value(self, scalar)
+        first = self.builder.insert_element(self.operand(0.0), scalar, INT(0))
+        return Value(self, self.builder.shuffle_vector(first, first, self.constant(INT, 0)))
+
+    def count(self, flag: Value) -> ir.Value:
+        """The number of lanes in which `flag` is set, as an `INDEX`."""
+        bits = self.builder.zext(self.builder.bitcast(flag.code, ir.IntType(self.lanes)), INDEX)
+        return self.builder.ctpop(bits) if self.lanes > 1 else bits
+
+    def loop(self, body: Callable[[ir.Value, State], tuple[State, ir.Value]], state: State) -> State:
+        """Runs `body(index, state)` once, and again for as long as the flag that it returns is set."""
+        builder = self.builder
+        before, inside, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
+        entering = [INDEX(0), *map(self.operand, leaves(state))]
+        builder.branch(inside)
+        builder.position_at_end(inside)
+        index, *carried = joins = [builder.phi(value.type) for value in entering]
+        state, again = body(index, rebuilt(state, (Value(self, join) for join in carried)))
+        leaving = [builder.add(index, INDEX(1)), *map(self.operand, leaves(state))]
+        for join, first, later in zip(joins, entering, leaving, strict=True):
+            join.add_incoming(first, before)
+            join.add_incoming(later, builder.block)
+        builder.cbranch(again, inside, after)
+        builder.position_at_end(after)
+        return state
+
+    def iterate(
+        self, step: Step[State], state: State, data: Nest, unfinished: Number, leave: ir.Value
+    ) -> tuple[State, Value]:
+        """Steps the unfinished lanes until at most `leave` are left. Returns the state, and which remain."""
+
+        def body(_: ir.Value, carried: tuple[State, Value]) -> tuple[tuple[State, Value], ir.Value]:
+            state, going = carried
+            stepped, more = step(state, data)
+            state, going = rebuilt(state, map(going.select, leaves(stepped), leaves(state))), going & more
+            return (state, going), self.builder.icmp_signed(">", self.count(going), leave)
+
+        return self.loop(body, (state, unfinished))
+
+    def repeat(
+        self, step: Step[State], state: State, data: Nest, wanted: Number, keep: Callable[[State], Nest]
+    ) -> Nest:
+        """`language.repeat` in place: the lanes that finish early wait for the others."""
+        return keep(self.iterate(step, state, data, wanted, INDEX(0))[0])
+
+
+def _arithmetic(instruction: str, *, swapped: bool = False) -> Callable[[Value, Number], Value]:
+    def operate(self: Value, other: Number) -> Value:
+        if not isinstance(other, Value | Real):
+            return NotImplemented  # type: ignore[no-any-return]
+        operands = (self.code, self.trace.operand(other))[:: -1 if swapped else 1]
+        return self._emit(instruction, *operands, flags=self.trace.flags)
+
+    return operate
+
+
+def _comparison(sign: str) -> Callable[[Value, Number], Value]:
+    return lambda self, other: self._emit("fcmp_ordered", sign, self.code, self.trace.operand(other))
+
+
+def _logic(instruction: str) -> Callable[[Value, Number], Value]:
+    return lambda self, other: self._emit(instruction, self.code, self.trace.operand(other))
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A float32 number in each lane, or each lane's answer to a comparison."""
+
+    trace: Trace
+    code: ir.Value
+
+    __add__ = __radd__ = _arithmetic("fadd")
+    __mul__ = __rmul__ = _arithmetic("fmul")
+    __sub__, __rsub__ = _arithmetic("fsub"), _arithmetic("fsub", swapped=True)
+    __truediv__, __rtruediv__ = _arithmetic("fdiv"), _arithmetic("fdiv", swapped=True)
+    __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
+    __and__ = __rand__ = _logic("and_")
+    __or__ = __ror__ = _logic("or_")
+
+    def __invert__(self) -> Value:
+        return self._emit("xor", self.code, self.trace.operand(True))
+
+    def __neg__(self) -> Value:
+        # NVIDIA's compiler has no `fneg`. LLVM turns this into one.
+        return self._emit("fsub", self.trace.operand(-0.0), self.code)
+
+    def __abs__(self) -> Value:
+        if self.trace.lanes > 1:
+            return self._call("fabs")
+        # NVIDIA's compiler has no `fabs` either.
+        return self._from_bits(self.trace.builder.and_(self._bits(), INT(_ALL_BUT_SIGN)))
+
+    def __bool__(self) -> bool:
+        raise TypeError("A program cannot branch on a voxel's value. Use `where`.")
+
+    def select(self, chosen: Number, otherwise: Number) -> Value:
+        """`chosen` in the lanes where this flag is set, and `otherwise` in the rest."""
+        return self._emit("select", self.code, *map(self.trace.operand, (chosen, otherwise)))
+
+    def sqrt(self) -> Value:
+        """The correctly rounded square root."""
+        return self._call("sqrt")
+
+    def exp(self) -> Value:
+        """eˣ = 2ᵏ e^(x − k ln 2), the second factor by a polynomial. 0 below e⁻⁴⁰, and at most e⁴⁰."""
+        trace, x = self.trace, (self < _EXP_RANGE).select(self, _EXP_RANGE)
+        # Adding the rounder leaves k, the nearest whole power of two, in the low bits.
+        rounded = x * (1 / math.log(2)) + _ROUNDER
+        rest = polynomial(_EXP_SERIES, x - (rounded - _ROUNDER) * math.log(2))
+        power = trace.builder.shl(rounded._bits(), trace.constant(INT, _MANTISSA_BITS))
+        return (self < -_EXP_RANGE).select(0.0, self._from_bits(trace.builder.add(rest._bits(), power)))
+
+    def log(self) -> Value:
+        """ln(2ᵏ m) = k ln 2 + 2 atanh((m − 1) / (m + 1)), for a positive, normal number."""
+        trace, builder = self.trace, self.trace.builder
+        bits, shift = self._bits(), trace.constant(INT, _MANTISSA_BITS)
+        power = builder.ashr(builder.sub(bits, trace.constant(INT, _SQRT_HALF_BITS)), shift)
+        near_one = self._from_bits(builder.sub(bits, builder.shl(power, shift)))
+        ratio, whole = (near_one - 1) / (near_one + 1), self._emit("sitofp", power, trace.wide(FLOAT))
+        return whole * math.log(2) + ratio * polynomial(_ATANH_SERIES, ratio * ratio)  # type: ignore[no-any-return]
+
+    def _emit(self, instruction: str, *operands: object, **keywords: object) -> Value:
+        return Value(self.trace, getattr(self.trace.builder, instruction)(*operands, **keywords))
+
+    def _call(self, intrinsic: str) -> Value:
+        kind, lanes = self.code.type, self.trace.lanes
+        name = f"llvm.{intrinsic}.{f'v{lanes}' if lanes > 1 else ''}f32"
+        function = self.trace.builder.module.declare_intrinsic(name, fnty=ir.FunctionType(kind, [kind]))
+        return self._emit("call", function, [self.code])
+
+    def _bits(self) -> ir.Value:
+        return self.trace.builder.bitcast(self.code, self.trace.wide(INT))
+
+    def _from_bits(self, bits: ir.Value) -> Value:
+        return self._emit("bitcast", bits, self.trace.wide(FLOAT))
+
+
+@dataclass(frozen=True)
+class Table:
+    """A float32 vector that all voxels share, such as the spin-lock times."""
+
+    trace: Trace
+    data: ir.Value
+    length: ir.Value
+
+    def __getitem__(self, index: int | ir.Value) -> Value:
+        builder = self.trace.builder
+        return self.trace.spread(builder.load(builder.gep(self.data, [_index(index)])))
+
+
+@dataclass(frozen=True)
+class Column:
+    """The voxel's own column of a C-ordered float32 array of shape `(length, voxels)`."""
+
+    trace: Trace
+    data: ir.Value
+    length: ir.Value
+    voxels: ir.Value
+    voxel: ir.Value
+
+    def __getitem__(self, row: int | ir.Value) -> Value:
+        return Value(self.trace, self.trace.builder.load(self._address(row), align=4))
+
+    def __setitem__(self, row: int | ir.Value, number: Number) -> None:
+        self.trace.builder.store(self.trace.operand(number), self._address(row), align=4)
+
+    def _address(self, row: int | ir.Value) -> ir.Value:
+        builder = self.trace.builder
+        element = builder.gep(self.data, [builder.add(builder.mul(_index(row), self.voxels), self.voxel)])
+        return builder.bitcast(element, self.trace.wide(FLOAT).as_pointer())
+
+
+def _index(index: int | ir.Value) -> ir.Value:
+    return INDEX(index) if isinstance(index, int) else index
+
+
+def polynomial(coefficients: Sequence[Number], x: Number) -> Number:
+    """The polynomial at `x`, by Horner's rule. The highest power comes first."""
+    return reduce(lambda value, coefficient: value * x + coefficient, coefficients)
+
+
+def leaves(nest: Nest) -> list[Number]:
+    """The numbers in nested tuples, in order."""
+    return [leaf for part in nest for leaf in leaves(part)] if isinstance(nest, tuple) else [nest]
+
+
+def rebuilt(like: State, numbers: Iterator[Number]) -> State:
+    """Nested tuples of the same kinds and lengths as `like`, holding `numbers`."""
+    if not isinstance(like, tuple):
+        return next(numbers)  # type: ignore[no-any-return]
+    return getattr(like, "_make", tuple)([rebuilt(part, numbers) for part in like])  # type: ignore[return-value]

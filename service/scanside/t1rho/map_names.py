@@ -1,0 +1,41 @@
+"""What a map's name says of it, for the writers, the report and the page. All comes from the models."""
+
+from collections.abc import Iterable
+
+from scanside.t1rho.models import MODELS
+
+_DECLARED = {each.name: each for m in MODELS.values() for each in m.maps}
+_MAIN_MAPS = list(dict.fromkeys(model.parameters[0].name for model in MODELS.values()))
+_SIGNALS = {"amplitude", *(each.name for m in MODELS.values() for each in m.derived if each.is_signal)}
+_UNITS = {"_ms": "ms", "_deg": "deg", "_per_s": "/s"}
+
+TITLES = {name: each.title for name, each in _DECLARED.items()} | {
+    "amplitude": "Amplitude",
+    "phase_deg": "Phase (°)",
+    "nrmsr": "Misfit (NRMSR)",
+    "model_choice": "Model chosen",
+}
+"""Of every map but the status and the standard errors."""
+
+
+def is_map(name: str) -> bool:
+    """Whether some fit gives a map of this name."""
+    return name == "status" or name.removesuffix("_se") in TITLES
+
+
+def title_of(name: str) -> str:
+    """The heading of a map that `TITLES` covers."""
+    return TITLES[name]
+
+
+def main_first(names: Iterable[str]) -> list[str]:
+    """The names, with that of the main relaxation time at the front."""
+    ranks = {name: rank for rank, name in enumerate(_MAIN_MAPS)}
+    return sorted(names, key=lambda name: ranks.get(name, len(ranks)))
+
+
+def unit_of(name: str) -> str:
+    """In UCUM, where 1 stands for no unit; or `arbitrary`. A standard error has its parameter's."""
+    parameter = name.removesuffix("_se")
+    unit = next((unit for ending, unit in _UNITS.items() if parameter.endswith(ending)), "1")
+    return "arbitrary" if parameter in _SIGNALS else unit
