@@ -26,7 +26,7 @@ from benchmarks.harness import shed_memory, timed, watching
 from benchmarks.loopback import check_health
 from scanside.cli import main
 from tests.gateways import mrd_client
-from tests.gateways.peers import LOOPBACK, site_file, storescp, storescu
+from tests.gateways.peers import LOOPBACK, at_its_best, site_file, storescp, storescu
 from tests.servers import free_port, running, until
 
 HAS_DCMTK = shutil.which("dcmdump") is not None
@@ -54,7 +54,7 @@ class Site:
         with storescu(self.dicom_port, series, calling=f"MR{rule}", options=["-v", switch], **log) as sender:
             last = max(time.time() for line in sender.stdout if "Sending file" in line)
         assert not sender.returncode, "storescu failed"
-        until(lambda: len(list((self.folder / "spool").iterdir())) == 1, self.server, timeout_s=100)
+        until(lambda: not any(self.folder.glob("spool/*/")), self.server, timeout_s=100)
         return last - began, max(file.stat().st_mtime for file in self.archive.iterdir()) - last
 
     def transfer_seconds(self, series, switch="-xe"):
@@ -64,9 +64,7 @@ class Site:
         entity.add_requested_context(MRImageStorage, ExplicitVRLittleEndian)
 
         def send_results():
-            association = entity.associate(LOOPBACK, self.archive_port)
-            # Without it, each image would wait 40 ms for a delayed acknowledgement.
-            association.dul.socket.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+            association = at_its_best(entity.associate(LOOPBACK, self.archive_port))
             assert not any(association.send_c_store(image).Status for image in results)
             association.release()
 

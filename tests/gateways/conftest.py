@@ -56,8 +56,11 @@ class Watched:
         except FileNotFoundError:
             return self.files(pattern)
 
+    def is_empty(self):
+        return {path.name for path in self.files("*")} <= {"spool.json", "spool.lock"}
+
     def wait_until_empty(self):
-        until(lambda: [path.name for path in self.files("*")] == ["spool.json"], timeout_s=120)
+        until(self.is_empty, timeout_s=120)
 
     def wait_for_note(self):
         until(lambda: self.files("*/note.json"), timeout_s=120)

@@ -53,18 +53,13 @@ class Console:
         if self._entity is not None:
             self._entity.shutdown()
 
-    def associate(self, datasets=(), calling="MR1", called="SCANSIDE", **keywords):
+    def associate(self, datasets=(), calling="MR1", called="SCANSIDE", port=None, **keywords):
         entity = AE(calling)
         entity.add_requested_context("1.2.840.10008.1.1")
         for pair in {(dataset.SOPClassUID, dataset.file_meta.TransferSyntaxUID) for dataset in datasets}:
             entity.add_requested_context(*pair)
-        association = entity.associate(LOOPBACK, self.node_port, ae_title=called, **keywords)
-        if association.is_established:
-            association.dul.socket.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-            # On a busy machine pynetdicom's idle loop can take a quick reply from the sender who awaits it.
-            take = association.dimse.get_msg
-            association.dimse.get_msg = lambda block=False: take(block) if block else (None, None)
-        return association
+        association = entity.associate(LOOPBACK, port or self.node_port, ae_title=called, **keywords)
+        return at_its_best(association) if association.is_established else association
 
     def send(self, datasets, end="release", **keywords):
         association = self.associate(datasets, **keywords)
@@ -78,6 +73,15 @@ class Console:
         if not self.status:
             self.received.append(dcmread(io.BytesIO(event.encoded_dataset())))
         return self.status
+
+
+def at_its_best(association):
+    """Without it, each image waits 40 ms for a delayed acknowledgement, and a reply is now and then lost."""
+    association.dul.socket.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    # On a busy machine pynetdicom's idle loop can take a quick reply from the sender who awaits it.
+    take = association.dimse.get_msg
+    association.dimse.get_msg = lambda block=False: take(block) if block else (None, None)
+    return association
 
 
 def named(datasets, name):
@@ -98,8 +102,9 @@ def assert_stored(images, expected):
 
 
 def storescu(port, folder, called="SCANSIDE", calling="MR1", options=(), **keywords):
+    paths = folder if isinstance(folder, list) else [folder]
     command = [_program("storescu"), "-aet", calling, "-aec", called, "+sd", "+r", *options]
-    return subprocess.Popen([*command, LOOPBACK, str(port), folder], env=DCMTK_AT_ITS_BEST, **keywords)
+    return subprocess.Popen([*command, LOOPBACK, str(port), *paths], env=DCMTK_AT_ITS_BEST, **keywords)
 
 
 @contextmanager

@@ -95,7 +95,7 @@ def test_a_broken_message_ends_the_association_and_nothing_is_kept(associate, sp
         with associate() as (exchange, _), suppress(ConnectionResetError):
             assert exchange(content)[:1] in (b"", bytes([ABORT]), bytes([RELEASED]))
     associate.stop_node()
-    assert [path.name for path in spool.files("**/*")] == ["spool.json"]
+    assert spool.is_empty()
     assert {record.name.partition(".")[0] for record in caplog.records} == {"scanside"}
     assert "Zzyzx" not in caplog.text and not capfd.readouterr().err
 
@@ -107,7 +107,7 @@ def test_an_endless_message_is_cut_off(associate, site, spool, caplog, kind, cau
     with associate() as (exchange, _), suppress(ConnectionError):
         assert not exchange(pdus(fragments()[: 1 - kind]) + 4 * piece)
     associate.stop_node()
-    assert cause in caplog.text and [path.name for path in spool.files("**/*")] == ["spool.json"]
+    assert cause in caplog.text and spool.is_empty()
 
 
 def test_an_image_with_no_uid_is_refused(associate, spool):

@@ -1,6 +1,7 @@
 """What both listeners share: who may connect, TLS, and a thread for each connection."""
 
 import logging
+import os
 import socket
 import ssl
 import threading
@@ -45,7 +46,7 @@ def listening(door: str, site: Listener, serve: Serve, hang_up: bool = False) ->
 
 
 class _Server(ThreadingTCPServer):
-    allow_reuse_address = True
+    allow_reuse_address = os.name == "posix"  # On Windows it would let two services share the port.
     request_queue_size = 64
 
     def __init__(self, site: Listener, serve: Serve) -> None:

@@ -1,11 +1,13 @@
 """One image at the door: which rule takes it, and where it belongs."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from pydicom.charset import convert_encodings, decode_bytes
 
+from scanside.errors import InputError
 from scanside.formats.dicom.frames import Frame, read_frames
 from scanside.formats.dicom.header import KIND, Header, read_header
 from scanside.formats.dicom.series import group_series
@@ -35,25 +37,47 @@ class Arrival:
 def arrival_of(path: Path, caller: str, site: DicomSite) -> Arrival | None:
     """None if no rule wants it, or it is a localiser or a map, ours included. `InputError` if damaged."""
     file = _image_file(path)
-    with file.parsing(KIND):
-        if (image := read_header(file)) is None:
-            return None
-        number = next((n for n, rule in enumerate(site.rules) if _matches(rule, image.header, caller)), None)
-    if number is None:
+    if (found := _classify(file, caller, site)) is None:
         return None
-    rule = site.rules[number]
+    rule, exam, series = found
     frames = read_frames([file], rule.scans.time_tag(), Reading(), required=False)
     if not group_series(frames):
         return None
-    first = frames[0]
-    if not first.uid:  # Images are told apart by it.
+    if not frames[0].uid:  # Images are told apart by it.
         raise file.damaged(KIND)
-    patient = (caller, image.header.text("PatientID"), image.header.text("PatientName"), first.study_uid)
-    # The rule's place in the file is left out of what is stored, since the file may be edited meanwhile.
-    series = name_for(*patient, first.series_uid, str(first.series), rule.job, repr(rule.match))
-    return Arrival(
-        rule, name_for(*patient, str(number)), series, f"{name_for(series, first.uid)}.dcm", frames
-    )
+    return Arrival(rule, exam, series, image_name(series, frames[0].uid), frames)
+
+
+def series_of(path: Path, caller: str, site: DicomSite) -> str | None:
+    """The name of a refused image's series, if enough of its header can be read."""
+    with suppress(InputError, OSError):
+        if found := _classify(_image_file(path), caller, site):
+            return found[-1]
+    return None
+
+
+def image_name(series: str, uid: str) -> str:
+    """The name of an image's file, from its series' name and its SOP Instance UID."""
+    return f"{name_for(series, uid)}.dcm"
+
+
+def _classify(file: File, caller: str, site: DicomSite) -> tuple[Rule, str, str] | None:
+    """The first rule that matches, and the names of the image's exam and series."""
+    with file.parsing(KIND):
+        if (image := read_header(file)) is None:
+            return None
+        header = image.header
+        for number, rule in enumerate(site.rules):
+            if _matches(rule, header, caller):
+                patient = (caller, *map(header.text, ("PatientID", "PatientName", "StudyInstanceUID")))
+                series = header.text("SeriesInstanceUID"), str(int(header.number("SeriesNumber")))
+                # The rule's place is left out of what is stored, since the file may be edited meanwhile.
+                return (
+                    rule,
+                    name_for(*patient, str(number)),
+                    name_for(*patient, *series, rule.job, repr(rule.match)),
+                )
+    return None
 
 
 def _image_file(path: Path) -> File:

@@ -12,7 +12,7 @@ from scanside.formats.dicom.elements import uid_from
 from scanside.settings import settings
 
 MOST_PDU_BYTES = 2**20
-_MOST_UNANSWERED = 16
+MOST_UNANSWERED = 16
 
 # Its log quotes what peers send, which may be a patient's.
 logging.getLogger("pynetdicom").setLevel(logging.CRITICAL + 1)
@@ -65,7 +65,7 @@ class Guard:
             return "it does not speak DICOM. Check the port, and tls"
         if message and message.data_set and message.data_set.tell() > self._most_bytes:
             return f"it sent a message of over {self._most_bytes:,} bytes"
-        if self._dimse.msg_queue.qsize() > _MOST_UNANSWERED:
+        if self._dimse.msg_queue.qsize() > MOST_UNANSWERED:
             return "it did not wait for replies"
         return None
 

@@ -1,28 +1,27 @@
 """Serves callers with pynetdicom: C-ECHO and C-STORE, from listed titles only."""
 
-import io
 import logging
 import socket
-import tempfile
 import threading
-from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
-from typing import IO, Any, cast
+from typing import cast
 
+from prometheus_client import Counter
 from pydicom import uid
 from pynetdicom import evt
 from pynetdicom.association import Association
 from pynetdicom.dimse_messages import DIMSEMessage
-from pynetdicom.dsutils import create_file_meta, encode_file_meta
+from pynetdicom.dimse_primitives import C_STORE
+from pynetdicom.pdu_primitives import A_ASSOCIATE
 from pynetdicom.presentation import build_context
 from pynetdicom.transport import AddressInformation, AssociationSocket
 
+from scanside.errors import InputError
 from scanside.formats.dicom.header import MR_IMAGES
-from scanside.gateways.dicom.guard import MOST_PDU_BYTES, Guard, application_entity
-from scanside.gateways.dicom.spool import DRAFT
+from scanside.gateways.dicom.arrivals import arrival_of, series_of
+from scanside.gateways.dicom.drafts import Draft, most_image_bytes
+from scanside.gateways.dicom.guard import MOST_PDU_BYTES, MOST_UNANSWERED, Guard, application_entity
+from scanside.gateways.dicom.intake import Intake, Transfer
 from scanside.gateways.site import DicomSite
-from scanside.settings import settings
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +31,7 @@ _SYNTAXES = [
     *(uid.JPEGLosslessSV1, uid.JPEGLossless, uid.JPEGLSLossless, uid.JPEG2000Lossless),
 ]
 _SUPPORTED = [build_context(_VERIFICATION), *(build_context(kind, list(_SYNTAXES)) for kind in MR_IMAGES)]
-_MOST_IMAGE_BYTES = 2**30
+_STATUSES = {"stored": 0x0000, "ignored": 0x0000, "no_room": 0xA700, "unreadable": 0xC000}
 _MOST_ASSOCIATIONS = 10
 # The result, source and reason of each rejection, from PS3.8 table 9-21.
 _REJECTIONS = {
@@ -42,69 +41,12 @@ _REJECTIONS = {
 }
 
 
-class Draft(io.BytesIO):
-    """An image on its way in. pynetdicom takes it for its buffer, but it writes a file in the spool.
-
-    So an image of any size takes no memory. The file names its caller, so that the spool can be resumed.
-    """
-
-    def __init__(self, message: DIMSEMessage, association: Association, folder: Path) -> None:
-        self._message, self._association, self._folder = message, association, folder
-        self._file: IO[bytes] | None = None
-        self._size = 0
-        self._failure: OSError | None = None
-
-    def write(self, piece: Any) -> int:
-        """Appends a fragment of the data set. A full disk is reported later, by `finish`."""
-        self._size += len(piece)
-        try:
-            if self._failure is None:
-                (self._file or self._begin()).write(piece)
-        except OSError as error:
-            self._failure = error
-        return len(piece)
-
-    def tell(self) -> int:
-        """The bytes of the data set so far."""
-        return self._size
-
-    def finish(self) -> Path:
-        """The whole DICOM file. Raises `OSError` if it could not be written."""
-        if self._failure or self._file is None or self._size > _most_image_bytes():
-            raise self._failure or OSError("The image is absent, or too large")
-        self._file.close()
-        return Path(self._file.name)
-
-    def discard(self) -> None:
-        """Deletes the file, unless the spool has taken it."""
-        self._size = 0
-        if self._file is not None:
-            with suppress(OSError):
-                self._file.close()
-            Path(self._file.name).unlink(missing_ok=True)
-
-    def _begin(self) -> IO[bytes]:
-        command, contexts = self._message.command_set, self._association.accepted_contexts
-        (syntax,) = (c.transfer_syntax[0] for c in contexts if c.context_id == self._message.context_id)
-        meta = create_file_meta(
-            sop_class_uid=command.AffectedSOPClassUID,
-            sop_instance_uid=command.AffectedSOPInstanceUID,
-            transfer_syntax=syntax,
-        )
-        meta.SourceApplicationEntityTitle = self._association.requestor.ae_title
-        self._file = tempfile.NamedTemporaryFile(suffix=DRAFT, dir=self._folder, delete=False)  # noqa: SIM115
-        self._file.write(bytes(128) + b"DICM" + encode_file_meta(meta))
-        return self._file
-
-
 class Receiver:
-    """Runs an association on each connection that the listener hands it."""
+    """Runs an association on each connection that the listener hands it. `images` counts their outcomes."""
 
-    def __init__(
-        self, site: DicomSite, store: Callable[[Draft, str], int], released: Callable[[], None]
-    ) -> None:
-        """`store` gives the status for an image from a caller. Both run on the association's thread."""
-        self._site, self._store, self._released = site, store, released
+    def __init__(self, site: DicomSite, intake: Intake, images: Counter) -> None:
+        self._site, self._intake = site, intake
+        self._counts = {outcome: images.labels(outcome) for outcome in _STATUSES}
         self._places = threading.Semaphore(_MOST_ASSOCIATIONS)
 
     def serve(self, connection: socket.socket) -> None:
@@ -112,54 +54,72 @@ class Receiver:
         if not socket.socket.recv(connection, 1, socket.MSG_PEEK):  # A check that the port is open.
             return
         association, drafts = _acceptor(connection, self._site.ae_title), list[Draft]()
-        guard, facts = Guard(association, _most_image_bytes()), {"address": connection.getpeername()[0]}
-        admitted = False
+        guard, admitted = Guard(association, most_image_bytes()), list[Transfer]()
+        facts = {"address": connection.getpeername()[0]}
 
         def admit(_: evt.Event) -> None:
-            nonlocal admitted
-            if cause := self._reserve_place(association):
+            if cause := self._admit(cast(A_ASSOCIATE, association.requestor.primitive), admitted):
                 log.warning("Rejected an association: %s", cause, extra={"facts": facts})
                 association.acse.send_reject(*_REJECTIONS[cause])
-            admitted = not cause
 
         def begin_message(_: evt.Event) -> None:
             if association.dimse.message is None:
                 association.dimse.message = message = DIMSEMessage()
                 message.data_set = draft = Draft(message, association, self._site.spool)
-                drafts[:] = [*(earlier for earlier in drafts if earlier.tell()), draft]
-
-        def store(event: evt.Event) -> int:
-            draft = cast(Draft, event.request.DataSet)  # type: ignore[union-attr]
-            try:
-                return self._store(draft, association.requestor.ae_title)
-            finally:
-                draft.discard()
+                drafts[:] = [*(other for other in drafts if other.uid and not other.is_discarded), draft]
+                if len(drafts) > MOST_UNANSWERED:
+                    association.abort(block=False)
 
         association.bind(evt.EVT_REQUESTED, admit)
         association.bind(evt.EVT_PDU_RECV, begin_message)
-        association.bind(evt.EVT_C_STORE, store)
-        association.bind(evt.EVT_RELEASED, lambda _: self._released())
+        association.bind(evt.EVT_C_ECHO, lambda _: self._echo(*admitted))
+        association.bind(evt.EVT_C_STORE, lambda event: self._store(event.request, *admitted))
         _run(association)
+        cut_uids = [draft.uid for draft in drafts if draft.uid and not draft.is_discarded]
         for draft in drafts:
             draft.discard()
-        if admitted:
+        for transfer in admitted:
             self._places.release()
+            self._intake.end(transfer, association.is_released, cut_uids)
         if not (association.is_released or association.is_rejected):
             log.warning("An association ended early: %s", guard.fault, extra={"facts": facts})
 
-    def _reserve_place(self, association: Association) -> str | None:
-        """Reserves a place for an association. Returns None, or the reason for rejecting it."""
+    def _admit(self, request: A_ASSOCIATE, admitted: list[Transfer]) -> str | None:
+        """Reserves a place for an association, and adds its transfer. Or returns why it is rejected."""
         not_ours, unlisted, busy = _REJECTIONS
-        request = association.requestor.primitive
-        if request is None or request.called_ae_title != self._site.ae_title:
+        if request.called_ae_title != self._site.ae_title:
             return not_ours
         if request.calling_ae_title not in self._site.callers:
             return unlisted
-        return None if self._places.acquire(blocking=False) else busy
+        transfer = self._intake.begin(request.calling_ae_title)
+        proposed = {context.abstract_syntax for context in request.presentation_context_definition_list}
+        transfer.brought_other = proposed.isdisjoint(MR_IMAGES)
+        if not self._places.acquire(blocking=False):
+            self._intake.end(transfer, released=False, cut_uids=[])
+            return busy
+        admitted.append(transfer)
+        return None
 
+    def _echo(self, transfer: Transfer) -> int:
+        transfer.brought_other = True
+        return 0
 
-def _most_image_bytes() -> int:
-    return min(settings().max_upload_bytes, _MOST_IMAGE_BYTES)
+    def _store(self, request: C_STORE, transfer: Transfer) -> int:
+        draft, path = cast(Draft, request.DataSet), None
+        try:
+            arrival = arrival_of(path := draft.finish(), transfer.caller, self._site)
+            self._intake.take(transfer, draft.uid, arrival, path)
+            outcome = "ignored" if arrival is None else "stored"
+        except Exception as error:
+            outcome = "no_room" if isinstance(error, OSError) else "unreadable"
+            series = series_of(path, transfer.caller, self._site) if path else None
+            self._intake.refuse(transfer, draft.uid, series)
+            is_fault = not isinstance(error, OSError | InputError)
+            log.warning("Refused an image", exc_info=is_fault, extra={"facts": {"outcome": outcome}})
+        finally:
+            draft.discard()
+        self._counts[outcome].inc()
+        return _STATUSES[outcome]
 
 
 def _acceptor(connection: socket.socket, title: str) -> Association:

@@ -15,6 +15,7 @@ from scanside.formats.dicom.series import listing
 from scanside.formats.files.incoming import Parsed, Source
 from scanside.formats.files.outgoing import Encoded
 from scanside.gateways.dicom.holdings import Scan
+from scanside.gateways.dicom.losses import BREAK
 from scanside.gateways.dicom.sender import DeliveryError, deliver
 from scanside.gateways.listening import FAILED
 from scanside.gateways.site import DicomSite
@@ -26,18 +27,24 @@ log = logging.getLogger(__name__)
 
 
 class Outcome(NamedTuple):
+    """How an attempt ended. `early` is one that came to nothing because the scan may yet change."""
+
     state: Literal["done", "early", "refused", "undelivered"]
     reason: str = ""
 
 
 class Worker:
+    """Puts scans through the service, and sends what comes of them."""
+
     def __init__(self, site: DicomSite, service: Service) -> None:
         self._site, self._service = site, service
 
     def perform(self, scan: Scan, quiet: bool, remnant: bool) -> Outcome:
-        """Until the scan is `quiet`, an error may only mean that more is on its way."""
+        """No error is sent before the scan is `quiet`, or for a `remnant` of one delivered."""
         try:
-            if any(held.failures for held in scan.held):  # No fit is spent on a destination still down.
+            if any(
+                series.failures for series in scan.spooled
+            ):  # No fit is spent on a destination still down.
                 self._send(scan, [])
             outcome = self._solve(scan, quiet, remnant)
         except ScansideError as error:
@@ -46,7 +53,7 @@ class Worker:
             log.exception("A DICOM delivery failed")
             outcome = Outcome("undelivered", "scanside failed. Its log has the details.")
         if outcome.state != "early":
-            facts = {"id": scan.held[0].folder.name, "images": len(scan.paths), "state": outcome.state}
+            facts = {"id": scan.name, "images": len(scan.paths), "state": outcome.state}
             level = logging.INFO if outcome.state == "done" else logging.WARNING
             log.log(level, "DICOM work ended", extra={"facts": facts})
         return outcome
@@ -62,7 +69,7 @@ class Worker:
         except Exception:
             log.exception("A DICOM job failed")
             reason = FAILED
-        if not quiet or scan.has_grown:
+        if not quiet or scan.has_changed:
             return Outcome("early")
         if remnant:
             return Outcome("done")
@@ -74,16 +81,12 @@ class Worker:
         rule = scan.rule
         job = self._service.jobs[rule.job]
         main = job.main_part
-        with self._service.admit(job, door="dicom", request_id=scan.held[0].folder.name) as ticket:
-            if not rule.scans.is_proven(scan.series) and scan.was_cut_off:
-                raise IncompleteError(
-                    f"{main}: the transfer broke off, and nothing shows that every image came. Send the "
-                    "series again."
-                )
+        with self._service.admit(job, door="dicom", request_id=scan.name) as ticket:
+            _check_whole(scan, main)
             parts: dict[str, list[Source]] = {main: [Parsed(scan.frames)]}
             parts |= {name: [path] for name, path in rule.files.items()}
             series = ticket.solve(parts, rule.scans.options, partial(_series, scan, ticket.run)).result()
-            if scan.has_grown:
+            if scan.has_changed:
                 return Outcome("early")
             with ticket.run.stage("deliver"), closing(_encoded_ahead(series)) as files:
                 self._send(scan, files)
@@ -91,6 +94,19 @@ class Worker:
 
     def _send(self, scan: Scan, files: Iterable[Encoded]) -> None:
         deliver(files, scan.rule.send_to, self._site.ae_title, self._service.refuse_after_drain)
+
+
+def _check_whole(scan: Scan, part: str) -> None:
+    try:
+        if scan.rule.scans.is_proven(scan.series) or not scan.lost:
+            return
+    except IncompleteError:
+        if not scan.lost:
+            raise
+    cause = "the transfer broke off"
+    if count := len(scan.lost - {BREAK}):
+        cause = f"{count} of the images sent came damaged or cut short, or found the spool full"
+    raise IncompleteError(f"{part}: {cause}, and the scan may not be whole. Send the whole series again.")
 
 
 def _series(scan: Scan, run: Run, result: BaseResult) -> Iterator[list[Encoded]]:
