@@ -76,6 +76,11 @@ def _ramp(subject):
     return subject.regions * np.linspace(0.8, 1.2, len(subject.values), dtype=np.float32)[:, None, None]
 
 
+def _box(subject):
+    """30 mm a side, at the centre of the grid."""
+    return [*(formats.AFFINE @ [*np.array(subject.values.shape[:3]) // 2, 1])[:3], 30, 30, 30]
+
+
 def _vops(subject, count=100):
     return random_vops(0, count, subject.values.shape[-1])
 
@@ -199,6 +204,17 @@ SHIM_CASES = [
         max_local_sar=50,
         max_global_sar=16,
     ),
+    shim("worst-voxel", objective="worst-voxel"),
+    shim(
+        "a TR shared by the slices",
+        target=20,
+        pulse_ms=2,
+        tr_ms=2000,
+        pulses_per_tr=2,
+        pulse_power_integral=0.4,
+        max_channel_power_w=1,
+    ),
+    shim("a box, worst-voxel", b1=formats.NII, mask=None, box_mm=_box, objective="worst-voxel", mode=None),
     shim("phase only", phase_only=True),
     shim("channels off, baseline given", channels_off="3", baseline=_centre_phases),
     shim("voxel weights, target map", voxel_weights=_ramp, target_map=_ramp),

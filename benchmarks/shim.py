@@ -33,6 +33,12 @@ def measured_rows():
     on_a_run = partial(design, b1, ShimOptions(mode="slice"), mask=mask)
     yield from two_threads("head-7t by slice", on_a_run, 21, speedup_at_least=1.8)
     yield row("head-7t by slice, `mls` with 101 starts", 2, mode="slice", method="mls")
+    timed = {"mode": "slice", "b1_unit": "nT/V", "flip_angle_deg": 30, "pulse_ms": 2, "tr_ms": 500}
+    yield row(
+        "head-7t by slice, with a binding limit on the TR's watts",
+        **timed,
+        max_channel_power_w=0.8 * max(head(**timed).channel_power_w),
+    )
     yield against_sigpy(*b1_set("head-7t-slice")[:2])("head-7t-slice")
 
     b1, mask, vops = b1_set("cardiac")

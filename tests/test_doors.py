@@ -19,6 +19,7 @@ KNEE = samples.knee((32, 32, 2))
 _FACTORS = np.random.default_rng(0).standard_normal((5, 8, 16)).view(complex)
 VOPS = _FACTORS @ _FACTORS.conj().swapaxes(1, 2)
 
+TIMED = {"b1_unit": "nT/V", "flip_angle_deg": "5", "pulse_ms": "2", "tr_ms": "900", "pulses_per_tr": "2"}
 PARTS = {"shim": {"b1": HEAD.b1, "mask": HEAD.mask}, "t1rho": {"images": KNEE.images}}
 OPTIONS = {"shim": {}, "t1rho": {"tsl_ms": ", ".join(map(str, KNEE.tsl_ms))}}
 
@@ -84,6 +85,7 @@ def doors(tmp_path, http, capsys):
         ("shim", {}, {"mode": "multislice", "multiband": "2", "method": "mls", "channels_off": "3"}),
         ("shim", {}, {"mode": "multislice", "slice_groups": "0-2; 3", "method": "cnn", "target": "20"}),
         ("shim", {}, {"objective": "efficiency", "phase_only": "true", "baseline": "1 0 " * 7 + "1 90"}),
+        ("shim", {}, {"objective": "worst-voxel", "mode": "slice", "max_channel_power_w": "9"} | TIMED),
         ("shim", {"vops": VOPS}, {"tradeoff": "sar", "tradeoff_points": "3", "max_amplitude": "50"}),
         ("t1rho", {}, {}),
         ("t1rho", {"mask": KNEE.labels > 0}, {"model": "stretched", "bounds": "beta=0.3:1", "skip": "first"}),

@@ -39,6 +39,8 @@ _PLAINER = {
 
 
 class Settings(BaseModel):
+    """Each field is read from the variable `SCANSIDE_` plus its name, in upper case."""
+
     model_config = ConfigDict(frozen=True)
 
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
@@ -89,6 +91,8 @@ class Settings(BaseModel):
     """Whether this scanner conjugates the weights that it is given."""
     channel_order: Integers | None = None
     """For each of the scanner's weights in turn, its channel in the maps, counted from 1."""
+    siemens_vops: Annotated[Literal["both", "stored", "transposed"], AnyCase] = "both"
+    """How the `ZZ` of a Siemens `SarDataUser` is read. `both` holds every limit under each reading."""
     tsl_tag: str | None = None
     """Where this site's files record the spin-lock time; see the option of that name."""
     tsl_unit: Annotated[Literal["s", "ms", "us"], AnyCase] | None = None
@@ -112,6 +116,7 @@ class Settings(BaseModel):
 
 @cache
 def settings() -> Settings:
+    """Returns this process's settings, read once. Raises `SetupError` if one is wrong or unknown."""
     try:
         return Settings.model_validate(_from_the_environment())
     except ValidationError as error:

@@ -32,7 +32,8 @@ def test_the_spine_from_dcm2niix(orientation, clipped, measured):
     np.testing.assert_allclose(found.affine, reference.affine, atol=1e-4)
 
 
-def test_the_spine_with_its_mask_and_sar_file(measured):
+def test_the_spine_with_its_mask_and_sar_file(measured, site):
+    site(siemens_vops="stored")
     folder = measured / "b1/spine-coil"
     files = {"mask": folder / "axial_mask.nii.gz", "vops": folder / "SarDataUser.mat"}
     b1, mask, vops = b1_set("spine-coil")

@@ -30,7 +30,9 @@ def sar(weights, vops=VOPS):
 
 
 def vops_read(source, axis=None, types=None):
-    return read_vops(RequestFiles({"b1": [B1], "vops": [source]}, SHIM.parts, None), 4, axis, types).load()
+    return read_vops(
+        RequestFiles({"b1": [B1], "vops": [source]}, SHIM.parts, None), 4, axis, types
+    ).array.load()
 
 
 def test_vops_are_turned_but_never_transposed():
@@ -70,7 +72,8 @@ def siemens_exports():
     return [Upload(name, file.content) for name, file in files.items()], body
 
 
-def test_siemens_exports_give_maps_mask_vops_and_baseline():
+def test_siemens_exports_give_maps_mask_vops_and_baseline(site):
+    site(siemens_vops="stored")
     (adjustment, limits, system), body = siemens_exports()
     np.testing.assert_array_equal(b1_input(adjustment).values, B1)
     np.testing.assert_array_equal(vops_read(limits), VOPS)

@@ -8,6 +8,7 @@ from scipy.ndimage import binary_opening
 from scanside.runtime.run import Run
 from scanside.shim.design import design
 from scanside.shim.options import ShimOptions
+from scanside.shim.rounding import round_shims
 
 PARTS = ("mask", "vops", "baseline", "global_q", "voxel_weights", "target_map", "weights")
 CROSS = np.array([[0, 1, 0], [1, 1, 1], [0, 1, 0]], bool)[..., None]
@@ -112,11 +113,15 @@ def audit(result, b1, mask, vops=None, global_q=None):
     powers = [entry["metrics"]["power_ratio"] for entry in reply["shims"]]
     np.testing.assert_allclose(reply["overall"]["power_ratio"], np.mean(powers))
 
-    rounded = result.rounded(3)
-    for magnitude, phase_deg in zip(rounded.magnitude, rounded.phase_deg, strict=True):
+    rounded = rounded_for_text(result)
+    for magnitude, phase_deg in zip(rounded.magnitude, rounded.phase, strict=True):
         typed = ([float(f"{value:.3f}") for value in row] for row in (magnitude, phase_deg))
         weights = complex_weights(*typed, float(f"{rounded.scale:.6g}"))
         assert max(usage(weights, baseline, result.options, vops, global_q).values()) <= 1
+
+
+def rounded_for_text(result):
+    return round_shims(result.shims, result.bounds, max(entry.scale for entry in result.shims), 3)
 
 
 def _check_field(metrics, field, region, target):
@@ -128,3 +133,12 @@ def _check_field(metrics, field, region, target):
 
 def mean_cov(result):
     return np.mean([entry.metrics.cov for entry in result.shims])
+
+
+def error_of_the_baseline(result, entry, vops=None):
+    """Its RMS error in a shim's region, driven towards the target as far as the ratios allow."""
+    room = (
+        min(result.options.max_power_ratio, np.inf if vops is None else result.options.max_sar_ratio) ** 0.5
+    )
+    mean = min(result.target, room * entry.baseline.mean_field)
+    return np.hypot(mean * entry.baseline.cov, result.target - mean)

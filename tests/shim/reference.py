@@ -75,3 +75,57 @@ def best_weights(rows, baseline, objective, vops=None, phase_only=False, starts=
         if ((forms @ weights) @ weights.conj()).real.max() < 1 + 1e-5:
             found.append(weights)
     return min(found, key=lambda weights: score(rows, weights, objective, vops))
+
+
+def _best_of(cost, constraint, size, starts, random_scale):
+    """SLSQP over complex vectors. Both functions return a value and its gradient by the conjugate."""
+
+    def real(function, part):
+        def call(x):
+            value, gradient = function(np.ascontiguousarray(x).view(complex))
+            return (value, np.ascontiguousarray(2 * gradient).view(float))[part]
+
+        return call
+
+    random, found = np.random.default_rng(1), []
+    limits = {"type": "ineq", "fun": real(constraint, 0), "jac": real(constraint, 1)}
+    for _ in range(starts):
+        start = random_scale * random.normal(size=2 * size)
+        options = {"maxiter": 300, "ftol": 1e-10}
+        x = minimize(
+            real(cost, 0), start, jac=real(cost, 1), method="SLSQP", constraints=limits, options=options
+        ).x
+        if constraint(x.view(complex))[0].min() > -1e-6:
+            found.append(x.view(complex))
+    return min(found, key=lambda weights: cost(weights)[0])
+
+
+def least_error(rows, baseline, target, vops=None, starts=12):
+    """Weights with the least RMS error against the target, at twice the baseline's power and its peak SAR."""
+    rows, norm = rows * np.linalg.norm(baseline) / target, np.linalg.norm(baseline)
+    forms = np.eye(len(baseline))[None] / 2
+    if vops is not None:
+        forms = np.concatenate([forms, vops * norm**2 / ((vops @ baseline) @ baseline.conj()).real.max()])
+
+    def cost(weights):
+        field = rows @ weights
+        return np.mean((np.abs(field) - 1) ** 2), (field - np.exp(1j * np.angle(field))) @ rows.conj() / len(
+            rows
+        )
+
+    def room(weights):
+        return 1 - ((forms @ weights) @ weights.conj()).real, -forms @ weights
+
+    return norm * _best_of(cost, room, len(baseline), starts, 0.2)
+
+
+def most_in_the_weakest(rows, starts=20):
+    """The most field in the weakest voxel that weights of unit norm give."""
+    size = np.abs(rows).mean()
+    rows = rows / size
+
+    def room(weights):
+        return np.abs(rows @ weights) ** 2 - 1, (rows @ weights)[:, None] * rows.conj()
+
+    best = _best_of(lambda weights: (np.vdot(weights, weights).real, weights), room, rows.shape[1], starts, 1)
+    return size * np.abs(rows @ best).min() / np.linalg.norm(best)

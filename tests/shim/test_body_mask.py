@@ -3,9 +3,9 @@ import pytest
 from scipy import ndimage, signal
 
 from scanside import samples
+from scanside.ptx import masks as finder
 from scanside.ptx.maps import Maps
 from scanside.runtime.run import Run
-from scanside.shim import body_mask as finder
 from tests.measured import b1_set
 
 

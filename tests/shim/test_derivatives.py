@@ -3,10 +3,13 @@ import pytest
 
 from scanside import design_shim, samples
 from scanside.ptx.maps import Maps
+from scanside.ptx.orientation import Orientation
 from scanside.runtime.kernels import kernel
 from scanside.runtime.run import Run
 from scanside.runtime.simd.lanes import as_lanes, new_lanes
-from scanside.shim.region.regions import Region, Subject
+from scanside.shim.region.groups import Group
+from scanside.shim.region.region import Region
+from scanside.shim.region.subject import Subject
 from scanside.shim.sqp.cost import add_gradients, evaluate, sum_curvature
 
 NULL_WEIGHT, FIELD_FACTOR = 10.0, -0.3
@@ -33,8 +36,8 @@ def test_gradients_and_hessian_match_finite_differences(channels):
     b1 = random.uniform(0.4, 1, (*shape, 1)) * np.exp(1j * random.uniform(-0.6, 0.6, (*shape, channels)))
     b1 *= np.exp(2j * np.pi * random.random((*shape, 1)))
     weight, every = random.uniform(0.2, 1, shape), np.ones(channels, bool)
-    subject = Subject(Maps(b1), np.ones(shape, bool), weight, None)
-    region = Region(subject, [0], every.astype(complex), every, Run())
+    subject = Subject(Maps(b1), Orientation((1, 1, 1), False), np.ones(shape, bool), weight, None)
+    region = Region(subject, Group([0]), every.astype(complex), every, Run())
     maps, weight = b1.reshape(-1, channels) / region.unit, weight.ravel() / weight.max()
 
     def sums(x):

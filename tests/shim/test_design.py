@@ -94,11 +94,11 @@ def test_the_common_phase_follows_the_baseline():
 @pytest.mark.parametrize(
     ("given", "slices"),
     [
-        ({"mode": "volume"}, [[0, 1, 2, 3, 4, 5]]),
+        ({"mode": "volume"}, [[0, 2, 3, 5]]),
         ({"mode": "slice"}, [[0], [2], [3], [5]]),
         ({"mode": "multislice"}, [[0, 3], [2, 5]]),
-        ({"mode": "multislice", "multiband": 3}, [[0, 2, 4], [1, 3, 5]]),
-        ({"mode": "multislice", "slice_groups": "5, 0; 1-3"}, [[0, 5], [1, 2, 3]]),
+        ({"mode": "multislice", "multiband": 3}, [[0, 2], [3, 5]]),
+        ({"mode": "multislice", "slice_groups": "5, 0; 1-3"}, [[0, 5], [2, 3]]),
         ({"mode": "multislice", "slice_groups": [[0, 2]]}, [[0, 2]]),
     ],
 )
@@ -136,12 +136,12 @@ def test_a_value_that_is_not_finite_is_no_field_from_that_channel(bad):
 
 
 @pytest.mark.parametrize("method", ["hybrid", "cnn", "mls"])
-def test_a_region_with_too_few_voxels_gets_the_baseline(method):
+def test_a_region_with_fewer_voxels_than_channels_is_still_shimmed(method):
     b1, mask = ring_maps()
     mask[:, :, 0] = False
     mask[10, 8:13, 0] = True
     result = shim(b1, mask=mask, mode="slice", method=method)
-    np.testing.assert_allclose(result.shims[0].weights / result.shims[0].scale, result.baseline.weights)
+    assert method == "cnn" or result.shims[0].metrics.cov < 0.1 * result.shims[0].baseline.cov
     assert any("fewer voxels than channels in slice 0," in warning for warning in result.warnings)
     assert method == "cnn" or result.shims[1].metrics.cov < result.shims[1].baseline.cov
     audit(result, b1, mask)

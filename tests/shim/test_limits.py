@@ -5,7 +5,17 @@ import numpy as np
 import pytest
 
 from scanside.errors import InputError
-from tests.shim.cases import audit, complex_weights, peak, random_vops, ring_maps, shim, usage
+from tests.shim.cases import (
+    audit,
+    complex_weights,
+    error_of_the_baseline,
+    peak,
+    random_vops,
+    ring_maps,
+    rounded_for_text,
+    shim,
+    usage,
+)
 
 METHODS = ("hybrid", "cnn", "mls")
 
@@ -19,7 +29,7 @@ def random_request(seed):
     given = {
         "mode": random.choice(["volume", "slice"]),
         "method": METHODS[seed % 3],
-        "objective": random.choice(["uniform", "uniform", "cov", "efficiency"]),
+        "objective": random.choice(["uniform", "uniform", "cov", "efficiency", "worst-voxel"]),
         "max_power_ratio": random.choice([0.7, 1, 1.2, 2, math.inf]),
         "phase_only": random.random() < 0.2,
     }
@@ -72,8 +82,12 @@ def test_no_shim_breaks_a_limit_or_is_worse_than_a_feasible_baseline(seed):
             measure = {
                 "efficiency": lambda metrics: metrics.power / metrics.mean_field**2,
                 "sar-efficiency": lambda metrics: metrics.local_sar / metrics.mean_field**2,
-            }.get(options.objective, lambda metrics: metrics.cov)
-            assert measure(entry.metrics) <= measure(entry.baseline) * (1 + 1e-9)
+                "worst-voxel": lambda metrics: metrics.power / metrics.min_field**2,
+            }.get(options.objective)
+            if measure:
+                assert measure(entry.metrics) <= measure(entry.baseline) * (1 + 1e-9)
+            else:
+                assert entry.metrics.rmse <= error_of_the_baseline(result, entry, vops) * (1 + 1e-6)
 
 
 @pytest.mark.parametrize("channels", [2, 16, 32, 64])
@@ -167,10 +181,10 @@ def test_an_absolute_limit_is_designed_for_and_the_target_still_reached(option, 
 def test_rounding_keeps_the_relative_scale_and_costs_little_field():
     b1, mask = ring_maps()
     result = shim(b1 * [[0.7], [1], [1.5]], mask=mask, mode="slice", vops=random_vops(0, 20, 8))
-    rounded = result.rounded(3)
+    rounded = rounded_for_text(result)
     exact = np.array([entry.weights for entry in result.shims])
     assert rounded.magnitude.max() <= 1
-    typed = complex_weights(rounded.magnitude, rounded.phase_deg, rounded.scale)
+    typed = complex_weights(rounded.magnitude, rounded.phase, rounded.scale)
     np.testing.assert_allclose(typed, exact, atol=3e-3 * rounded.scale)
 
 

@@ -5,8 +5,16 @@ import numpy as np
 import pytest
 
 from scanside import design_shim
-from tests.shim.cases import audit, mean_cov, shim
-from tests.shim.validation import GOALS, ROWS, against_scipy, load, shims_with_nulls, solve
+from tests.shim.cases import audit, error_of_the_baseline, mean_cov, shim
+from tests.shim.validation import (
+    GOALS,
+    ROWS,
+    against_scipy,
+    covs_at_the_baselines_field,
+    load,
+    shims_with_nulls,
+    solve,
+)
 
 pytestmark = pytest.mark.usefixtures("measured")
 each_row = pytest.mark.parametrize("row", ROWS, ids=lambda row: f"{row.name}-{row.mode}")
@@ -18,7 +26,7 @@ def test_default_shims_match_the_reference_within_their_limits(row):
     for used, reference in ((None, row.default), (vops, row.with_vops)):
         if reference:
             result = solve(row, used is not None)
-            assert mean_cov(result) <= 1.02 * reference[0]
+            assert np.mean(covs_at_the_baselines_field(row, used)) <= 1.02 * reference[0]
             assert shims_with_nulls(result) <= reference[1]
             assert np.mean([entry.baseline.cov for entry in result.shims]) == pytest.approx(
                 row.baseline, abs=6e-4
@@ -51,13 +59,15 @@ def test_weak_channels_are_named_only_where_there_are_some():
         assert solve(row).weak_channels == [], row
 
 
-def test_no_slice_ends_in_a_poor_minimum_when_the_grid_is_flipped():
+def test_the_head_by_slice_reaches_its_target_whichever_way_its_grid_lies(measured):
     b1, mask, _ = load("head-7t")
-    baseline = design_shim(b1, mask).baseline.weights
+    baseline = np.load(measured / "b1" / "head-7t" / "scanner_default.npz")["weights"]
     covs = []
     for x, y, axes in itertools.product((1, -1), (1, -1), ((0, 1), (1, 0))):
         turned = (np.moveaxis(array[::x, ::y], (0, 1), axes) for array in (b1, mask))
-        covs.append(
-            [shim.metrics.cov for shim in design_shim(*turned, mode="slice", baseline=baseline).shims]
-        )
-    assert (np.max(covs, axis=0) / np.min(covs, axis=0)).max() < 1.055
+        result = design_shim(*turned, mode="slice", baseline=baseline)
+        covs.append([shim.metrics.cov for shim in result.shims])
+    assert (np.max(covs, axis=0) / np.min(covs, axis=0)).max() < 1 + 1e-9
+    assert result.overall.rmse <= 0.165 * result.target
+    assert shims_with_nulls(result) == 0
+    assert all(shim.metrics.rmse <= error_of_the_baseline(result, shim) for shim in result.shims)

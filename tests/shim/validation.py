@@ -1,4 +1,4 @@
-"""`python -m tests.shim.validation [goals|starts]` prints a table of docs/validation-shim.md."""
+"""`python -m tests.shim.validation [goals|few|starts]` prints a table of docs/validation-shim.md."""
 
 import math
 import sys
@@ -9,11 +9,11 @@ from unittest.mock import patch
 
 import numpy as np
 
-from scanside.shim.preparation import Outset, set_out
-from scanside.shim.search.multistart import own_starts
+from scanside.shim.preparation import PreparedRegions, prepare_regions
+from scanside.shim.search.starts import seeded_starts
 from tests.measured import b1_set
 from tests.shim.cases import mean_cov, shim
-from tests.shim.reference import best_weights, score
+from tests.shim.reference import best_weights, most_in_the_weakest, score
 
 load = cache(b1_set)
 
@@ -52,6 +52,14 @@ def solve(row, with_vops=False, **given):
     return shim(b1, mask=mask, vops=vops if with_vops else None, mode=row.mode, **given)
 
 
+def covs_at_the_baselines_field(row, vops):
+    """Each region's CoV when it is shimmed alone, which is the problem that the references solved."""
+    b1, mask, _ = load(row.name)
+    whole, slices = solve(row), np.arange(np.atleast_3d(mask).shape[2])
+    alone = (whole.mask & np.isin(slices, entry.slices) for entry in whole.shims)
+    return [shim(b1, mask=each, vops=vops, baseline=whole.baseline.weights).overall.cov for each in alone]
+
+
 def shims_with_nulls(result):
     return sum(entry.metrics.null_voxels > 0 for entry in result.shims)
 
@@ -73,7 +81,10 @@ def against_scipy(row, goal, starts=30):
 def uniformity_cells(row):
     for with_vops, reference in ((False, row.default), (True, row.with_vops)):
         result = solve(row, with_vops)
-        yield f"{mean_cov(result):.4f} ({shims_with_nulls(result)})" if reference else ""
+        alone = np.mean(covs_at_the_baselines_field(row, load(row.name)[2] if with_vops else None))
+        error = result.overall.rmse / result.target
+        yield f"{mean_cov(result):.4f} ({shims_with_nulls(result)}); {error:.3f}" if reference else ""
+        yield f"{alone:.4f}" if reference else ""
         yield "{:.3f} ({})".format(*reference) if reference else ""
     yield f"{mean_cov(solve(row, method='mls', max_power_ratio=math.inf)):.4f}"
     yield f"{row.plain_mls:.3f}"
@@ -84,16 +95,34 @@ def goal_cells(row):
         if goal == "sar-efficiency" and not row.with_vops:
             yield ""
         else:
-            ratios = against_scipy(row, goal)
-            yield f"{np.mean(ratios):.4f}" + (f" ({max(ratios):.4f})" if len(ratios) > 1 else "")
+            yield f"{against_scipy(row, goal)[0]:.4f}"
+
+
+def few_voxel_cells(row):
+    """The worst of ten draws of four voxels: our field per root power over SciPy's, for both objectives."""
+    b1, body = solve(row).maps.b1, solve(row).mask
+    ratios = []
+    for seed in range(10):
+        mask = np.zeros_like(body)
+        mask[tuple(np.random.default_rng(seed).choice(np.argwhere(body), 4, replace=False).T)] = True
+        rows, lifted = np.nan_to_num(b1[mask]).astype(complex), {"mask": mask, "max_power_ratio": math.inf}
+        weakest, efficient = (shim(b1, objective=goal, **lifted) for goal in ("worst-voxel", "efficiency"))
+        best = best_weights(rows, efficient.baseline.weights, "efficiency", max_power_ratio=1e3)
+        ratios.append(
+            (
+                weakest.overall.min_field / weakest.shims[0].scale / most_in_the_weakest(rows, 30),
+                score(rows, best, "efficiency") / score(rows, efficient.shims[0].weights, "efficiency"),
+            )
+        )
+    return [f"{ratio:.4f}" for ratio in np.min(ratios, axis=0)]
 
 
 def start_cells(row):
     """The mean CoV and the processor time of `hybrid`, and of the same with other starts and no network."""
 
     def without_network(subject, groups, baseline, *others, designing):
-        regions = set_out(subject, groups, baseline, *others, designing=False).regions
-        return Outset(regions, [own_starts(baseline)] * len(regions))
+        regions = prepare_regions(subject, groups, baseline, *others, designing=False).regions
+        return PreparedRegions(regions, [seeded_starts(baseline)] * len(regions))
 
     def timed():
         times = []
@@ -107,14 +136,17 @@ def start_cells(row):
     yield f"{cov:.4f}"
     for count in (16, 32, 64):
         with (
-            patch("scanside.shim.design.set_out", without_network),
-            patch("scanside.shim.search.multistart._STARTS", count),
+            patch("scanside.shim.design.prepare_regions", without_network),
+            patch("scanside.shim.search.starts.STARTS", count),
         ):
             cov, own_time = timed()
         yield f"{cov:.4f} ({own_time / spent:.2f})"
 
 
 if __name__ == "__main__":
-    cells = {"": uniformity_cells, "goals": goal_cells, "starts": start_cells}["".join(sys.argv[1:])]
+    cells = {"": uniformity_cells, "goals": goal_cells, "few": few_voxel_cells, "starts": start_cells}[
+        "".join(sys.argv[1:])
+    ]
     for row in ROWS:
-        print("|", " | ".join([row.name, row.mode, *cells(row)]), "|", flush=True)
+        if row.mode == "volume" or cells in (uniformity_cells, start_cells):
+            print("|", " | ".join([row.name, row.mode, *cells(row)]), "|", flush=True)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from scanside.errors import InputError
 from scanside.shim.network.paper import PLANES, VIEW, VOXEL_MM, common_view, side_by_side
 from scanside.shim.options import ShimOptions
-from scanside.shim.region.regions import group_slices
+from scanside.shim.region.groups import group_slices
 from scanside.volume import spread_over
 from scanside_train.checkpoints import load_checkpoint, save_checkpoint
 from scanside_train.device import training_device
@@ -70,7 +70,10 @@ class Sample(NamedTuple):
 def regions_of(subject: Subject, variant: str) -> list[list[int]]:
     """As the service groups slices in that mode."""
     count = subject.mask.shape[2]
-    return group_slices(ShimOptions.parse({"mode": variant if count > 1 else "slice"}), count)
+    return [
+        group.slices
+        for group in group_slices(ShimOptions.parse({"mode": variant if count > 1 else "slice"}), count)
+    ]
 
 
 def samples_of(subjects: Sequence[Subject], variant: str, scale: float) -> list[Sample]:

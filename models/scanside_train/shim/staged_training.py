@@ -11,8 +11,7 @@ from torch import Tensor
 
 from scanside.runtime.cards import model_folders
 from scanside.shim.network.proposer import ANY_COIL
-from scanside.shim.search.multistart import NULL_WEIGHT
-from scanside.shim.sqp.cost import NULL_LEVEL
+from scanside.shim.sqp.cost import NULL_LEVEL, NULL_WEIGHT
 from scanside_train.checkpoints import load_checkpoint, save_checkpoint
 from scanside_train.export import Graph
 from scanside_train.shim.batches import Batch, draw_batch

@@ -12,7 +12,11 @@ _PATCH_RADIUS = 2
 def estimate_baseline(
     b1: NDArray[np.complexfloating], signal: NDArray[np.bool_] | None = None
 ) -> NDArray[np.complex128]:
-    """Equal magnitudes of unit norm, with the phases that add up best at the centre of the signal."""
+    """Returns equal magnitudes of unit norm, with the phases that add up best at the centre of the signal.
+
+    Those are the phases of the principal eigenvector of `PᴴP`, where the rows of `P` are the 5×5 voxels
+    there. `b1` is `(x, y, z, channels)`, and `signal` the voxels that hold a field, if they are known.
+    """
     x, y, z = _central_voxel(Maps(b1).has_signal(Run()) if signal is None else signal)
     square = b1[
         max(x - _PATCH_RADIUS, 0) : x + _PATCH_RADIUS + 1,

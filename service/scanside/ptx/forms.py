@@ -3,13 +3,13 @@
 `forms[i, j, k]` holds `Re Qₖ[i, j]` on and below the diagonal, and `Im Qₖ[i, j]` above it.
 """
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
 from scanside.runtime.kernels import inline, kernel
 from scanside.runtime.simd.lanes import keep_loops_plain
+
+Reals = NDArray[np.float64]
 
 
 def pack(matrices: NDArray[np.complex128], forms: NDArray[np.float64]) -> None:
@@ -20,20 +20,21 @@ def pack(matrices: NDArray[np.complex128], forms: NDArray[np.float64]) -> None:
 
 
 def form_values(forms: NDArray[np.float64], weights: NDArray[np.complex128]) -> NDArray[np.float64]:
-    """`(n, forms)` values for `(n, channels)` weights."""
+    """Returns the `(n, forms)` values for `(n, channels)` weights."""
     values = np.empty((len(weights), forms.shape[2]))
     _apply_to_each(forms, np.array(weights, np.complex128, order="C").view(np.float64), values)
     return values
 
 
 @kernel
-def _apply_to_each(forms: Any, weights: Any, values: Any) -> None:
+def _apply_to_each(forms: Reals, weights: Reals, values: Reals) -> None:
     for index in range(len(weights)):
         apply_forms(forms, weights[index], values[index])
 
 
 @inline
-def apply_forms(forms: Any, x: Any, values: Any) -> None:
+def apply_forms(forms: Reals, x: Reals, values: Reals) -> None:
+    """Writes each form's value at `x`: weights as real and imaginary parts in turn."""
     count = forms.shape[2]
     for form in range(count):
         values[form] = 0.0
@@ -49,7 +50,7 @@ def apply_forms(forms: Any, x: Any, values: Any) -> None:
 
 @inline
 def differentiate_form(
-    forms: Any, form: Any, x: Any, scale: float, gradient: Any, multiplier: float, hessian: Any
+    forms: Reals, form: np.uintp, x: Reals, scale: float, gradient: Reals, multiplier: float, hessian: Reals
 ) -> None:
     """Writes the gradient of `scale` times a form. Adds its Hessian's lower triangle times `multiplier`."""
     keep_loops_plain()

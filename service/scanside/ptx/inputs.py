@@ -1,4 +1,4 @@
-"""Checks of a request's arrays. Each gives the array in the one form that the solver takes."""
+"""Checks of a request's arrays. Each returns the array in the one form that the solver takes."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ _WIDEST_SCALE = 1e40
 
 
 def check_scale(name: str, size: float) -> None:
-    """Keeps every product of fields, weights and SAR matrices within float64."""
+    """Refuses a size so extreme that a product of fields, weights and SAR matrices could leave float64."""
     if not 1 / _WIDEST_SCALE <= size <= _WIDEST_SCALE:
         raise InputError(
             f"{name}: has a size of about {size:.0e}, which no unit explains. Check how it was written."
@@ -40,6 +40,7 @@ def _require_finite(name: str, array: NDArray[Any]) -> None:
 
 
 def check_maps(given: ArrayLike) -> NDArray[np.complexfloating]:
+    """Returns complex maps as `(x, y, z, channels)`."""
     b1 = _numbers("b1", given)
     if b1.ndim not in (3, 4) or b1.size == 0:
         raise InputError(f"b1: has shape {b1.shape}. Give (x, y, z, channels) or (x, y, channels).")
@@ -63,7 +64,7 @@ def _image(name: str, given: ArrayLike, shape: tuple[int, ...]) -> NDArray[Any]:
 
 
 def check_mask(given: ArrayLike, shape: tuple[int, ...]) -> NDArray[np.bool_]:
-    """Any value but 0 and NaN is inside."""
+    """Returns a mask of that `(x, y, z)` shape. Any value but 0 and NaN is inside."""
     image = _image("mask", given, shape)
     mask: NDArray[np.bool_] = image if image.dtype == bool else (image > 0) | (image < 0)
     if not mask.any():
@@ -72,7 +73,7 @@ def check_mask(given: ArrayLike, shape: tuple[int, ...]) -> NDArray[np.bool_]:
 
 
 def check_profile(name: str, given: ArrayLike, mask: NDArray[np.bool_]) -> NDArray[np.float64]:
-    """A value per voxel, such as a weight, scaled to at most 1. What lies outside the mask is ignored."""
+    """Returns a value per voxel, such as a weight, scaled to at most 1, and 0 outside the mask."""
     image = np.where(mask, _image(name, given, mask.shape), 0).astype(np.float64)
     _require_finite(name, image)
     if image.min() < 0 or image.max() == 0:
@@ -83,7 +84,7 @@ def check_profile(name: str, given: ArrayLike, mask: NDArray[np.bool_]) -> NDArr
 
 
 def check_weights(name: str, given: ArrayLike, channels: int) -> NDArray[np.complex128]:
-    """`(n, channels)`, from one vector or a row per shim."""
+    """Returns `(n, channels)` weights, from one vector or a row per shim."""
     weights = np.atleast_2d(_numbers(name, given).squeeze()).astype(np.complex128)
     if weights.ndim != 2 or weights.shape[1] != channels or not weights.size:
         raise InputError(
@@ -99,7 +100,7 @@ def check_weights(name: str, given: ArrayLike, channels: int) -> NDArray[np.comp
 
 
 def check_matrices(name: str, given: ArrayLike, channels: int) -> NDArray[np.complex128]:
-    """`(n, channels, channels)`. Compression can leave a VOP with negative eigenvalues, so those pass."""
+    """Returns `(n, channels, channels)` SAR matrices. Negative eigenvalues pass: compression leaves some."""
     matrices = _numbers(name, given)
     if matrices.ndim not in (2, 3) or matrices.shape[-2:] != (channels, channels) or not matrices.size:
         shape = f"({'n, ' if name == 'vops' else ''}{channels}, {channels})"
@@ -135,6 +136,7 @@ def check_matrices(name: str, given: ArrayLike, channels: int) -> NDArray[np.com
 
 
 def channels_in_use(options: LimitOptions, channels: int) -> NDArray[np.bool_]:
+    """Returns True for each channel that `channels_off` does not name."""
     if max(options.channels_off, default=0) > channels:
         raise InputError(
             f"channels_off: names channel {max(options.channels_off)}, but the maps have {channels}. "

@@ -1,120 +1,198 @@
-"""Every limit of a request, as a bound on one quadratic form of the weights."""
+"""Every limit of a request, from its options or its scanner's files, as a bound on some of its loads.
+
+Weights `w` are the peak drive of one band. A pulse of `n` bands peaks at `n |w|`, since the bands come into
+phase, and has `n` times the energy. With a TR, the mean of a load `wᴴQw` is summed over all the pulses:
+
+    mean load = Σ bands · wᴴQw · pulses_per_tr · pulse_ms · pulse_power_integral / tr_ms
+"""
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from scanside.errors import InputError
-from scanside.ptx.forms import form_values, pack
+from scanside.ptx.forms import Reals
+from scanside.ptx.loads import Loads
 from scanside.ptx.options import LimitOptions
+from scanside.ptx.scanner import ScannerLimits
+
+OHMS = 50
+"""A channel's power in watts is its volts squared over this, as in Siemens' own matrices."""
+SCANNER = "scanner"
+"""What sets a limit that no option does."""
+
+Kind = Literal["ratio", "peak", "mean"]
 
 # Covers the order in which someone who checks a limit in float64 adds the terms.
 _ROUNDING = 1e-9
 
 
-class Loads:
-    """What weights put on the coil and the subject: total power, each channel's, global SAR, each VOP's."""
+class Bound(NamedTuple):
+    """One limit. A `ratio` is over the baseline's load, a `peak` is an amplitude, a `mean` is an energy."""
+
+    kind: Kind
+    quantity: str
+    set_by: str
+    """An option's name, or `SCANNER`."""
+    unit: str
+    rows: slice
+    """Of the loads."""
+    limit: float | Sequence[float]
+    """In `unit`: one number, or one per row."""
+    factor: Reals | float = 1.0
+    """Turns a load of one band into `unit`, or for a peak into its square."""
+
+
+@dataclass(frozen=True)
+class Usage:
+    """How near some pulses come to one limit, in the channel or matrix that comes nearest."""
+
+    quantity: str
+    set_by: str
+    """An option's name, or `scanner`."""
+    unit: str
+    value: float
+    limit: float | None
+    """None where it is lifted."""
+
+    @property
+    def fraction(self) -> float:
+        """The value over the limit."""
+        return self.value / (self.limit or math.inf)
+
+
+class Limits:
+    """The bounds on a request's `loads`. `baseline` is the default weights, driven to the target.
+
+    `relative`, `peak` and `mean` hold, for each load of one band, 1 over the most that bounds of that kind
+    allow it to be; 0 where it is free. `shared` says whether `mean` bounds the sum over all pulses.
+    """
 
     def __init__(
-        self, channels: int, vops: NDArray[np.complex128] | None, global_q: NDArray[np.complex128] | None
+        self,
+        options: LimitOptions,
+        loads: Loads,
+        baseline: NDArray[np.complex128],
+        scanner: ScannerLimits,
+        drive_unit: str,
     ) -> None:
-        self.power, self.channels = slice(0, 1), slice(1, channels + 1)
-        end = channels + 1 + (global_q is not None)
-        self.global_sar, self.local_sar = slice(channels + 1, end), slice(end, None)
-        self.has_vops, self.has_global_q = vops is not None, global_q is not None
-        self.forms = np.zeros((channels, channels, end + (0 if vops is None else len(vops))))
-        diagonal = np.arange(channels)
-        self.forms[diagonal, diagonal, 0] = self.forms[diagonal, diagonal, 1 + diagonal] = 1
-        for rows, matrices in ((self.global_sar, global_q), (self.local_sar, vops)):
-            if matrices is not None:
-                pack(matrices, self.forms[:, :, rows])
-        self.sizes = np.abs(self.forms[diagonal, diagonal]).mean(axis=0)
-        """About what each form gives for weights of unit norm."""
-
-    def of(self, weights: NDArray[np.complex128]) -> NDArray[np.float64]:
-        """`(n, forms)` for `(n, channels)` weights."""
-        return form_values(self.forms, weights)
-
-    @cached_property
-    def assesses_local_sar(self) -> bool:
-        """Diagonal VOPs only cap each channel's power."""
-        filled = np.argwhere(self.forms[:, :, self.local_sar].any(axis=2))
-        return bool((filled[:, 0] != filled[:, 1]).any())
-
-    def rows(self, option: str) -> slice:
-        return {
-            "max_power_ratio": self.power,
-            "max_sar_ratio": self.local_sar,
-            "max_power": self.power,
-            "max_amplitude": self.channels,
-            "max_local_sar": self.local_sar,
-            "max_global_sar": self.global_sar,
-        }[option]
-
-
-RELATIVE_OPTIONS = ("max_power_ratio", "max_sar_ratio")
-ABSOLUTE_OPTIONS = ("max_power", "max_amplitude", "max_local_sar", "max_global_sar")
-
-
-def check_needs(options: LimitOptions, loads: Loads) -> None:
-    """Refuses a limit or goal that the request's arrays cannot serve, so that none is dropped in silence."""
-    # max_sar_ratio applies only where there are VOPs; the reply warns where there are none.
-    needs_vops = {
-        "max_local_sar": options.max_local_sar not in (None, math.inf),
-        "objective": options.objective == "sar-efficiency",
-        "tradeoff": options.tradeoff == "sar",
-    }
-    for option, needed in needs_vops.items():
-        if needed and not loads.has_vops:
-            raise InputError(
-                f"{option}: needs local SAR, and the request has no VOPs. Send vops, or leave it out."
-            )
-    if options.max_global_sar not in (None, math.inf) and not loads.has_global_q:
-        raise InputError("max_global_sar: needs the global SAR matrix. Send global_q, or leave it out.")
-    if options.max_amplitude and len(options.max_amplitude) not in (1, len(loads.forms)):
-        raise InputError(
-            f"max_amplitude: has {len(options.max_amplitude)} values for {len(loads.forms)} channels. "
-            "Give one, or one per channel."
-        )
-
-
-@dataclass(frozen=True, eq=False)
-class Limits:
-    loads: Loads
-    baseline: NDArray[np.float64]
-    """The loads of the baseline driven to the target over the whole mask."""
-    relative: NDArray[np.float64]
-    absolute: NDArray[np.float64]
-    """Like `relative`: for each form, 1 over the most that it may be as driven; 0 where it is free."""
-
-    @classmethod
-    def of(cls, options: LimitOptions, loads: Loads, baseline: NDArray[np.complex128]) -> "Limits":
-        reference = loads.of(baseline[None])[0]
-        for name, rows in (("vops", loads.local_sar), ("global_q", loads.global_sar)):
+        self.loads, self.duty, self.shared = loads, options.duty, options.tr_ms is not None
+        self._given = baseline, scanner, drive_unit
+        self.baseline = loads.of(baseline[None])[0]
+        """The baseline's loads."""
+        self.over_baseline = np.zeros_like(self.baseline)
+        """Turns each load into a ratio: 1 over the baseline's highest load of the same kind."""
+        kinds = [("b1", loads.power), ("b1", loads.channels), *(("vops", rows) for rows in loads.readings)]
+        for name, rows in kinds + [("global_q", loads.global_sar)] * loads.has_global_q:
             if (
-                reference[rows].size
-                and not reference[rows].max() > 1e-12 * reference[0] * loads.sizes[rows].max()
+                not (highest := self.baseline[rows].max())
+                > 1e-12 * self.baseline[0] * loads.sizes[rows].max()
             ):
                 raise InputError(
                     f"{name}: gives the baseline no SAR, or a negative one. "
                     "Check the sign, and that it is this coil's."
                 )
-        relative, absolute = np.zeros((2, len(reference)))
-        for option in RELATIVE_OPTIONS:
-            if (rows := loads.rows(option)) != loads.local_sar or loads.has_vops:
-                relative[rows] = 1 / reference[rows].max() / getattr(options, option)
-        for option in ABSOLUTE_OPTIONS:
-            if (limit := getattr(options, option)) is not None:
-                absolute[loads.rows(option)] = (1 / np.array(limit)) ** (
-                    2 if option == "max_amplitude" else 1
-                )
-        return cls(loads, reference, relative, absolute)
+            self.over_baseline[rows] = 1 / highest
 
-    def most_scale(self, weights: NDArray[np.complex128]) -> NDArray[np.float64]:
-        """For each row of weights, the largest factor that it may be driven with."""
-        usage = (self.loads.of(weights) * np.maximum(self.relative, self.absolute)).max(axis=1)
-        with np.errstate(divide="ignore"):
-            return np.asarray((1 - _ROUNDING) / np.sqrt(np.maximum(usage, 0)))
+        self.bounds = list(self._bounds(options, scanner, drive_unit))
+        self.relative, self.peak, self.mean = scales = np.zeros((3, len(self.baseline)))
+        for kind, _, _, _, rows, limit, factor in self.bounds:
+            held = scales[("ratio", "peak", "mean").index(kind), rows]
+            np.maximum(held, factor * np.divide(1, limit) ** (2 if kind == "peak" else 1), out=held)
+
+    def _bounds(self, options: LimitOptions, scanner: ScannerLimits, drive_unit: str) -> Iterator[Bound]:
+        loads, duty, sar_unit = self.loads, self.duty, "W/kg" if self.shared else ""
+        local = "Local SAR" if loads.assesses_local_sar else "VOP"
+        value = "Local SAR" if loads.assesses_local_sar else "VOP value"
+        ratios = self.over_baseline
+        by_option: list[tuple[Kind, str, str, str, slice, Reals | float]] = [
+            ("ratio", "Power ratio", "max_power_ratio", "", loads.power, ratios[loads.power]),
+            ("ratio", f"{local} ratio", "max_sar_ratio", "", loads.local_sar, ratios[loads.local_sar]),
+            ("peak", "Peak amplitude", "max_amplitude", drive_unit, loads.channels, 1.0),
+            ("mean", "Power", "max_power", drive_unit and f"{drive_unit}²", loads.power, duty),
+            ("mean", "Channel power", "max_channel_power_w", "W", loads.channels, duty / OHMS),
+            ("mean", value, "max_local_sar", sar_unit, loads.local_sar, duty),
+            ("mean", "Global SAR", "max_global_sar", sar_unit, loads.global_sar, duty),
+        ]
+        for kind, quantity, option, unit, rows, factor in by_option:
+            if rows.start < rows.stop and (limit := getattr(options, option)) is not None:
+                yield Bound(kind, quantity, option, unit, rows, limit, factor)
+        if scanner.volts:
+            yield Bound("peak", "Peak amplitude", SCANNER, "V", loads.channels, scanner.volts)
+        if self.shared:
+            if scanner.local_sar:
+                yield Bound("mean", value, SCANNER, "W/kg", loads.local_sar, scanner.local_sar, duty)
+            for other, rows in zip(scanner.others, loads.others, strict=True):
+                yield Bound("mean", other.quantity, SCANNER, other.unit, rows, other.limit, duty)
+
+    def under(self, options: LimitOptions) -> "Limits":
+        """Returns the limits of the same request with other options."""
+        return Limits(options, self.loads, *self._given)
+
+    def usage(self, weights: NDArray[np.complex128], bands: Sequence[int]) -> list[Usage]:
+        """Returns each bound's usage by pulses of these `(n, channels)` weights and so many bands."""
+        loads, counts = self.loads.of(weights), np.array(bands)[:, None]
+        table = []
+        for kind, quantity, set_by, unit, rows, limit, factor in self.bounds:
+            values = np.maximum(loads[:, rows] * factor, 0)
+            if kind != "ratio":
+                values = counts * (np.sqrt(values) if kind == "peak" else values)
+            values = values.sum(axis=0) if kind == "mean" and self.shared else values.max(axis=0)
+            limits = np.broadcast_to(limit, values.shape)
+            nearest = np.lexsort((values, values / limits))[-1]
+            most = float(limits[nearest])
+            table.append(
+                Usage(quantity, set_by, unit, float(values[nearest]), most if most < math.inf else None)
+            )
+        return table
+
+    def allowed(self, weights: NDArray[np.complex128], bands: Sequence[int]) -> NDArray[np.float64]:
+        """Returns, for each row of weights, the factor of at most 1 that brings it within every limit.
+
+        A pulse that breaks a limit by itself is lowered first, and then all alike, if their sum breaks one.
+        """
+        loads, counts = np.maximum(self.loads.of(weights), 0) * (1 + _ROUNDING), np.array(bands)[:, None]
+        means = loads * self.mean * counts
+        usage = np.maximum(
+            loads * np.maximum(self.relative, self.peak * counts**2), not self.shared and means
+        )
+        squares = 1 / np.maximum(usage.max(axis=1), 1)
+        if self.shared:
+            squares /= max((squares @ means).max(), 1)
+        return np.asarray(np.sqrt(squares))
+
+
+def default_sar_ratio(options: LimitOptions, scanner: ScannerLimits) -> float:
+    """Returns 1, which stands in for a real limit on local SAR; or inf, where there is one and a TR."""
+    real = min(options.max_local_sar or math.inf, scanner.local_sar or math.inf)
+    return math.inf if options.tr_ms is not None and real < math.inf else 1.0
+
+
+def check_limits(options: LimitOptions, loads: Loads, pulses: int) -> None:
+    """Refuses a limit that the request cannot serve, so that none is dropped in silence.
+
+    `pulses` is how many shims share the TR. `max_sar_ratio` passes with no VOPs; the reply then warns.
+    """
+    if options.max_local_sar not in (None, math.inf) and not loads.has_vops:
+        raise needs_vops("max_local_sar")
+    if options.max_global_sar not in (None, math.inf) and not loads.has_global_q:
+        raise InputError("max_global_sar: needs the global SAR matrix. Send global_q, or leave it out.")
+    for option in ("max_amplitude", "max_channel_power_w"):
+        if (count := len(getattr(options, option) or [math.inf])) not in (1, len(loads.forms)):
+            raise InputError(
+                f"{option}: has {count} values for {len(loads.forms)} channels. Give one, or one per channel."
+            )
+    if options.tr_ms is not None and pulses * options.rf_ms > options.tr_ms * (1 + _ROUNDING):
+        raise InputError(
+            f"tr_ms: is {options.tr_ms:g}, but its {pulses * options.pulses_per_tr} pulses last "
+            f"{pulses * options.rf_ms:g} ms. Give the time in ms from one excitation of a slice to its next."
+        )
+
+
+def needs_vops(option: str) -> InputError:
+    """Returns the error for an option that is about local SAR, in a request with no VOPs."""
+    return InputError(f"{option}: needs local SAR, and the request has no VOPs. Send vops, or leave it out.")

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,21 +12,25 @@ from scanside.runtime.simd.lanes import keep_loops_plain
 
 _TILE_VOXELS = 2**16
 
-Sieve = Callable[..., None]
+Values = NDArray[np.complexfloating]
+"""Maps as one flat array."""
+VoxelFilter = Callable[[Values, tuple[int, ...], int, int, NDArray[np.bool_]], None]
 
 
 @inline
-def read(values: Any, offset: int) -> tuple[float, float]:
-    """A value's two parts. One that is not finite is no field from its channel."""
+def read(values: Values, offset: int) -> tuple[float, float]:
+    """Returns a value's real and imaginary part; zeros if it is not finite, which means no field."""
     value = values[np.uintp(offset)]  # Unsigned, to spare the check for a negative index.
     is_finite = abs(value.real) + abs(value.imag) < math.inf
     return (float(value.real), float(value.imag)) if is_finite else (0.0, 0.0)
 
 
-def sieve(passes: Callable[[Any, int, int, int, int], bool]) -> Sieve:
-    """A kernel for `Maps.sift`, from `passes(values, offset, channel_step, channels, extra)`."""
+def voxel_filter(passes: Callable[[Values, int, int, int, int], bool]) -> VoxelFilter:
+    """Makes a kernel for `Maps.select` from `passes(values, offset, channel_step, channels, extra)`."""
 
-    def sift(values: Any, steps: tuple[int, ...], channels: int, extra: int, voxels: Any) -> None:
+    def select(
+        values: Values, steps: tuple[int, ...], channels: int, extra: int, voxels: NDArray[np.bool_]
+    ) -> None:
         keep_loops_plain()
         for i in range(voxels.shape[0]):
             for j in range(voxels.shape[1]):
@@ -36,12 +39,12 @@ def sieve(passes: Callable[[Any, int, int, int, int], bool]) -> Sieve:
                         offset = i * steps[0] + j * steps[1] + k * steps[2]
                         voxels[i, j, k] = passes(values, offset, steps[3], channels, extra)
 
-    return kernel(sift)
+    return kernel(select)
 
 
-@sieve
+@voxel_filter
 @inline
-def _has_field(values: Any, offset: int, step: int, channels: int, _: int) -> bool:
+def _has_field(values: Values, offset: int, step: int, channels: int, _: int) -> bool:
     for channel in range(channels):
         real, imag = read(values, offset + channel * step)
         if abs(real) + abs(imag) > 0:
@@ -66,39 +69,43 @@ class Maps:
         self._steps_in_order = tuple(self.steps[axis] for axis in (*self._axes, 3))
 
     def has_signal(self, run: Run) -> NDArray[np.bool_]:
-        return self.sift(np.broadcast_to(True, self.b1.shape[:3]), _has_field, run)
+        """Returns the `(x, y, z)` voxels in which some channel is finite and not 0."""
+        return self.select(np.broadcast_to(True, self.b1.shape[:3]), _has_field, run)
 
-    def sift(self, voxels: NDArray[np.bool_], test: Sieve, run: Run, extra: int = 0) -> NDArray[np.bool_]:
-        """Those of the `(x, y, z)` voxels that pass the test. It visits them in the maps' memory order."""
+    def select(
+        self, voxels: NDArray[np.bool_], test: VoxelFilter, run: Run, extra: int = 0
+    ) -> NDArray[np.bool_]:
+        """Returns those of the `(x, y, z)` voxels that pass the test, visited in the maps' memory order."""
         kept = voxels.transpose(self._axes).copy()
         steps = self._steps_in_order
         rows = _TILE_VOXELS // max(math.prod(kept.shape[1:]), 1) or 1
 
-        def sift_tile(first: int) -> None:
+        def select_tile(first: int) -> None:
             test(self.values[first * steps[0] :], steps, self.channels, extra, kept[first : first + rows])
 
-        run.map(sift_tile, range(0, len(kept), rows))
+        run.map(select_tile, range(0, len(kept), rows))
         return kept.transpose(np.argsort(self._axes))
 
     def field(self, weights: NDArray[np.complex128]) -> NDArray[np.float32]:
-        """`(x, y, z)`, from a row of weights per slice."""
+        """Returns `|b1 @ w|` as `(x, y, z)`, for `(z, channels)` weights: a row for each slice."""
         image = np.empty([self.b1.shape[axis] for axis in self._axes], np.float32)
         _field(self.values, self._steps_in_order, self._axes.index(2), weights, image)
         return image.transpose(np.argsort(self._axes))
 
-    def locate(self, planes: NDArray[np.bool_], slices: list[int]) -> NDArray[np.int64]:
-        """Two rows for the voxels of a `(z, x, y)` mask's `slices`: their offsets, and their places.
-
-        A place is a flat index into that mask, once each plane has an extra row and column to keep it apart.
-        """
-        chosen = planes[slices]
-        found = np.empty((2, np.count_nonzero(chosen)), np.int64)
-        _locate(chosen, np.array(slices), self.steps, found)
-        return found
+    def locate(self, view: NDArray[np.complexfloating]) -> tuple[int, tuple[int, ...]]:
+        """Returns where a flipped or transposed view of `b1` starts in `values`, and its steps there."""
+        origin = view.__array_interface__["data"][0] - self.values.__array_interface__["data"][0]
+        return origin // view.itemsize, tuple(stride // view.itemsize for stride in view.strides)
 
 
 @kernel
-def _field(values: Any, steps: tuple[int, ...], slice_axis: int, weights: Any, image: Any) -> None:
+def _field(
+    values: Values,
+    steps: tuple[int, ...],
+    slice_axis: int,
+    weights: NDArray[np.complex128],
+    image: NDArray[np.float32],
+) -> None:
     keep_loops_plain()
     for i in range(image.shape[0]):
         for j in range(image.shape[1]):
@@ -109,17 +116,3 @@ def _field(values: Any, steps: tuple[int, ...], slice_axis: int, weights: Any, i
                     real, imag = read(values, offset + channel * steps[3])
                     field += complex(real, imag) * weights[z, channel]
                 image[i, j, k] = math.sqrt(field.real * field.real + field.imag * field.imag)
-
-
-@kernel
-def _locate(planes: Any, slices: Any, steps: tuple[int, ...], found: Any) -> None:
-    _, width, height = planes.shape
-    count = 0
-    for index in range(len(slices)):
-        z = slices[index]
-        for x in range(width):
-            for y in range(height):
-                if planes[index, x, y]:
-                    found[0, count] = x * steps[0] + y * steps[1] + z * steps[2]
-                    found[1, count] = (z * (width + 1) + x) * (height + 1) + y
-                    count += 1

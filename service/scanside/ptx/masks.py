@@ -1,25 +1,30 @@
-"""Finds the body in B1+ maps.
+"""Which voxels count: the body, as the B1+ maps show it, or a box in the patient.
 
-Magnitude cannot tell: a flip angle measured in air is often as large as one in tissue. But in tissue the
-channels' relative amplitudes and phases change little from voxel to voxel, and in noise they are random.
+Magnitude cannot tell the body from air: a flip angle measured in air is often as large as one in tissue. But
+in tissue the channels' relative amplitudes and phases change little from voxel to voxel, and in noise they
+are random.
 """
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from scanside.ptx.maps import Maps, read, sieve
+from scanside.errors import InputError
+from scanside.ptx.maps import Maps, Values, read, voxel_filter
 from scanside.runtime.kernels import inline
 from scanside.runtime.run import Run
+from scanside.volume import Affine
 
 # Agreement runs from 0, the mean between two noise voxels, to 1.
 _LEAST_AGREEMENT = 0.35
+# A centre on a face of the box is inside, however a header rounds its position.
+_ON_THE_FACE_MM = 1e-3
 _USUAL_MATRIX, _SMALLEST_MATRIX = 64, 24
 
 
 def body_mask(maps: Maps, signal: NDArray[np.bool_], run: Run) -> NDArray[np.bool_]:
-    """Those of the voxels with signal that hold a measurement; empty where all is noise.
+    """Returns those of the `(x, y, z)` voxels with signal that hold a measurement; none if all is noise.
 
     It depends neither on the maps' scale nor on a phase common to one voxel's channels.
     """
@@ -27,11 +32,34 @@ def body_mask(maps: Maps, signal: NDArray[np.bool_], run: Run) -> NDArray[np.boo
     for axis in (0, 1):
         lag = _lag(signal.shape[axis])
         here, ahead = ((slice(None),) * axis + (part,) for part in (slice(-lag), slice(lag, None)))
-        pairs = maps.sift(signal[here] & signal[ahead], _agrees, run, lag * maps.steps[axis])
+        pairs = maps.select(signal[here] & signal[ahead], _agrees, run, lag * maps.steps[axis])
         agreeing[here] += pairs
         agreeing[ahead] += pairs
     # An in-plane opening drops chance agreements, and the scalp and ragged edges, which map poorly.
     return _over_disc(np.logical_or, _over_disc(np.logical_and, agreeing >= 2))
+
+
+def box_mask(box_mm: Sequence[float], affine: Affine, shape: tuple[int, ...]) -> NDArray[np.bool_]:
+    """Returns the `(x, y, z)` voxels whose centres lie in a box, given as its centre and size in RAS mm."""
+    indices, inside = np.ogrid[tuple(map(slice, shape))], np.ones(shape, bool)
+    for row, centre, size in zip(affine[:3], box_mm[:3], box_mm[3:], strict=True):
+        offset_mm = sum(step * index for step, index in zip(row[:3], indices, strict=True)) + row[3] - centre
+        inside &= np.abs(offset_mm) <= size / 2 + _ON_THE_FACE_MM
+    return inside
+
+
+def check_box(box_mm: Sequence[float], affine: Affine | None, mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Returns the box's voxels. Refuses a box that cannot be placed, or that misses the mask."""
+    if affine is None:
+        raise InputError("box_mm: needs the maps' position, which the files do not give. Send a mask.")
+    box = box_mask(box_mm, affine, mask.shape)
+    if not (box & mask).any():
+        x, y, z = affine[:3] @ [*np.argwhere(mask).mean(axis=0), 1]
+        raise InputError(
+            f"box_mm: holds no voxel of the mask or body, which is centred at {x:.0f}, {y:.0f}, {z:.0f} mm "
+            "(towards the right, the front and the head). Move the box, or enlarge it."
+        )
+    return box
 
 
 def _lag(length: int) -> int:
@@ -56,9 +84,9 @@ def _with_neighbours(combine: np.ufunc, mask: NDArray[np.bool_], axis: int) -> N
     return combined.swapaxes(0, axis)
 
 
-@sieve
+@voxel_filter
 @inline
-def _agrees(values: Any, offset: int, step: int, channels: int, to_neighbour: int) -> bool:
+def _agrees(values: Values, offset: int, step: int, channels: int, to_neighbour: int) -> bool:
     real = imag = energy = other_energy = 0.0
     for channel in range(channels):
         a, b = read(values, offset + channel * step)

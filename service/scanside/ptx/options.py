@@ -1,9 +1,9 @@
-"""The options that say what a coil may be driven with."""
+"""The options that say what a coil may be driven with, and for how much of the time."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from scanside.options import Options, quoted, split_list
 
@@ -21,14 +21,13 @@ def _check_limit(limit: float) -> float:
 
 
 Limit = Annotated[float, AfterValidator(_check_limit)]
+PerChannel = Annotated[tuple[Limit, ...], BeforeValidator(split_list), Field(min_length=1)]
 
 
-def split_ranges(value: Any, room: int = MOST_NUMBERS) -> Any:
-    """`0-3, 6` as a list of at most `room` numbers."""
-    if not isinstance(value, str):
-        return split_list(value)
+def read_ranges(text: str, room: int) -> list[int]:
+    """Returns the numbers that `0-3, 6` stands for. Raises `ValueError` if they are more than `room`."""
     numbers: list[int] = []
-    for item in split_list(re.sub(" ?[-–] ?", "-", " ".join(value.split())).replace(",", " ")):
+    for item in split_list(re.sub(" ?[-–] ?", "-", " ".join(text.split())).replace(",", " ")):
         if not (span := re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", item)):
             raise ValueError(f"{quoted(item)} is not a whole number or a range. Write them as 1-3, 6")
         first, last = int(span[1]), int(span[2] or span[1])
@@ -38,23 +37,49 @@ def split_ranges(value: Any, room: int = MOST_NUMBERS) -> Any:
     return numbers
 
 
+def _split_ranges(value: object) -> object:
+    return read_ranges(value, MOST_NUMBERS) if isinstance(value, str) else split_list(value)
+
+
 class LimitOptions(Options):
+    """Limits on power and SAR, and the timing that turns them into averages."""
+
     max_power_ratio: Limit = 2.0
     """Most forward power, over the baseline's; inf lifts it."""
-    max_sar_ratio: Limit = 1.0
-    """Most peak local SAR, over the baseline's; inf lifts it. Applies when there are VOPs."""
+    max_sar_ratio: Limit | None = None
+    """Most peak local SAR, over the baseline's; inf lifts it. Applies when there are VOPs. By default 1, or
+    lifted where `tr_ms` and a local SAR limit are known."""
     max_power: Limit | None = None
     """Most total forward power at the target: the sum of squared amplitudes, in the drive's unit squared."""
-    max_amplitude: Annotated[tuple[Limit, ...], BeforeValidator(split_list), Field(min_length=1)] | None = (
-        None
-    )
-    """Most amplitude at the target, in the drive's unit: one number, or one per channel."""
+    max_amplitude: PerChannel | None = None
+    """Most peak amplitude at the target, in the drive's unit: one number, or one per channel."""
     max_local_sar: Limit | None = None
     """Most peak local SAR at the target, in the VOPs' unit times the drive's squared. Needs vops."""
     max_global_sar: Limit | None = None
     """Most global SAR at the target, in the matrix's unit times the drive's squared. Needs global_q."""
-    channels_off: Annotated[tuple[int, ...], BeforeValidator(split_ranges)] = ()
+    max_channel_power_w: PerChannel | None = None
+    """Most average power of a channel, in watts at 50 ohms: one number, or one per channel. Needs `tr_ms`."""
+    tr_ms: Annotated[float, Field(ge=1e-3, le=1e7)] | None = None
+    """The repetition time, in which every shim is played. Absolute power and SAR are then averages over it,
+    and the scanner's own limits on them apply. Needs `pulse_ms`."""
+    pulses_per_tr: Annotated[int, Field(ge=1, le=10**6)] = 1
+    """How many times each shim's pulse is played in one TR."""
+    pulse_ms: Annotated[float, Field(ge=1e-3, le=1e4)] | None = None
+    """The duration of the pulse."""
+    pulse_power_integral: Annotated[float, Field(ge=1e-6, le=1)] = 1.0
+    """The pulse's mean square over its peak squared: 1 for a rectangle."""
+    channels_off: Annotated[tuple[int, ...], BeforeValidator(_split_ranges)] = ()
     """Channels to leave at weight 0, counted from 1, as in `1-4, 7`."""
+
+    @property
+    def rf_ms(self) -> float:
+        """How long one shim's pulses last in a TR; 0 where no duration is given."""
+        return self.pulses_per_tr * (self.pulse_ms or 0)
+
+    @property
+    def duty(self) -> float:
+        """One shim's mean power over its peak power; 1 without `tr_ms`."""
+        return 1.0 if self.tr_ms is None else self.rf_ms * self.pulse_power_integral / self.tr_ms
 
     @field_validator("channels_off")
     @classmethod
@@ -62,3 +87,12 @@ class LimitOptions(Options):
         if any(channel < 1 for channel in channels):
             raise ValueError("channels are counted from 1. Give 1 for the first")
         return channels
+
+    @model_validator(mode="after")
+    def _check_timing(self) -> Self:
+        if self.tr_ms is not None and self.pulse_ms is None:
+            raise ValueError("pulse_ms: is needed to average over tr_ms. Give the pulse's duration")
+        for name in ("max_channel_power_w", "pulses_per_tr", "pulse_power_integral"):
+            if self.tr_ms is None and getattr(self, name) != LimitOptions.model_fields[name].default:
+                raise ValueError(f"tr_ms: is needed for {name} to have an effect. Give it too")
+        return self

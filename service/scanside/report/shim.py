@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from scanside.report.colours import FIELD, Scale
 from scanside.report.orientation import orientation
 from scanside.report.pictures import Picture, Strip, paint, shown_slices
+from scanside.shim import wording
 from scanside.volume import Affine
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ _MOST_SLICES = 4
 
 
 def figure(summary: Mapping[str, Any], fields: Fields, affine: Affine | None) -> Figure:
+    """Draws the baseline's field and the shims', on one scale."""
     from scanside.report.figures import draw
 
     notes = [_legend(fields), *(f"Warning: {warning}" for warning in summary["warnings"])]
@@ -32,11 +34,13 @@ def figure(summary: Mapping[str, Any], fields: Fields, affine: Affine | None) ->
 def html(
     summary: Mapping[str, Any], fields: Fields, affine: Affine | None, digits: list[list[str]], scale: str
 ) -> str:
-    """`digits` and `scale` are those of the `text` format, which hold the limits as they are printed."""
+    """Returns the report. `digits` and `scale` are those of the `text` format."""
     from scanside.report.pages import render
 
     strips = _strips(summary, fields, affine)
-    return render("shim", summary, strips, legend=_legend(fields), digits=digits, scale=scale)
+    return render(
+        "shim", summary, strips, wording=wording, legend=_legend(fields), digits=digits, scale=scale
+    )
 
 
 def _legend(fields: Fields) -> str:

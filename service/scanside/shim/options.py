@@ -2,37 +2,45 @@
 
 import re
 from collections import Counter
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from scanside.options import AnyCase, Integers
-from scanside.ptx.options import MOST_NUMBERS, LimitOptions, split_ranges
+from scanside.options import AnyCase, Integers, Numbers
+from scanside.ptx.options import MOST_NUMBERS, LimitOptions, read_ranges
 
 
-def _split_groups(value: Any) -> Any:
+def _split_groups(value: object) -> object:
     """`0-3; 4,6` or `[[0, 1, 2, 3], [4, 6]]` as lists of slices."""
     if not isinstance(value, str):
         return value
     groups: list[list[int]] = []
     room = MOST_NUMBERS
     for group in re.split(r"[\])]\s*,?\s*[\[(]|[;|\n]", value.strip().rstrip(";")):
-        groups.append(split_ranges(group, room))
+        groups.append(read_ranges(group, room))
         room -= len(groups[-1])
     return groups
 
 
 class ShimOptions(LimitOptions):
+    """What to shim, for which objective, and by which method."""
+
     mode: Annotated[Literal["volume", "slice", "multislice"], AnyCase] = "volume"
     """One shim for the volume, one per slice that has voxels, or one per group of slices."""
     multiband: Annotated[int, Field(ge=1)] | None = None
     """With mode multislice: how many evenly spaced slices share a shim. 2 unless slice_groups is given."""
     slice_groups: Annotated[tuple[Integers, ...], BeforeValidator(_split_groups)] | None = None
-    """With mode multislice: the slices of each shim, counted from 0, as in `0-3; 4,6`."""
+    """With mode multislice: the slices of each shim, counted from 0, as in `0-3; 4,6`. Adjacent slices
+    are one band."""
+    box_mm: Numbers | None = None
+    """Shim only the voxels in this box: its centre and size in RAS mm, as `x,y,z,dx,dy,dz`."""
     method: Annotated[Literal["hybrid", "cnn", "mls"], AnyCase] = "hybrid"
     """hybrid: network and other starts, refined. cnn: network alone. mls: 100 random starts plus CP."""
-    objective: Annotated[Literal["uniform", "cov", "efficiency", "sar-efficiency"], AnyCase] = "uniform"
-    """Low CoV with no nulls; CoV alone; most mean field for the power; most for the peak local SAR."""
+    objective: Annotated[
+        Literal["uniform", "cov", "efficiency", "sar-efficiency", "worst-voxel"], AnyCase
+    ] = "uniform"
+    """Low CoV with no nulls; CoV alone; most mean field for the power; most for the peak local SAR; most in
+    the weakest voxel for the power."""
     target: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
     """The mean field wanted, in the maps' unit times the drive's. By default the baseline's."""
     phase_only: bool = False
@@ -43,8 +51,15 @@ class ShimOptions(LimitOptions):
     """How many points that curve has."""
 
     def stated_target(self, field: float) -> tuple[str, float]:
-        """The option that set the target to this mean field, and its value."""
+        """Returns the option that set the target to this mean field, and its value."""
         return "target", field
+
+    @field_validator("box_mm")
+    @classmethod
+    def _check_box(cls, box: tuple[float, ...] | None) -> tuple[float, ...] | None:
+        if box is not None and (len(box) != 6 or min(box[3:]) <= 0 or not max(map(abs, box)) < 1e6):
+            raise ValueError("needs a centre and three sizes above 0, in mm. Write it as x,y,z,dx,dy,dz")
+        return box
 
     @field_validator("slice_groups")
     @classmethod

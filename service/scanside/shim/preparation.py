@@ -10,8 +10,10 @@ from scanside.runtime.device import solved_on_cpu
 from scanside.runtime.run import Run
 from scanside.shim.network.proposer import proposer
 from scanside.shim.options import ShimOptions
-from scanside.shim.region.regions import Region, Subject
-from scanside.shim.search.multistart import Starts, own_starts, paper_starts
+from scanside.shim.region.groups import Group
+from scanside.shim.region.region import Region
+from scanside.shim.region.subject import Subject
+from scanside.shim.search.starts import Starts, paper_starts, seeded_starts
 
 # Regions times channels, which bounds the memory of the network's inputs.
 _BATCH_MAPS = 768
@@ -19,17 +21,19 @@ _BATCH_MAPS = 768
 _TILE_NUMBERS = 2**20
 
 
-class Outset(NamedTuple):
+class PreparedRegions(NamedTuple):
+    """The regions of a request, each with its starts."""
+
     regions: list[Region]
     starts: list[Starts]
-    """Per region."""
     model: str | None = None
+    """The identity of the network that proposed some of the starts."""
     device: str = "cpu"
 
 
-def set_out(
+def prepare_regions(
     subject: Subject,
-    groups: list[list[int]],
+    groups: list[Group],
     baseline: NDArray[np.complex128],
     used: NDArray[np.bool_],
     options: ShimOptions,
@@ -37,33 +41,44 @@ def set_out(
     voxel_mm: tuple[float, float, float] | None,
     *,
     designing: bool,
-) -> Outset:
-    """Each group's region and, if a shim is to be designed, its starts."""
+) -> PreparedRegions:
+    """Returns each group's region and, if a shim is to be designed, its starts."""
     # Small regions are mostly Python, which a second thread only slows.
-    together = _TILE_NUMBERS * len(groups) // (subject.voxel_count * len(baseline)) or 1
+    together = _TILE_NUMBERS * len(groups) // (sum(subject.counts) * len(baseline)) or 1
 
-    def make_regions(some: list[list[int]]) -> list[Region]:
+    def make_regions(some: list[Group]) -> list[Region]:
         tiles = run.map(
-            lambda tile: [Region(subject, slices, baseline, used, run) for slices in tile],
+            lambda tile: [Region(subject, group, baseline, used, run) for group in tile],
             _batches(some, together),
         )
         return [region for tile in tiles for region in tile]
 
     if not designing or options.method == "mls":
-        return Outset(make_regions(groups), [paper_starts(baseline)] * len(groups) if designing else [])
-    network, own = proposer(len(baseline)), own_starts(baseline, options.phase_only)
-    b1, mask = subject.maps.b1, subject.planes.transpose(1, 2, 0)
-    outset = Outset([], [], network.identity, solved_on_cpu(network.device))
+        return PreparedRegions(
+            make_regions(groups), [paper_starts(baseline)] * len(groups) if designing else []
+        )
+    network, seeded = proposer(len(baseline)), seeded_starts(baseline, options.phase_only)
+    prepared = PreparedRegions([], [], network.identity, solved_on_cpu(network.device))
     for batch in _batches(groups, _BATCH_MAPS // len(baseline)):
-        answer = network.ask(b1, mask, batch, baseline, options.max_power_ratio, voxel_mm, used)
+        slices = [group.slices for group in batch]
+        answer = network.ask(
+            subject.maps.b1,
+            subject.mask,
+            slices,
+            baseline,
+            options.max_power_ratio,
+            voxel_mm,
+            used,
+            subject.orientation,
+        )
         regions, starts = run.both(partial(make_regions, batch), partial(answer, run))
         if options.method == "hybrid":
-            proposals, starts = starts, np.tile(own, (len(batch), 1, 1))
-            starts[:, 1 : 1 + proposals.shape[1]] = proposals[:, : len(own) - 1]
-        outset.regions.extend(regions)
-        outset.starts.extend(starts)
-    return outset
+            proposals, starts = starts, np.tile(seeded, (len(batch), 1, 1))
+            starts[:, 1 : 1 + proposals.shape[1]] = proposals[:, : len(seeded) - 1]
+        prepared.regions.extend(regions)
+        prepared.starts.extend(starts)
+    return prepared
 
 
-def _batches(groups: list[list[int]], size: int) -> list[list[list[int]]]:
+def _batches(groups: list[Group], size: int) -> list[list[Group]]:
     return [groups[first : first + size] for first in range(0, len(groups), size)]

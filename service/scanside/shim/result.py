@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, fields, is_dataclass
-from decimal import ROUND_DOWN, Context
+from dataclasses import dataclass, field, fields
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,10 +12,8 @@ from numpy.typing import NDArray
 from scanside.shim.options import ShimOptions
 
 if TYPE_CHECKING:
-    from scanside.ptx.limits import Limits
+    from scanside.ptx.limits import Limits, Usage
     from scanside.ptx.maps import Maps
-
-_LEAST_KEPT = 0.995
 
 
 @dataclass(frozen=True)
@@ -23,23 +21,34 @@ class Metrics:
     """Of weights as driven. Ratios are over the baseline driven to the target over the whole mask."""
 
     cov: float
+    """The field's standard deviation over its mean."""
     rmse: float
+    """The RMS difference of the field and the target."""
     null_voxels: int
     power_ratio: float
     peak_channel_ratio: float
     """Of forward power in the most loaded channel."""
     sar_ratio: float | None
     mean_field: float
+    min_field: float
+    """In the weakest voxel. With a target map, each voxel's field is first divided by the map's shape."""
     pattern_error: float
     """RMS difference of the field and the target map, each over its mean; the CoV when there is no map."""
     power: float
+    """The sum of squared amplitudes. Like `channel_power_w` and SAR, it counts each band, and with a TR it is
+    the mean over that."""
     peak_amplitude: float
+    """Of the pulse that is played, with all its bands."""
+    channel_power_w: float | None
+    """Of the most loaded channel. None without a TR."""
     local_sar: float | None
     global_sar: float | None
 
 
 @dataclass(frozen=True, eq=False)
 class Weights:
+    """One complex weight per channel: `scale * magnitude` at `phase_deg`."""
+
     magnitude: NDArray[np.float64]
     """Of unit L2 norm."""
     phase_deg: NDArray[np.float64]
@@ -53,19 +62,26 @@ class Weights:
 
 @dataclass(frozen=True, eq=False)
 class Baseline(Weights):
-    """`scale` drives it to the target over the whole mask."""
+    """The default weights. `scale` drives them to the target over the whole mask."""
 
     estimated: bool
 
 
 @dataclass(frozen=True, eq=False)
 class Shim(Weights):
+    """One region's weights, as the drive of one band."""
+
     slices: list[int]
+    """Those in which the region has voxels."""
+    bands: int
+    """Of its pulse, which peaks at so many times the weights."""
     voxels: int
     reached: float
     """The fraction of the target that the limits leave."""
     metrics: Metrics
     baseline: Metrics
+    excited: list[int] = field(repr=False)
+    """All the slices that its pulse excites."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,30 +97,26 @@ class TradeoffPoint:
 
 @dataclass(frozen=True, eq=False)
 class Tradeoff:
+    """Designs from the tightest limit that can be met to where it binds no more."""
+
     option: str
     """The option that `limit` is a value of."""
     points: list[TradeoffPoint]
 
 
 @dataclass(frozen=True, eq=False)
-class RoundedShims:
-    """Shims for a coarse format. Shim `i` is driven as `scale * magnitude[i]` at `phase_deg[i]`."""
-
-    magnitude: NDArray[np.float64]
-    """`(shims, channels)`, at most 1."""
-    phase_deg: NDArray[np.float64]
-    scale: float
-    """Has six significant digits."""
-    reached: list[float]
-    """Each shim's fraction of the target, once `scale` is lowered for the rounded digits."""
-
-
-@dataclass(frozen=True, eq=False)
 class ShimDesign:
+    """A request's shims, with all that was measured of them."""
+
     shims: list[Shim]
     overall: Metrics
-    """The whole mask as driven. Power and SAR are means over the shims, and peaks are the highest."""
+    """The whole mask as driven. Peaks are the highest shim's, and ratios the mean. Power and SAR are the
+    mean too, or with a TR the sum."""
     overall_baseline: Metrics
+    limits: list[Usage]
+    """Every limit that was applied, and how near the shims come to it."""
+    channel_power_w: NDArray[np.float64] | None
+    """Each channel's mean power over the TR. None without one."""
     target: float
     baseline: Baseline
     tradeoff: Tradeoff | None
@@ -127,64 +139,52 @@ class ShimDesign:
     """`(x, y, z)`: the voxels that were shimmed."""
     maps: Maps = field(repr=False)
     """Of the request's own array, not a copy."""
-    limits: Limits = field(repr=False)
+    bounds: Limits = field(repr=False)
+    """What rounded weights are checked against."""
 
     def reply(self) -> dict[str, Any]:
-        """Everything but the images, ready for JSON."""
+        """Returns everything but the images, ready for JSON."""
         reply: dict[str, Any] = _plain(self)
         return reply
 
     def field(self) -> NDArray[np.float32]:
-        """`(x, y, z)`: the field as driven, inside and outside the mask. NaN in slices that have no shim."""
+        """Returns the `(x, y, z)` field as driven, in and outside the mask. NaN in slices with no shim."""
         weights = np.full((self.mask.shape[2], self.maps.channels), np.nan, np.complex128)
         for shim in self.shims:
-            weights[shim.slices] = shim.weights
+            weights[shim.excited] = shim.weights
         return self.maps.field(weights)
 
     def baseline_field(self) -> NDArray[np.float32]:
-        """`(x, y, z)`: the field of the baseline, driven to the target."""
+        """Returns the `(x, y, z)` field of the baseline, driven to the target."""
         return self.maps.field(np.tile(self.baseline.weights, (self.mask.shape[2], 1)))
-
-    def rounded(self, decimals: int) -> RoundedShims:
-        """The shims at fewer decimals, with their relative scale kept and every limit held as driven."""
-        top = max(shim.scale for shim in self.shims)
-        exact = np.array([shim.magnitude * (shim.scale / top) for shim in self.shims])
-        phase_deg = np.round([shim.phase_deg for shim in self.shims], decimals) + 0.0  # No "-0.000".
-        magnitude = np.round(exact, decimals)
-        allowed = self.limits.most_scale(from_polar(magnitude, phase_deg))
-        # A small magnitude on its limit, if rounded up, would take the common scale down with it.
-        if (costly := allowed < _LEAST_KEPT * top).any():
-            magnitude[costly] = np.floor(exact[costly] * 10**decimals) / 10**decimals
-            allowed = self.limits.most_scale(from_polar(magnitude, phase_deg))
-        scale = significant(min(top, allowed.min()), 6, ROUND_DOWN)
-        kept = scale / top * (magnitude * exact).sum(axis=1) / np.square(exact).sum(axis=1)
-        return RoundedShims(
-            magnitude, phase_deg, scale, (kept * [shim.reached for shim in self.shims]).tolist()
-        )
 
 
 def from_polar(magnitude: NDArray[np.float64], phase_deg: NDArray[np.float64]) -> NDArray[np.complex128]:
+    """Returns complex weights."""
     return np.asarray(magnitude * np.exp(1j * np.radians(phase_deg)))
 
 
 def to_polar(weights: NDArray[np.complex128]) -> tuple[NDArray[np.float64], ...]:
-    """Magnitudes of unit norm, phases in degrees, and the norm, along the last axis."""
+    """Returns magnitudes of unit norm, phases in degrees, and the norm, along the last axis."""
     norm = np.linalg.norm(weights, axis=-1)
     return np.abs(weights) / norm[..., None], np.where(weights == 0, 0, np.angle(weights, deg=True)), norm
 
 
-def significant(value: float, digits: int, rounding: str) -> float:
-    """`value` at so many significant digits, by one of `decimal`'s roundings."""
-    return float(Context(prec=digits, rounding=rounding).create_decimal(repr(float(value))))
-
-
 def _plain(value: Any) -> Any:
+    """Dataclasses as dicts, less the fields that are kept from `repr`, and arrays as lists."""
     if isinstance(value, Metrics):
         return dict(vars(value))
-    if is_dataclass(value):
-        return {item.name: _plain(getattr(value, item.name)) for item in fields(value) if item.repr}
+    if isinstance(value, np.ndarray):
+        return value.tolist()
     if isinstance(value, list):
         return [_plain(item) for item in value]
     if isinstance(value, ShimOptions):
         return value.model_dump(mode="json")
-    return value.tolist() if isinstance(value, np.ndarray) else value
+    if value is None or isinstance(value, float | int | str | dict):
+        return value
+    return {name: _plain(getattr(value, name)) for name in _shown_fields(value.__class__)}
+
+
+@cache
+def _shown_fields(kind: type) -> list[str]:
+    return [item.name for item in fields(kind) if item.repr]

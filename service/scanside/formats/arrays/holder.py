@@ -27,8 +27,8 @@ class Holder:
     stem: str = ""
     paths: tuple[Path, ...] = ()
     """Of the file and its sidecar, where they are on disk."""
-    vop_types: LazyArray | None = None
-    """The kind of each matrix, in a file that mixes local SAR with others."""
+    stated: Mapping[str, LazyArray] = field(default_factory=dict)
+    """Small arrays that say what the others are, or give their limits."""
 
     def grid(self, shape: tuple[int, ...]) -> Grid:
         return Grid(shape, self.affine, self.nominal_mm)

@@ -1,7 +1,6 @@
 """Siemens pTx exports: `AdjDataUser`, `SarDataUser` and `SysDataUser`, under the names of our parts."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,20 +9,23 @@ from scanside.errors import InputError
 from scanside.formats.arrays.holder import Holder
 from scanside.formats.arrays.lazy import LazyArray
 
-SYSTEM = "Siemens SysDataUser"
+SAR, SYSTEM = "Siemens SarDataUser", "Siemens SysDataUser"
+VOLT_LIMITS = ("UCoilLimit", "umax")
+"""The coil's and the system's, in a `SysDataUser`. No channel may pass either."""
 _LONGEST_AXIS = 4096
 
 
 def translated(holder: Holder, part: str) -> Holder:
+    """Returns the file with its arrays renamed, if it is one of the three; else as it is."""
     arrays = holder.arrays
     if {"Adj.S", "Adj.values_m", "Adj.values_n"} <= arrays.keys():
         return _adjustment(holder, part)
     if {"ZZ", "ZZtype"} <= arrays.keys():
-        return replace(
-            holder, kind="Siemens SarDataUser", arrays={"vops": arrays["ZZ"]}, vop_types=arrays["ZZtype"]
-        )
-    if "txScaleFactor" in arrays and all(len(array.shape) < 3 for array in arrays.values()):
-        return replace(holder, kind=SYSTEM, arrays={"baseline": arrays["txScaleFactor"]})
+        return replace(holder, kind=SAR, arrays={"vops": arrays["ZZ"]}, stated=arrays)
+    if "txScaleFactor" in arrays and (
+        arrays.keys() & VOLT_LIMITS or all(len(array.shape) < 3 for array in arrays.values())
+    ):
+        return replace(holder, kind=SYSTEM, arrays={"baseline": arrays["txScaleFactor"]}, stated=arrays)
     return holder
 
 
@@ -36,7 +38,7 @@ def _adjustment(holder: Holder, part: str) -> Holder:
     channels, slices = (*maps.shape, 1)[1:3]
     shape = (rows, columns, slices)
 
-    def load_maps() -> NDArray[Any]:
+    def load_maps() -> NDArray[np.complexfloating]:
         return maps.load().reshape(rows, columns, channels, slices, order="F").transpose(0, 1, 3, 2)
 
     arrays = {"b1": replace(maps, shape=(*shape, channels), load=load_maps)}

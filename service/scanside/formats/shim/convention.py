@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from scanside.errors import InputError
 from scanside.settings import settings
@@ -14,12 +13,15 @@ from scanside.settings import settings
 
 @dataclass(frozen=True)
 class Convention:
+    """Whether the scanner conjugates weights, and in which order it takes them."""
+
     conjugate: bool
     order: tuple[int, ...]
     """For each of the scanner's weights in turn, the index of its channel in the maps."""
 
     @classmethod
     def of_site(cls, channels: int) -> Convention:
+        """Returns this site's, for maps of so many channels."""
         order = settings().channel_order or range(1, channels + 1)
         if len(order) != channels:
             raise InputError(
@@ -30,17 +32,20 @@ class Convention:
 
     @property
     def is_plain(self) -> bool:
+        """Whether the scanner takes weights as the maps do."""
         return not self.conjugate and self.order == tuple(range(len(self.order)))
 
-    def weights_in(self, weights: NDArray[Any]) -> NDArray[Any]:
-        """From the scanner's convention to the maps'."""
+    def weights_in(self, weights: NDArray[np.number]) -> NDArray[np.number]:
+        """Turns weights from the scanner's convention to the maps'."""
         return (weights.conj() if self.conjugate else weights)[..., np.argsort(self.order)]
 
-    def matrices_in(self, matrices: NDArray[Any]) -> NDArray[Any]:
-        """SAR matrices that act on the scanner's weights, made to act on the maps'."""
+    def matrices_in(self, matrices: NDArray[np.number]) -> NDArray[np.number]:
+        """Makes SAR matrices that act on the scanner's weights act on the maps'."""
         return self.weights_in(matrices)[..., np.argsort(self.order), :]
 
-    def polar_out(self, magnitude: Any, phase_deg: Any) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """From the maps' convention to the scanner's. No digit changes, so the limits still hold."""
-        phases = np.take(phase_deg, self.order, axis=-1)
+    def polar_out(
+        self, magnitude: ArrayLike, phase: ArrayLike
+    ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Turns weights to the scanner's convention. No digit changes, so the limits still hold."""
+        phases = np.take(phase, self.order, axis=-1)
         return np.take(magnitude, self.order, axis=-1), 0.0 - phases if self.conjugate else phases

@@ -1,7 +1,7 @@
 """A shim request's options: the design's own, and how to read its files and write its reply."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -11,7 +11,7 @@ from scanside.options import AnyCase, Integers
 from scanside.shim.options import ShimOptions
 
 
-def _read_weights(value: Any) -> Any:
+def _read_weights(value: object) -> object:
     if isinstance(value, str) and re.fullmatch(r"[^\n#]{1,300}\.[A-Za-z]{2,4}", value):
         raise ValueError(
             "names a file that was not found or not sent. Check the path; with curl, put @ before it"
@@ -23,6 +23,8 @@ WeightRows = Annotated[tuple[tuple[complex, ...], ...], BeforeValidator(_read_we
 
 
 class ShimRequest(FileOptions, ShimOptions):
+    """Every option of the shim job."""
+
     format: Annotated[Literal["json", "text", "pulseq", "nifti", "npz", "mat", "html", "dicom"], AnyCase] = (
         "json"
     )
@@ -41,7 +43,7 @@ class ShimRequest(FileOptions, ShimOptions):
     vop_axis: Annotated[Literal["first", "last"], AnyCase] | None = None
     """The axis that counts the VOPs. Needed only when there are as many VOPs as channels."""
     vop_type: Integers | None = None
-    """The `ZZtype` of local SAR in a Siemens `SarDataUser`. By default 6."""
+    """The `ZZtype` of local SAR in a Siemens `SarDataUser`. By default 6 on Terra, and 5 on Terra.X."""
     vop_convention: Annotated[Literal["maps", "scanner"], AnyCase] | None = None
     """Whether the SAR matrices act on the maps' weights or the scanner's. Needed only at a site whose
     scanner conjugates or reorders weights."""
@@ -49,10 +51,8 @@ class ShimRequest(FileOptions, ShimOptions):
     """The maps' unit, nT/V or uT/V, where the files do not give it."""
     flip_angle_deg: Annotated[float, Field(ge=1e-3, le=1e5)] | None = None
     """The target as a mean flip angle. The reply then gives volts. Needs `pulse_ms` and the maps' unit."""
-    pulse_ms: Annotated[float, Field(ge=1e-3, le=1e4)] | None = None
-    """The duration of the pulse that `flip_angle_deg` is for."""
     pulse_integral: Annotated[float, Field(ge=1e-3, le=1)] = 1.0
-    """That pulse's area over its peak times its duration: 1 for a rectangle."""
+    """The pulse's area over its peak times its duration: 1 for a rectangle."""
 
     def as_text(self, name: str) -> str:
         if name == "slice_groups" and self.slice_groups:
@@ -65,10 +65,15 @@ class ShimRequest(FileOptions, ShimOptions):
     @model_validator(mode="after")
     def _check_pulse(self) -> Self:
         if self.flip_angle_deg is None:
-            if self.pulse_ms is not None or self.pulse_integral != 1:
+            if (self.pulse_ms is not None and self.tr_ms is None) or self.pulse_integral != 1:
                 raise ValueError("flip_angle_deg: is needed for the pulse to have an effect. Give it too")
         elif self.pulse_ms is None:
             raise ValueError("pulse_ms: is needed to turn a flip angle into a field. Give the duration")
         elif self.target is not None:
             raise ValueError("flip_angle_deg: cannot be combined with target. Give one of them")
+        elif self.pulse_power_integral < 0.99 * self.pulse_integral**2:
+            raise ValueError(
+                "pulse_power_integral: is under the square of pulse_integral, as no pulse's is. Give both "
+                "for the same pulse"
+            )
         return self

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from scanside.errors import InputError
 from scanside.formats.files.outgoing import Encoded
-from scanside.formats.shim import weights as weight_files
 from scanside.formats.shim.convention import Convention
+from scanside.formats.shim.weights_out import WRITERS, written_digits
 from scanside.jobs.results import BaseResult, Record, read_npz, require_study
 from scanside.jobs.shim import SHIM
+from scanside.jobs.shim.stored import migrated
 from scanside.runtime.run import Run
 from scanside.shim.result import ShimDesign
 from scanside.volume import Affine, Grid
@@ -57,13 +58,13 @@ class ShimResult(BaseResult):
 
     @classmethod
     def from_npz(cls, content: bytes | memoryview) -> Self:
-        """The result that an `npz` reply holds. It can write every format but `dicom`."""
+        """Returns the result that an `npz` reply holds. It can write every format but `dicom`."""
         summary, arrays = read_npz(content)
-        result = cls(summary)
+        result = cls(migrated(summary))
         result.field, result.baseline_field = arrays["field"], arrays["baseline_field"]
         result.mask, result.affine = arrays["mask"], arrays.get("affine")
         result._nulls = {name: array for name, array in arrays.items() if name.endswith("nulls")}
-        result._written = {format: str(arrays[format]) for format in weight_files.WRITERS}
+        result._written = {format: str(arrays[format]) for format in WRITERS}
         return result
 
     def __repr__(self) -> str:
@@ -96,13 +97,14 @@ class ShimResult(BaseResult):
         return self.solved.grid.affine
 
     def plot(self) -> Figure:
-        """The field before and after, on one scale."""
+        """Draws the field before and after, on one scale."""
         from scanside.report.shim import figure
 
         return figure(self.summary, self._fields, self.affine)
 
     @property
     def solved(self) -> Solved:
+        """The design itself, which only a result made in this process has."""
         if self._solved is None:
             raise InputError("result: came from a reply, which holds no B1+ maps. Design the shim here.")
         return self._solved
@@ -133,7 +135,7 @@ class ShimResult(BaseResult):
 
     def _texts(self) -> dict[str, str]:
         """Rounding needs the limits, which a reply does not carry, so it carries the rounded weights."""
-        return {format: self._weights_text(format) for format in weight_files.WRITERS}
+        return {format: self._weights_text(format) for format in WRITERS}
 
     def _nifti(self, stem: str | None, suffix: str, run: Run) -> list[Encoded]:
         from scanside.formats.arrays import nifti
@@ -146,7 +148,7 @@ class ShimResult(BaseResult):
     def _html(self) -> str:
         from scanside.report.shim import html
 
-        digits, scale = weight_files.written_digits(self._weights_text("text"))
+        digits, scale = written_digits(self._weights_text("text"))
         return html(self.summary, self._fields, self.affine, digits, scale)
 
     def _own_files(self, format: str, run: Run) -> list[Encoded]:
@@ -161,13 +163,4 @@ class ShimResult(BaseResult):
     def _weights_text(self, format: str) -> str:
         if format in self._written:
             return self._written[format]
-        write, decimals = weight_files.WRITERS[format]
-        rounded = self.solved.design.rounded(decimals)
-        magnitude, phase_deg = self.solved.convention.polar_out(rounded.magnitude, rounded.phase_deg)
-        drive = " Its unit is V." if self.summary["drive_unit"] else ""
-        notes = [f"Drive each channel at scale times its magnitude.{drive}"]
-        for number, (shim, reached) in enumerate(zip(self.summary["shims"], rounded.reached, strict=True), 1):
-            slices = " ".join(map(str, shim["slices"]))
-            notes.append(f"shim {number}: slices {slices}; reaches {reached:.3f} of the target")
-        notes += [f"warning: {warning}" for warning in self.warnings]
-        return write(replace(rounded, magnitude=magnitude, phase_deg=phase_deg), notes)
+        return WRITERS[format](self.solved.design, self.summary, self.solved.convention)

@@ -3,27 +3,25 @@
 import math
 import time
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any, cast
-
-from numpy.typing import NDArray
 
 from scanside.errors import InputError
 from scanside.formats.files.incoming import Source
 from scanside.formats.parts.gathering import PartFiles
-from scanside.formats.parts.overlays import Loader, read_overlay
+from scanside.formats.parts.overlays import read_overlay
 from scanside.formats.parts.request_files import RequestFiles
 from scanside.formats.shim.b1 import TESLA_PER_UNIT, B1Maps, read_b1, unit_named
 from scanside.formats.shim.convention import Convention
-from scanside.formats.shim.sar import read_vops
 from scanside.formats.shim.tfl_rfmap import GAMMA_RAD_PER_S_T, check_direction
 from scanside.jobs.arguments import split_arguments
 from scanside.jobs.job import Prepared
 from scanside.jobs.results import finished, require_study
 from scanside.jobs.shim import SHIM
+from scanside.jobs.shim.limits import SentLimits
 from scanside.jobs.shim.options import ShimRequest
 from scanside.jobs.shim.result import ShimResult, Solved
 from scanside.jobs.shim.weights import SentWeights, for_the_scanner
+from scanside.ptx.masks import box_mask
 from scanside.runtime.run import Run
 from scanside.shim.design import design, working_bytes
 
@@ -43,6 +41,7 @@ def design_shim(b1: Any, mask: Any = None, **options: Any) -> ShimResult:
 
 
 def prepare(parts: Mapping[str, Sequence[Source]], options: ShimRequest) -> Prepared:
+    """Reads a request's headers, and returns the call that designs its shims."""
     inputs = RequestFiles(parts, SHIM.parts, options.variables)
     maps = read_b1(inputs, options.channel_axis, options.series or (), options.slice_numbering)
     stack, unit = maps.stack, _unit(maps, options)
@@ -51,31 +50,48 @@ def prepare(parts: Mapping[str, Sequence[Source]], options: ShimRequest) -> Prep
     convention = Convention.of_site(stack.count)
     options = _with_target(options, unit)
     images = {name: loader for name in _IMAGE_PARTS if (loader := read_overlay(inputs, name, stack.grid))}
-    vop_count, matrices = _sar_matrices(inputs, options, convention)
+    limits = SentLimits(inputs, options, convention)
     weights = SentWeights(inputs, options, maps, convention)
-    recognised = stack.recognised() | {"channels": stack.count, "unit": unit, "vops": vop_count}
-    recognised["parts"] = [*images, *matrices, *weights.parts]
-    in_volts = unit is not None and options.target is not None
+    recognised = stack.recognised() | {"channels": stack.count, "unit": unit, "vops": limits.vop_count}
+    recognised["parts"] = [*images, *limits.parts, *weights.parts]
+    in_volts = (unit is not None and options.target is not None) or options.tr_ms is not None
+    if options.tr_ms is not None and options.target is not None and unit is None:
+        inputs.reading.warn("The maps give no unit, so target over the maps was taken to be in volts.")
 
     def solve(run: Run) -> ShimResult:
         began = time.perf_counter()
         with run.stage("read"):
             b1 = stack.load(run)
-            arrays = {name: load(run) for name, load in (images | matrices).items()}
+            arrays = {name: load(run) for name, load in images.items()}
+            arrays |= limits.matrices()
+            scanner = limits.of_the_scanner()
+        if maps.direction_assumed and options.box_mm and stack.grid.affine is not None:
+            check_direction(box_mask(options.box_mm, stack.grid.affine, stack.grid.shape3))
         if maps.direction_assumed and _has_position(inputs.sent("mask")):
             check_direction(arrays["mask"])
-        outcome = design(b1, options, run, voxel_mm=stack.grid.voxel_mm, **arrays, **weights.for_the_maps(b1))
+        outcome = design(
+            b1,
+            options,
+            run,
+            scanner=scanner,
+            voxel_mm=stack.grid.voxel_mm,
+            affine=stack.grid.affine,
+            drive_unit="V" * in_volts,
+            **arrays,
+            **weights.for_the_maps(b1),
+        )
         reply = finished(outcome.reply(), recognised, inputs.reading, began)
         reply["field_unit"] = unit.removesuffix("/V") if unit and in_volts else None
         reply["drive_unit"] = "V" if in_volts else None
-        if in_volts or not convention.is_plain:
-            for_the_scanner(reply, convention, in_volts)
+        for_the_scanner(reply, convention)
         result = ShimResult(reply, Solved(outcome, stack.grid, convention, maps.origin))
         result.read_from = [path.absolute() for path in inputs.reading.paths]
         return result
 
     output_bytes = _OUTPUT_BYTES_PER_VOXEL * math.prod(stack.grid.shape)
-    memory_bytes = inputs.reading.memory_bytes + working_bytes(stack.shape, vop_count) + output_bytes
+    memory_bytes = (
+        inputs.reading.memory_bytes + working_bytes(stack.shape, limits.matrix_count) + output_bytes
+    )
     return Prepared(memory_bytes, recognised, solve)
 
 
@@ -99,27 +115,3 @@ def _with_target(options: ShimRequest, unit: str | None) -> ShimRequest:
     area_s = 1e-3 * options.pulse_ms * options.pulse_integral
     tesla = math.radians(options.flip_angle_deg) / (GAMMA_RAD_PER_S_T * area_s)
     return options.model_copy(update={"target": tesla / TESLA_PER_UNIT[unit]})
-
-
-def _sar_matrices(
-    inputs: RequestFiles, options: ShimRequest, convention: Convention
-) -> tuple[int, dict[str, Loader]]:
-    channels = len(convention.order)
-    vops = read_vops(inputs, channels, options.vop_axis, options.vop_type)
-    found = inputs.find("global_q", lambda array: array.shape == (channels, channels))
-    if found is not None and found.array.shape != (channels, channels):
-        raise InputError(
-            f"global_q: has shape {found.array.shape}. Send one matrix of {channels}×{channels}."
-        )
-    stored = {name: array for name, array in (("vops", vops), ("global_q", found and found.array)) if array}
-    if stored and not convention.is_plain and options.vop_convention is None:
-        raise InputError(
-            "vop_convention: this site's scanner conjugates or reorders weights, so the SAR matrices could "
-            "act on its weights or on the maps'. Set it to scanner or maps."
-        )
-
-    def load(name: str, run: Run) -> NDArray[Any]:
-        matrices = stored[name].load()
-        return convention.matrices_in(matrices) if options.vop_convention == "scanner" else matrices
-
-    return vops.shape[0] if vops else 0, {name: partial(load, name) for name in stored}

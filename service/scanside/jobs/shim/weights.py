@@ -29,15 +29,21 @@ class SentWeights:
         self.parts = {name: rows for name, rows in given.items() if rows is not None}
         holders = [] if options.baseline else (inputs.sent("baseline") or inputs.main).holders
         self._scanners_own = baseline is None or any(holder.kind == SYSTEM for holder in holders)
-        by_channel = options.channels_off or len(set(options.max_amplitude or ())) > 1
+        by_channel = options.channels_off or any(
+            len(set(limits or ())) > 1 for limits in (options.max_amplitude, options.max_channel_power_w)
+        )
         if by_channel and list(convention.order) != sorted(convention.order):
             self._warn(
-                "channels_off and max_amplitude count the maps' channels. The weights are in the scanner's "
-                f"order, and drive the maps' channels {', '.join(str(at + 1) for at in convention.order)}."
+                "channels_off and limits per channel count the maps' channels. The weights are in the "
+                "scanner's order, and drive the maps' channels "
+                f"{', '.join(str(at + 1) for at in convention.order)}."
             )
 
-    def for_the_maps(self, b1: NDArray[Any]) -> dict[str, NDArray[Any]]:
-        """A weak baseline loosens every ratio, so one that the site's convention weakens is named."""
+    def for_the_maps(self, b1: NDArray[np.number]) -> dict[str, NDArray[np.number]]:
+        """Returns the weights by part, in the maps' convention.
+
+        A weak baseline loosens every ratio, so one that the site's convention weakens is named.
+        """
         turned = {name: self._convention.weights_in(rows) for name, rows in self.parts.items()}
         if self._convention.is_plain or "baseline" not in turned:
             return turned
@@ -57,13 +63,16 @@ class SentWeights:
         return turned
 
 
-def for_the_scanner(fields: Any, convention: Convention, in_volts: bool) -> None:
-    """Rewrites every set of weights in the reply, wherever it is nested."""
-    if isinstance(fields, dict) and "phase_deg" in fields:
-        magnitude, phase_deg = convention.polar_out(fields["magnitude"], fields["phase_deg"])
-        fields.update(magnitude=magnitude.tolist(), phase_deg=phase_deg.tolist())
-        if in_volts:
-            fields["volts"] = np.multiply(magnitude, fields["scale"]).tolist()
-    elif isinstance(fields, dict | list):
-        for item in fields.values() if isinstance(fields, dict) else fields:
-            for_the_scanner(item, convention, in_volts)
+def for_the_scanner(reply: dict[str, Any], convention: Convention) -> None:
+    """Rewrites each set of weights in the reply in the scanner's order, with its most loaded channel."""
+    points = reply["tradeoff"]["points"] if reply["tradeoff"] else []
+    for weights in (reply["baseline"], *(shim for part in (reply, *points) for shim in part["shims"])):
+        if not convention.is_plain:
+            turned = convention.polar_out(weights["magnitude"], weights["phase_deg"])
+            weights["magnitude"], weights["phase_deg"] = (values.tolist() for values in turned)
+        weights["peak_channel"] = weights["magnitude"].index(max(weights["magnitude"])) + 1
+        if reply["drive_unit"]:
+            peak = weights.get("bands", 1) * weights["scale"]
+            weights["volts"] = [peak * magnitude for magnitude in weights["magnitude"]]
+    if reply["channel_power_w"]:
+        reply["channel_power_w"] = [reply["channel_power_w"][channel] for channel in convention.order]

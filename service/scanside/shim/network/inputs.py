@@ -7,7 +7,6 @@ Voxels are picked and never averaged, so that a phase common to a voxel's channe
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +27,8 @@ _GRID_SHIFTS = (0.7549, 0.5698)
 
 @dataclass(frozen=True)
 class Samples:
+    """Some regions' maps at the points of a coarse grid."""
+
     maps: NDArray[np.complex64]
     """`(regions, points, channels)`, 0 outside the mask. The points are whole planes of `GRID` by `GRID`."""
     share: NDArray[np.float32]
@@ -35,18 +36,21 @@ class Samples:
 
 
 def sample_regions(
-    b1: NDArray[Any],
+    b1: NDArray[np.complexfloating],
     mask: NDArray[np.bool_],
     regions: Regions,
-    baseline: NDArray[Any],
+    baseline: NDArray[np.complexfloating],
     shift: float = 0.5,
     density: int = 1,
 ) -> Samples:
-    """Scaled so that the baseline, at unit norm, has a mean field of 1 in each region."""
+    """Samples `(x, y, z, channels)` maps, scaled so that the baseline at unit norm has a mean field of 1.
+
+    `shift` moves the grid by a fraction of its spacing, and `density` multiplies the planes of a region.
+    """
     used = sorted({index for region in regions for index in region})
     # Slices first: reductions over a short last axis are slow.
     planes = np.moveaxis(mask, 2, 0)[used]
-    rows, columns = planes.any(2), planes.any(1)
+    rows, columns = np.logical_or.reduce(planes, 2), np.logical_or.reduce(planes, 1)
     voxels = np.array([np.count_nonzero(plane) for plane in planes])
     chosen = _choose_planes(regions, dict(zip(used, voxels, strict=True)), b1.shape[-1], density)
     at = np.searchsorted(used, np.maximum(chosen, used[0]))
@@ -82,7 +86,9 @@ def _choose_planes(regions: Regions, voxels: dict[int, int], channels: int, dens
     return np.array([pick + [-1] * (most - len(pick)) for pick in picks])
 
 
-def _grid_lines(occupied: Any, at: NDArray[np.intp], shifts: NDArray[Any]) -> NDArray[np.intp]:
+def _grid_lines(
+    occupied: NDArray[np.bool_], at: NDArray[np.intp], shifts: NDArray[np.floating]
+) -> NDArray[np.intp]:
     """For each plane, `GRID` of its occupied lines, evenly spaced; gaps in a mask are skipped."""
     occupied_first = np.argsort(~occupied, axis=1, kind="stable")
     ranks = (np.arange(GRID) + shifts[:, None]) * (occupied.sum(1)[at][..., None] / GRID)
@@ -90,9 +96,9 @@ def _grid_lines(occupied: Any, at: NDArray[np.intp], shifts: NDArray[Any]) -> ND
 
 
 def graph_inputs(
-    samples: Samples, baseline: NDArray[Any], max_power_ratio: float | NDArray[Any]
+    samples: Samples, baseline: NDArray[np.complexfloating], max_power_ratio: float | NDArray[np.floating]
 ) -> tuple[dict[str, NDArray[np.float32]], NDArray[np.complex64]]:
-    """The graph's inputs, and the weights `(regions, modes, channels)` that excite each mode.
+    """Returns the graph's inputs, and the weights `(regions, modes, channels)` that excite each mode.
 
     `baseline` is one vector, or one per region. A vector over modes holds real parts, then imaginary parts.
     """

@@ -1,7 +1,6 @@
 """The inputs of the published CNN (Kilic et al.), which a site trains for its own coil."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,19 +13,20 @@ PLANES = {"slice": 1, "multislice": 2, "volume": 8}
 
 
 def variant_for(slices: int) -> str:
+    """Returns the variant of the network for a region of so many slices."""
     return next((variant for variant, planes in PLANES.items() if slices <= planes), "volume")
 
 
 def common_view(
-    b1: NDArray[Any], mask: NDArray[np.bool_], voxel_mm: Sequence[float]
+    b1: NDArray[np.complexfloating], mask: NDArray[np.bool_], voxel_mm: Sequence[float]
 ) -> tuple[NDArray[np.complex64], NDArray[np.bool_]]:
-    """Maps and mask, interpolated to the field of view around the image's centre. The maps are 0 outside."""
+    """Returns maps and mask, interpolated to the view around the image's centre. The maps are 0 outside."""
     rows, columns = (_interpolation(mask.shape[axis], voxel_mm[axis], VIEW[axis]) for axis in range(2))
 
-    def resample(values: NDArray[Any]) -> NDArray[Any]:
+    def resample(values: NDArray[np.inexact]) -> NDArray[np.inexact]:
         return np.tensordot(rows, np.tensordot(columns, values, (1, 1)), (1, 1))
 
-    covered = resample(mask)
+    covered = resample(mask.astype(np.float32))
     inside = covered >= 0.5
     # Dividing by the coverage keeps the zeros outside from darkening the mask's edge.
     maps = resample(np.where(mask[..., None] & np.isfinite(b1), b1, 0))
@@ -34,7 +34,7 @@ def common_view(
 
 
 def side_by_side(maps: NDArray[np.complex64]) -> NDArray[np.float32]:
-    """`(x, y, planes, channels)` as `(1, real and imaginary, planes, channels × x, y)`."""
+    """Returns `(x, y, planes, channels)` as `(1, real and imaginary, planes, channels × x, y)`."""
     joined = maps.transpose(2, 3, 0, 1).reshape(maps.shape[2], -1, maps.shape[1])
     return np.stack([joined.real, joined.imag])[None]
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from operator import call
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ from pydantic import BaseModel, PositiveFloat, ValidationError
 
 from scanside.errors import SetupError
 from scanside.options import describe
+from scanside.ptx.orientation import Orientation
 from scanside.runtime.networks import Network, load_network
 from scanside.runtime.run import Run
 from scanside.settings import settings
@@ -34,11 +35,13 @@ class Serves(BaseModel):
 
 
 def model_name(channels: int) -> str:
-    """Of a model for one coil, which goes before the one for any."""
+    """Returns the name of a model for one coil, which is used in place of the one for any."""
     return f"shim-{channels}ch"
 
 
 class Proposer:
+    """A shim network of either architecture."""
+
     def __init__(self, network: Network) -> None:
         self._network = network
         self.identity, self.device = network.card.identity, network.device
@@ -49,26 +52,31 @@ class Proposer:
 
     def ask(
         self,
-        b1: NDArray[Any],
+        b1: NDArray[np.complexfloating],
         mask: NDArray[np.bool_],
         regions: Regions,
-        baseline: NDArray[Any],
+        baseline: NDArray[np.complexfloating],
         max_power_ratio: float = 2.0,
         voxel_mm: tuple[float, ...] | None = None,
         used: NDArray[np.bool_] | None = None,
+        orientation: Orientation | None = None,
     ) -> Callable[[Run], NDArray[np.complex128]]:
-        """Makes the network's inputs, and gives the call that runs it, which hardly needs the GIL.
+        """Makes the network's inputs, and returns the call that runs it, which hardly needs the GIL.
 
         The answer is `(regions, proposals, channels)`, each of unit norm. A proposal need not meet any limit.
-        The shipped network makes do with the `used` channels; the paper's always drives them all.
+        The shipped network makes do with the `used` channels; the paper's always drives them all. The
+        first sees the maps in the standard `orientation`, and the second as they came, as it was trained.
         """
-        tiles: Sequence[Callable[[], NDArray[Any]]]
+        tiles: Sequence[Callable[[], NDArray[np.complexfloating]]]
         if self._serves.architecture == "paper":
             tiles = [
                 partial(self._paper, b1, mask, region, voxel_mm or self._serves.voxel_mm)
                 for region in regions
             ]
         else:
+            if orientation is not None:
+                b1, mask = orientation.in_plane(b1), orientation.in_plane(mask)
+                regions = [orientation.slices(list(region)) for region in regions]
             tiles = self._staged(b1, mask, regions, baseline, max_power_ratio, used)
 
         @_quietly
@@ -83,13 +91,13 @@ class Proposer:
     @_quietly
     def _staged(
         self,
-        b1: NDArray[Any],
+        b1: NDArray[np.complexfloating],
         mask: NDArray[np.bool_],
         regions: Regions,
-        baseline: NDArray[Any],
+        baseline: NDArray[np.complexfloating],
         limit: float,
         used: NDArray[np.bool_] | None,
-    ) -> Sequence[Callable[[], NDArray[Any]]]:
+    ) -> Sequence[Callable[[], NDArray[np.complexfloating]]]:
         samples = sample_regions(b1, mask, regions, baseline)
         if used is not None:
             samples.maps[..., ~used] = 0
@@ -97,7 +105,7 @@ class Proposer:
         step = max(_TILE_SAMPLES // samples.maps[0].size, 1)
 
         @_quietly
-        def propose(tile: slice) -> NDArray[Any]:
+        def propose(tile: slice) -> NDArray[np.complexfloating]:
             (modes,) = self._network.run("propose", **{name: values[tile] for name, values in inputs.items()})
             return np.asarray(_as_complex(modes) @ mode_weights[tile])
 
@@ -105,8 +113,12 @@ class Proposer:
 
     @_quietly
     def _paper(
-        self, b1: NDArray[Any], mask: NDArray[np.bool_], region: Sequence[int], voxel_mm: tuple[float, ...]
-    ) -> NDArray[Any]:
+        self,
+        b1: NDArray[np.complexfloating],
+        mask: NDArray[np.bool_],
+        region: Sequence[int],
+        voxel_mm: tuple[float, ...],
+    ) -> NDArray[np.complexfloating]:
         slices = [index for index in region if mask[:, :, index].any()] or list(region)
         variant = paper.variant_for(len(slices))
         planes = spread_over(slices, paper.PLANES[variant])
@@ -115,10 +127,11 @@ class Proposer:
 
 
 def proposer(channels: int) -> Proposer:
+    """Returns the site's own network for so many channels if it has one, else the one for any coil."""
     name, folder = model_name(channels), settings().models
     return Proposer(load_network(name if folder is not None and (folder / name).is_dir() else ANY_COIL))
 
 
-def _as_complex(halves: NDArray[np.float32]) -> NDArray[Any]:
+def _as_complex(halves: NDArray[np.float32]) -> NDArray[np.complexfloating]:
     count = halves.shape[-1] // 2
     return np.asarray(halves[..., :count] + 1j * halves[..., count:])

@@ -2,17 +2,16 @@
 
 import itertools
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from scanside.ptx.inputs import check_scale
-from scanside.ptx.maps import Maps, read
+from scanside.ptx.maps import Maps, Values, read
 from scanside.runtime.kernels import empty_aligned, kernel
 from scanside.runtime.run import Run
 from scanside.runtime.simd.lanes import LANES, keep_loops_plain, prefetch
-from scanside.shim.region.metrics import Voxels
+from scanside.shim.region.subject import Voxels
 from scanside.shim.sqp.cost import sum_gram
 
 _TILE_BLOCKS = 768
@@ -20,7 +19,7 @@ _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 class Blocks:
-    """Voxels laid out as `cost` describes. Any run of blocks from the first is an even sample of them."""
+    """Voxels laid out as `sqp.cost` describes. Any run of blocks from the first is an even sample of them."""
 
     def __init__(self, maps: Maps, voxels: Voxels, run: Run) -> None:
         self._run, self._voxel_count = run, len(voxels.offsets)
@@ -34,7 +33,7 @@ class Blocks:
         sources = (maps.values, maps.steps[3], voxels.offsets, voxels.weight, voxels.pattern)
         norms = run.map(lambda tile: _gather(*sources, self._stride, *tile, exact), self._tiles)
         self.mean_norm = sum(norms) / voxels.summed_weight
-        """Of `‖b1‖`."""
+        """The weighted mean of `‖b1‖`, the norm over the channels."""
         check_scale("b1", self.mean_norm)
         self.unit = 2.0 ** round(math.log2(self.mean_norm))
         """What the maps were divided by: a power of two, so that they stay exact."""
@@ -48,7 +47,7 @@ class Blocks:
         """The real matrix whose quadratic form is the weighted mean of |field|², over `unit` squared."""
 
     def field(self, weights: NDArray[np.complex128]) -> NDArray[np.float64]:
-        """In float64, and in the order in which the voxels were given."""
+        """Returns `|b1 @ weights|` in float64, in the order in which the voxels were given."""
         field, scaled = np.empty(self._voxel_count), weights * self.unit
         self._run.map(lambda tile: _field(self._exact, self._stride, scaled, *tile, field), self._tiles)
         return field
@@ -56,17 +55,17 @@ class Blocks:
 
 @kernel
 def _gather(
-    values: Any,
+    values: Values,
     step: int,
-    offsets: Any,
-    weight: Any,
-    pattern: Any,
+    offsets: NDArray[np.int64],
+    weight: NDArray[np.float64],
+    pattern: NDArray[np.float64],
     stride: int,
     start: int,
     stop: int,
-    blocks: Any,
+    blocks: NDArray[np.floating],
 ) -> float:
-    """Fills the blocks whose first voxel is from `start` to `stop`. Gives their weighted sum of `‖b1‖`."""
+    """Fills the blocks whose first voxel is from `start` to `stop`. Returns their summed of `‖b1‖`."""
     keep_loops_plain()
     count, size = len(blocks), blocks.shape[1] - 2
     summed = 0.0
@@ -90,7 +89,7 @@ def _gather(
 
 
 @kernel
-def _scale(exact: Any, factor: float, single: Any) -> None:
+def _scale(exact: NDArray[np.floating], factor: float, single: NDArray[np.float32]) -> None:
     """Multiplies the maps in `exact`, and copies the blocks to `single`, which may be the same array."""
     size = exact.shape[1] - 2
     for block in range(len(exact)):
@@ -103,8 +102,15 @@ def _scale(exact: Any, factor: float, single: Any) -> None:
 
 
 @kernel
-def _field(blocks: Any, stride: int, weights: Any, start: int, stop: int, field: Any) -> None:
-    """Of the blocks whose first voxel is from `start` to `stop`."""
+def _field(
+    blocks: NDArray[np.floating],
+    stride: int,
+    weights: NDArray[np.complex128],
+    start: int,
+    stop: int,
+    field: NDArray[np.float64],
+) -> None:
+    """Writes the field of the blocks whose first voxel is from `start` to `stop`."""
     count, rows, lanes = blocks.shape
     flat, real, imag = blocks.reshape(-1), np.empty(lanes), np.empty(lanes)
     for first in range(start, stop):

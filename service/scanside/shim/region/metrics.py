@@ -1,51 +1,36 @@
 """How even a field is over a set of voxels."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from scanside.runtime.kernels import kernel
+from scanside.shim.region.subject import Voxels
 from scanside.shim.sqp.cost import NULL_LEVEL
 
 NULL_FRACTION = 0.6
 
 
-class Voxels(NamedTuple):
-    offsets: NDArray[np.int64]
-    places: NDArray[np.int64]
-    """See `Maps.locate` for both."""
-    weight: NDArray[np.float64]
-    """The largest is 1, since the far tail of a weighting is too small for float32."""
-    pattern: NDArray[np.float64]
-    """The field wanted, at a weighted mean of 1."""
-    row_length: int
-    """Of the planes that `places` index."""
-    summed_weight: float
-    heaviest: float
-    """What `weight` was divided by."""
-
-    @property
-    def summed_given_weight(self) -> float:
-        """On the scale of the whole mask, so that regions can be weighed against each other."""
-        return self.summed_weight * self.heaviest
-
-
-class Spread(NamedTuple):
+class Moments(NamedTuple):
     """All but `mean` are of `g`, the field over its mean, and `t`, the pattern. Means are weighted."""
 
     mean: float
     cov: float
     pattern_error: float
+    """The root of the mean of `(g − t)²`."""
     lack: float
     """The mean of `max(NULL_LEVEL · t − g, 0)²`."""
     error_overlap: float
     """The mean of `(g − t) · t`."""
     pattern_energy: float
+    """The mean of `t²`."""
+    least: float
+    """The lowest `g / t`."""
 
     def squared_error(self, scale: float, wanted_mean: float) -> float:
-        """The mean squared difference of `scale` times the field and the pattern at that mean."""
+        """Returns the mean squared difference of `scale` times the field and the pattern at that mean."""
         mean = scale * self.mean
         offset = mean - wanted_mean
         square = (mean * self.pattern_error) ** 2 + offset * (
@@ -54,17 +39,20 @@ class Spread(NamedTuple):
         return max(square, 0)
 
 
-def spread(field: NDArray[np.float64], voxels: Voxels) -> Spread:
-    return Spread(*_spread(field, voxels.weight, voxels.pattern))
+def moments(field: NDArray[np.float64], voxels: Voxels) -> Moments:
+    """Returns the moments of a field that has one value per voxel."""
+    return Moments(*_moments(field, voxels.weight, voxels.pattern))
 
 
-def null_voxels(field: NDArray[np.float64], voxels: Voxels, mean: float) -> int:
-    """Those under `NULL_FRACTION` of the pattern at that mean that survive an opening with the 3×3 cross."""
+def null_voxels(field: NDArray[np.float64], voxels: Voxels, of: Moments, mean: float) -> int:
+    """Counts the voxels under `NULL_FRACTION` of the pattern at that mean, after `null_mask`'s opening."""
+    if of.least * of.mean >= NULL_FRACTION * mean:
+        return 0
     return len(_nulls(field, voxels.pattern, NULL_FRACTION * mean, voxels.places, voxels.row_length))
 
 
 def null_mask(low: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """The voxels of an `(x, y, z)` mask that survive an in-plane opening with the 3×3 cross."""
+    """Returns the voxels of an `(x, y, z)` mask that survive an in-plane opening with the 3×3 cross."""
     planes = np.ascontiguousarray(np.pad(np.moveaxis(low, 2, 0), ((0, 0), (0, 1), (0, 1))))
     places, nulls = np.flatnonzero(planes), np.zeros_like(planes)
     nulls.flat[_nulls(np.zeros(len(places)), np.ones(len(places)), 1.0, places, planes.shape[2])] = True
@@ -72,13 +60,16 @@ def null_mask(low: NDArray[np.bool_]) -> NDArray[np.bool_]:
 
 
 @kernel
-def _spread(field: Any, weight: Any, pattern: Any) -> Any:
+def _moments(
+    field: NDArray[np.float64], weight: NDArray[np.float64], pattern: NDArray[np.float64]
+) -> tuple[float, ...]:
     summed = summed_weight = 0.0
     for voxel in range(len(field)):
         summed += weight[voxel] * field[voxel]
         summed_weight += weight[voxel]
     gain = summed_weight / summed if summed > 0 else 0.0
     variance = error = lack = overlap = energy = 0.0
+    least = math.inf
     for voxel in range(len(field)):
         g, wanted, share = field[voxel] * gain, pattern[voxel], weight[voxel] * (1 / summed_weight)
         under = max(NULL_LEVEL * wanted - g, 0.0)
@@ -87,12 +78,20 @@ def _spread(field: Any, weight: Any, pattern: Any) -> Any:
         lack += share * under * under
         overlap += share * (g - wanted) * wanted
         energy += share * wanted * wanted
-    return summed / summed_weight, math.sqrt(variance), math.sqrt(error), lack, overlap, energy
+        if g < least * wanted:
+            least = g / wanted
+    return summed / summed_weight, math.sqrt(variance), math.sqrt(error), lack, overlap, energy, least
 
 
 @kernel
-def _nulls(field: Any, pattern: Any, level: float, places: Any, row_length: int) -> NDArray[np.int64]:
-    """Those of the rising `places` that are nulls."""
+def _nulls(
+    field: NDArray[np.float64],
+    pattern: NDArray[np.float64],
+    level: float,
+    places: NDArray[np.int64],
+    row_length: int,
+) -> NDArray[np.int64]:
+    """Returns those of the rising `places` that are nulls."""
     low, count = np.empty(len(field), np.int64), 0
     for voxel in range(len(field)):
         low[count] = places[voxel]

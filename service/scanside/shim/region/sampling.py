@@ -14,16 +14,20 @@ _SCREENED_SHARE, _MOST_SCREENED_PER_CHANNEL = 1 / 32, 32
 _CURVATURE_WORK, _CURVATURE_SHARE, _FEWEST_CURVED_PER_CHANNEL = 2**16, 1 / 16, 3
 
 
-class Samples(NamedTuple):
+class Sampling(NamedTuple):
+    """The voxels that stand for a region. Any run of its blocks from the first is an even sample."""
+
     screened: NDArray[np.float32]
-    """The first blocks."""
+    """The blocks on which starts are screened."""
     modes: NDArray[np.float64]
     gains: NDArray[np.float64]
     """The eigenvectors and eigenvalues of the live channels' mean `b1ᴴb1` in those."""
     curvature_blocks: int
+    """How many blocks a Hessian is summed over."""
 
 
-def choose_samples(blocks: NDArray[np.float32], live: NDArray[np.bool_], sparsity: int) -> Samples:
+def choose_samples(blocks: NDArray[np.float32], live: NDArray[np.bool_], sparsity: int) -> Sampling:
+    """Returns a region's samples, `sparsity` times larger where few of its voxels count."""
     channels = len(live)
     share = min(int(_SCREENED_SHARE * len(blocks)), _MOST_SCREENED_PER_CHANNEL * channels * sparsity)
     screened = blocks[: max(max(_FEWEST_SCREENED, channels) * sparsity, share)]
@@ -32,4 +36,4 @@ def choose_samples(blocks: NDArray[np.float32], live: NDArray[np.bool_], sparsit
     gains, modes = np.linalg.eigh(gram * live * live[:, None])
     curved = max(_CURVATURE_WORK // channels**2, _FEWEST_CURVED_PER_CHANNEL * channels) * sparsity
     curved = max(curved, int(_CURVATURE_SHARE * len(blocks)))
-    return Samples(screened, (modes * live[:, None]).view(np.float64), gains, curved)
+    return Sampling(screened, (modes * live[:, None]).view(np.float64), gains, curved)

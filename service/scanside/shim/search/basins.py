@@ -1,16 +1,16 @@
 """Compares starts: by cost, and by whether they give nearly the same complex field, up to a common factor."""
 
 import math
-from typing import Any
 
+from scanside.ptx.forms import Reals
 from scanside.runtime.kernels import inline
 from scanside.runtime.simd.lanes import keep_loops_plain
 from scanside.shim.sqp.quadratic import dot
 
 
 @inline
-def remember(x: Any, gram: Any, trace: Any) -> None:
-    """Stores the vector whose product with other weights is the correlation of the two fields."""
+def remember(x: Reals, gram: Reals, trace: Reals) -> None:
+    """Writes into `trace` the vector whose product with other weights correlates their field with `x`'s."""
     keep_loops_plain()
     for row in range(len(x)):
         trace[row] = dot(gram[row], x)
@@ -20,7 +20,7 @@ def remember(x: Any, gram: Any, trace: Any) -> None:
 
 
 @inline
-def repeats(x: Any, seen: Any, gram: Any, radius: float) -> bool:
+def repeats(x: Reals, seen: Reals, gram: Reals, radius: float) -> bool:
     """Whether the squared correlation with any remembered field is within `radius` of 1."""
     keep_loops_plain()
     energy = 0.0
@@ -36,7 +36,7 @@ def repeats(x: Any, seen: Any, gram: Any, radius: float) -> bool:
 
 
 @inline
-def rank(starts: Any, costs: Any) -> None:
+def rank(starts: Reals, costs: Reals) -> None:
     """Sorts the costs, and as many starts with them. Equal ones keep their order, and NaN counts as inf."""
     keep_loops_plain()
     for last in range(len(costs)):

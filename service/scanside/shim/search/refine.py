@@ -1,11 +1,12 @@
 """Refines a ranked list of starts on growing samples of the voxels, for as long as they can still win."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from scanside.ptx.forms import Reals
 from scanside.runtime.kernels import inline, kernel
 from scanside.runtime.run import Run
 from scanside.runtime.simd.lanes import as_lanes, keep_loops_plain
@@ -26,7 +27,7 @@ _RETRIES = 3
 class _Progress(NamedTuple):
     sample: int
     """In blocks."""
-    rivals: int
+    candidates: int
     """The starts at the front of the list that compete on this sample."""
     taken: int
     refined: int
@@ -35,53 +36,52 @@ class _Progress(NamedTuple):
 
 
 def refine(
-    blocks: NDArray[np.float32],
     problem: Problem,
     starts: NDArray[np.complex128],
     costs: NDArray[np.float64],
     sample: int,
-    rivalry: float,
+    cutoff: float,
     radius: float,
     run: Run,
 ) -> NDArray[np.complex128]:
-    """The optima that meet the limits on all the blocks, best first. It overwrites `starts` and `costs`.
+    """Returns the optima that meet the limits on all voxels, best first. Overwrites `starts` and `costs`.
 
-    `costs` are estimates, in rising order. It stops at the first estimate over `rivalry` times the best
-    result. A start is given up once its complex field comes within `radius` of an earlier result's, measured
+    `starts` is `(n, channels)`, and the first `sample` is in blocks. `costs` are estimates, in rising order,
+    and it stops at the first over `cutoff` times the best result.
+    A start is given up once its complex field comes within `radius` of an earlier result's, measured
     as 1 less their squared correlation.
     """
     rows = starts.view(np.float64)
     seen, progress = np.empty((2, *rows.shape)), _Progress(sample, len(rows), 0, 0, 0)
     while progress.sample:
         run.check()
-        progress = _refine_batch(blocks, problem, rows, costs, seen, progress, rivalry, radius)
+        progress = _refine_batch(problem, rows, costs, seen, progress, cutoff, radius)
     return starts[: progress.optima]
 
 
 @kernel
 def _refine_batch(
-    voxels: Any,
     problem: Problem,
-    starts: Any,
-    costs: Any,
-    seen: Any,
+    starts: Reals,
+    costs: Reals,
+    seen: Reals,
     progress: _Progress,
-    rivalry: float,
+    cutoff: float,
     radius: float,
 ) -> _Progress:
-    """Goes on from `progress`. The one that it gives has a sample of 0 when all is done."""
+    """Goes on from `progress`. The one that it returns has a sample of 0 when all is done."""
     keep_loops_plain()
-    blocks, tried, found = as_lanes(voxels), seen[0], seen[1]
-    workspace = new_workspace(len(blocks), len(problem.scales), starts.shape[1])
-    sample, rivals, taken, refined, optima = progress
+    blocks, tried, found = as_lanes(problem.voxels), seen[0], seen[1]
+    workspace = new_workspace(problem, starts.shape[1])
+    sample, candidates, taken, refined, optima = progress
     work = 0
     while work < _BATCH_WORK:
-        if is_last := 2 * sample > len(blocks) or rivals == 1:
+        if is_last := 2 * sample > len(blocks) or candidates == 1:
             sample = len(blocks)
         best = math.inf
         for index in range(refined):
             best = min(best, costs[index])
-        if taken < rivals and not costs[taken] > rivalry * best:
+        if taken < candidates and not costs[taken] > cutoff * best:
             x = starts[refined]
             for row in range(len(x)):
                 x[row] = starts[taken, row]
@@ -98,19 +98,19 @@ def _refine_batch(
                 remember(x, problem.gram, found[optima])
                 optima += 1
             refined += 1
-            work += voxels[:sample].size + problem.forms.size
+            work += problem.voxels[:sample].size + problem.forms.size
             continue
         rank(starts, costs[:refined])
         if is_last:
             return _Progress(0, 0, 0, 0, optima)
-        rivals = _count_rivals(costs[:refined], sample)
-        costs[:rivals] = 0
+        candidates = _count_candidates(costs[:refined], sample)
+        costs[:candidates] = 0
         sample, taken, refined, optima = _SAMPLE_GROWTH * sample, 0, 0, 0
-    return _Progress(sample, rivals, taken, refined, optima)
+    return _Progress(sample, candidates, taken, refined, optima)
 
 
 @inline
-def _count_rivals(costs: Any, sample: int) -> int:
+def _count_candidates(costs: Reals, sample: int) -> int:
     """How many of the rising costs the sample cannot tell from the best."""
     if costs[0] == math.inf:
         return min(_RETRIES, len(costs))

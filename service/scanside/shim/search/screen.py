@@ -1,15 +1,19 @@
 """Runs many starts at once on a sample of voxels, to find the basins that are worth refining.
 
-This is variable exchange with momentum, one start in each lane, under the power limit alone.
+This is variable exchange with momentum, one start in each lane, under the power limit alone. A round
+keeps each voxel's phase `φ`, and solves the ridge regression `min ‖b1 w − t e^{iφ}‖² + λ ‖w‖²`, with `λ`
+moved towards the one that meets the limit (Setsompop et al., Magn Reson Med 59:908, 2008).
 """
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import NDArray
 
+from scanside.ptx.forms import Reals
 from scanside.runtime.kernels import inline, kernel
 from scanside.runtime.simd.lanes import (
     LANES,
+    LaneArray,
+    Lanes,
     as_lanes,
     broadcast,
     keep_loops_plain,
@@ -22,6 +26,8 @@ from scanside.runtime.simd.lanes import (
 from scanside.shim.search.basins import rank
 from scanside.shim.sqp.cost import TINY_SQUARE, shortfalls
 
+_Complex = tuple[Lanes, Lanes]
+
 _MOMENTUM = 0.9
 # The null term comes in gradually, so that it does not pin a null that is on its way out of the region.
 _NULL_RAMP_ROUNDS = 10
@@ -30,19 +36,22 @@ _FIRST_RIDGE, _LEAST_RIDGE, _MOST_RIDGE = 0.03, 1e-5, 30.0
 
 @kernel
 def screen(
-    voxels: Any,
-    modes: Any,
-    gains: Any,
+    voxels: NDArray[np.float32],
+    modes: Reals,
+    gains: Reals,
     most_power: float,
+    most_driven: float,
     null_weight: float,
     phase_only: bool,
     rounds: int,
-    starts: Any,
-    costs: Any,
+    starts: Reals,
+    costs: Reals,
 ) -> None:
     """Improves `starts` in place, and sorts them by their estimated final costs.
 
-    The columns of `modes` are the eigenvectors of the mean of `b1ᴴb1`, and `gains` are its eigenvalues.
+    `most_power` bounds `‖x‖²` at a mean field of 1. Over `most_driven`, which may be inf, the drive is
+    lowered, and the cost is the error that this leaves. The columns of `modes` are the eigenvectors of the
+    mean of `b1ᴴb1`, and `gains` are its eigenvalues.
     """
     keep_loops_plain()
     size = starts.shape[1]
@@ -72,7 +81,11 @@ def screen(
                 power += x[row] * x[row]
             if index == rounds:
                 # To first order, what coming back to the power limit will cost.
-                estimate[0] = cost / summed_weight + ridge * larger(power - most_power, 0)
+                cost = cost / summed_weight + ridge * larger(power - most_power, 0)
+                if most_driven < most_power:
+                    drive = smaller(sqrt(most_driven / power), 1 / (1 + cost))
+                    cost = drive * drive * cost + (1 - drive) * (1 - drive)
+                estimate[0] = cost
                 break
             _pull(voxels, field, pulled)
             overlap = broadcast(0)
@@ -84,7 +97,7 @@ def screen(
                 ridge = _bounded(ridge * (power / most_power) * (power / most_power), gains)
                 norm = _descend_phases(projected, current, gains, ridge * power)
             else:
-                ridge, norm = _solve_ridge(projected, gains, most_power, ridge)
+                ridge, norm = _solve_ridge(projected, gains, most_power, most_driven, ridge)
             _turn(modes, projected, 1 / norm, False, exchanged)
             # The null term is stiffer than the exchange assumes, by the share of voxels that it acts on.
             stride = 1 / (1 + null_share * low / summed_weight)
@@ -101,8 +114,8 @@ def screen(
 
 
 @inline
-def _fields(voxels: Any, x: Any, field: Any) -> Any:
-    """Fills `field` with each voxel's real part, imaginary part and magnitude. Gives the summed magnitude."""
+def _fields(voxels: NDArray[np.float32], x: LaneArray, field: LaneArray) -> Lanes:
+    """Fills `field` with each voxel's two parts and magnitude. Returns the summed magnitude."""
     keep_loops_plain()
     size = len(x)
     summed = broadcast(0)
@@ -134,15 +147,16 @@ def _fields(voxels: Any, x: Any, field: Any) -> Any:
 
 
 @inline
-def _add_product(so_far: Any, real: Any, imag: Any, factor: Any) -> tuple[Any, Any]:
-    """Complex numbers are pairs."""
+def _add_product(so_far: _Complex, real: float, imag: float, factor: _Complex) -> _Complex:
     return real * factor[0] + (so_far[0] - imag * factor[1]), real * factor[1] + (
         imag * factor[0] + so_far[1]
     )
 
 
 @inline
-def _exchange(voxels: Any, field: Any, gain: Any, null_weight: float) -> tuple[Any, Any]:
+def _exchange(
+    voxels: NDArray[np.float32], field: LaneArray, gain: Lanes, null_weight: float
+) -> tuple[Lanes, Lanes]:
     """Gives each voxel the magnitude that the cost wants there. Sums the cost, and the weight near nulls."""
     keep_loops_plain()
     size = voxels.shape[1] - 2
@@ -164,8 +178,8 @@ def _exchange(voxels: Any, field: Any, gain: Any, null_weight: float) -> tuple[A
 
 
 @inline
-def _pull(voxels: Any, field: Any, pulled: Any) -> None:
-    """`b1ᴴ` times the field."""
+def _pull(voxels: NDArray[np.float32], field: LaneArray, pulled: LaneArray) -> None:
+    """Writes `b1ᴴ` times the field into `pulled`."""
     keep_loops_plain()
     # Two channels at a time, so that no multiply-add waits for the one before it.
     for pair in range((len(pulled) + 2) // 4):
@@ -190,8 +204,8 @@ def _pull(voxels: Any, field: Any, pulled: Any) -> None:
 
 
 @inline
-def _turn(modes: Any, vector: Any, factor: Any, inverse: bool, result: Any) -> None:
-    """`factor` times `modes`, or its inverse, times the vector."""
+def _turn(modes: Reals, vector: LaneArray, factor: Lanes, inverse: bool, result: LaneArray) -> None:
+    """Writes `factor` times `modes`, or its inverse, times the vector into `result`."""
     keep_loops_plain()
     for i in range(len(modes)):
         real = imag = broadcast(0)
@@ -204,10 +218,12 @@ def _turn(modes: Any, vector: Any, factor: Any, inverse: bool, result: Any) -> N
 
 
 @inline
-def _solve_ridge(projected: Any, gains: Any, most_power: float, ridge: Any) -> tuple[Any, Any]:
+def _solve_ridge(
+    projected: LaneArray, gains: Reals, most_power: float, most_driven: float, ridge: Lanes
+) -> tuple[Lanes, Lanes]:
     """Divides each mode by its gain plus a ridge, moved towards the one that just meets the power limit.
 
-    Gives that ridge, and the mean field of the result.
+    Returns that ridge, and the mean field of the result.
     """
     keep_loops_plain()
     for _ in range(4):
@@ -219,7 +235,7 @@ def _solve_ridge(projected: Any, gains: Any, most_power: float, ridge: Any) -> t
             ) * inverse
             mean += term
             power += term * inverse
-        ridge = _bounded(ridge * power / (mean * mean * most_power), gains)
+        ridge = _bounded(ridge * power / smaller(mean * mean * most_power, most_driven), gains)
     mean = broadcast(0)
     for row in range(len(projected)):
         solved = projected[row] / (gains[row // 2] + ridge)
@@ -229,12 +245,12 @@ def _solve_ridge(projected: Any, gains: Any, most_power: float, ridge: Any) -> t
 
 
 @inline
-def _bounded(ridge: Any, gains: Any) -> Any:
+def _bounded(ridge: Lanes, gains: Reals) -> Lanes:
     return smaller(larger(ridge, _LEAST_RIDGE * gains[len(gains) - 1]), _MOST_RIDGE * gains[len(gains) - 1])
 
 
 @inline
-def _equalise(x: Any) -> None:
+def _equalise(x: LaneArray) -> None:
     """Gives every weight a magnitude of 1, but leaves those of idle channels at 0."""
     keep_loops_plain()
     for row in range(0, len(x), 2):
@@ -244,8 +260,8 @@ def _equalise(x: Any) -> None:
 
 
 @inline
-def _descend_phases(projected: Any, current: Any, gains: Any, power_cost: Any) -> Any:
-    """A plain gradient step, since a whitened one would not survive `_equalise`. Gives its mean field."""
+def _descend_phases(projected: LaneArray, current: LaneArray, gains: Reals, power_cost: Lanes) -> Lanes:
+    """A plain gradient step, since a whitened one would not survive `_equalise`. Returns its mean field."""
     keep_loops_plain()
     energy, mean = power_cost, broadcast(0)
     for row in range(len(current)):

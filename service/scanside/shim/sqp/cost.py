@@ -7,13 +7,14 @@ Kernels hold complex vectors as real ones, real and imaginary parts in turn. `bl
 `(blocks, 2 · channels + 2)` vectors of voxels: the maps, then each voxel's weight, then its `t`.
 """
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
+from scanside.ptx.forms import Reals
 from scanside.runtime.kernels import inline, kernel
 from scanside.runtime.simd.lanes import (
+    LaneArray,
+    Lanes,
     as_lanes,
     broadcast,
     keep_loops_plain,
@@ -25,7 +26,7 @@ from scanside.runtime.simd.lanes import (
     totals,
 )
 
-NULL_LEVEL = 0.75
+NULL_LEVEL, NULL_WEIGHT = 0.75, 10.0
 TINY_SQUARE = 1e-24
 """Added under a root, so that a voxel with no field has a phase of 0 and not of NaN."""
 
@@ -36,8 +37,8 @@ _LEAST_CURVED_FIELD = 0.1
 
 
 @inline
-def evaluate(blocks: Any, x: Any, null_weight: float, field: Any) -> tuple[float, float, float]:
-    """Scales `x` to a mean field of 1. Gives the cost, its slope along `x`, and the voxels' summed weight.
+def evaluate(blocks: LaneArray, x: Reals, null_weight: float, field: LaneArray) -> tuple[float, float, float]:
+    """Scales `x` to a mean field of 1. Returns the cost, its slope along `x`, and the summed weight.
 
     Leaves each voxel's phase, as a cosine and a sine, and its `g` in `field`, for the derivatives.
     """
@@ -76,20 +77,22 @@ def evaluate(blocks: Any, x: Any, null_weight: float, field: Any) -> tuple[float
 
 
 @inline
-def shortfalls(g: Any, wanted: Any) -> tuple[Any, Any]:
-    """How far the field lies under the pattern, and how far under the level where nulls begin."""
+def shortfalls(g: Lanes, wanted: Lanes | float) -> tuple[Lanes, Lanes]:
+    """Returns how far the field lies under the pattern, and how far under the level where nulls begin."""
     return wanted - g, larger(NULL_LEVEL * wanted - g, 0)
 
 
 @inline
-def _slopes(blocks: Any, field: Any, block: int, null_weight: float) -> tuple[Any, Any]:
+def _slopes(blocks: LaneArray, field: LaneArray, block: int, null_weight: float) -> tuple[Lanes, Lanes]:
     """The first and second derivative of each voxel's cost by its `g`."""
     error, lack = shortfalls(field[block, 2], blocks[block, blocks.shape[1] - 1])
     return -2 * (error + null_weight * lack), 2 + 2 * null_weight * one_if_above(lack, 0)
 
 
 @inline
-def add_gradients(blocks: Any, field: Any, null_weight: float, of_cost: Any, of_field: Any) -> None:
+def add_gradients(
+    blocks: LaneArray, field: LaneArray, null_weight: float, of_cost: Reals, of_field: Reals
+) -> None:
     """Adds the gradients of the cost and of the field, each summed over the weighted voxels."""
     keep_loops_plain()
     size = blocks.shape[1] - 2
@@ -111,11 +114,11 @@ def add_gradients(blocks: Any, field: Any, null_weight: float, of_cost: Any, of_
 
 @inline
 def sum_curvature(
-    blocks: Any, field: Any, null_weight: float, factors: tuple[float, float], hessian: Any
+    blocks: LaneArray, field: LaneArray, null_weight: float, factors: tuple[float, float], hessian: Reals
 ) -> float:
     """Sums, in the lower triangle, the Hessians of the cost and of the field, each times its factor.
 
-    Gives the voxels' summed weight.
+    Returns the voxels' summed weight.
     """
     keep_loops_plain()
     size, summed_weight = blocks.shape[1] - 2, 0.0
@@ -142,7 +145,7 @@ def sum_curvature(
 
 
 @inline
-def _add_products(chunk: Any, bends: Any, hessian: Any) -> None:
+def _add_products(chunk: LaneArray, bends: LaneArray, hessian: Reals) -> None:
     """Adds the weights' Hessian, from each voxel's symmetric 2×2 one by its field's two parts."""
     keep_loops_plain()
     pulls = stack_lanes(_CHUNK, 4)
@@ -171,7 +174,7 @@ def _add_products(chunk: Any, bends: Any, hessian: Any) -> None:
 
 
 @inline
-def _project(pulls: Any, chunk: Any, row: int) -> Any:
+def _project(pulls: LaneArray, chunk: LaneArray, row: int) -> tuple[float, ...]:
     """Sums each of two complex `pulls` times the conjugate of the map that starts at `row`: four parts."""
     keep_loops_plain()
     # Eight sums, so that no multiply-add waits for the one before it.
@@ -182,12 +185,13 @@ def _project(pulls: Any, chunk: Any, row: int) -> Any:
         ir, ii = ir + pulls[block, 1] * real, ii + pulls[block, 1] * imag
         next_rr, next_ri = next_rr + pulls[block, 2] * real, next_ri + pulls[block, 2] * imag
         next_ir, next_ii = next_ir + pulls[block, 3] * real, next_ii + pulls[block, 3] * imag
-    return totals(rr + ii, ir - ri, next_rr + next_ii, next_ir - next_ri)
+    sums: tuple[float, ...] = totals(rr + ii, ir - ri, next_rr + next_ii, next_ir - next_ri)
+    return sums
 
 
 @kernel
 def sum_gram(voxels: NDArray[np.float32]) -> NDArray[np.float64]:
-    """The real matrix whose quadratic form is the weighted sum of |field|²."""
+    """Returns the real matrix whose quadratic form is the weighted sum of |field|²."""
     keep_loops_plain()
     blocks = as_lanes(voxels)
     size = blocks.shape[1] - 2

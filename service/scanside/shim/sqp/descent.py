@@ -1,24 +1,29 @@
-"""Takes one start to its nearest optimum under the limits, by damped sequential quadratic programming."""
+"""Takes one start to its nearest optimum under the limits, by damped sequential quadratic programming.
+
+Each step solves a quadratic programme over a working set of rows. It is accepted if it lowers the exact
+penalty function `cost + price · excess`; if not, a second-order correction is tried, and then more
+Levenberg-Marquardt damping. See Nocedal and Wright, Numerical Optimization, chapter 18.
+"""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from scanside.ptx.forms import Reals
 from scanside.runtime.kernels import allocator, inline
-from scanside.runtime.simd.lanes import keep_loops_plain, new_lanes
+from scanside.runtime.simd.lanes import LANES, LaneArray, keep_loops_plain, new_lanes
 from scanside.shim.search.basins import repeats
 from scanside.shim.sqp.model import (
     MARGIN,
     Model,
     Problem,
-    approximate,
-    enlist,
+    extend_working_set,
     linearise,
+    measure_point,
+    model_objective,
     new_model,
     restrict,
-    visit,
 )
 from scanside.shim.sqp.quadratic import Scratch, dot, factorise, new_scratch, solve_step
 
@@ -30,15 +35,17 @@ _FIRST_DAMPING = 0.02
 
 
 class Workspace(NamedTuple):
+    """The arrays of a descent, made once for all of a region's starts."""
+
     model: Model
     scratch: Scratch
-    field: Any
-    values: NDArray[np.float64]
-    factor: NDArray[np.float64]
-    step: NDArray[np.float64]
-    trial: NDArray[np.float64]
-    wanted: NDArray[np.float64]
-    proposed: NDArray[np.float64]
+    field: LaneArray
+    values: Reals
+    factor: Reals
+    step: Reals
+    trial: Reals
+    wanted: Reals
+    proposed: Reals
 
 
 @inline
@@ -47,11 +54,18 @@ def _room(size: int) -> int:
     return 4 + size // 4
 
 
+@inline
+def _row_count(problem: Problem, block_count: int) -> int:
+    return len(problem.scales) + problem.voxel_rows * block_count * LANES
+
+
 @allocator
-def new_workspace(block_count: int, row_count: int, size: int) -> Workspace:
+def new_workspace(problem: Problem, size: int) -> Workspace:
+    """Allocates a workspace for `size` real unknowns."""
+    block_count = len(problem.voxels)
     capacity = size + 3 * _room(size)
     model, scratch = new_model(size, capacity), new_scratch(size + 1, capacity)
-    field, values = new_lanes(block_count, 3), np.empty(row_count)
+    field, values = new_lanes(block_count, 3), np.empty(_row_count(problem, block_count))
     factor, step, trial = np.empty((size + 1, size + 1)), np.empty(size + 1), np.empty(size)
     return Workspace(
         model, scratch, field, values, factor, step, trial, np.empty(capacity), np.empty(capacity)
@@ -60,30 +74,42 @@ def new_workspace(block_count: int, row_count: int, size: int) -> Workspace:
 
 @inline
 def descend(
-    blocks: Any, problem: Problem, x: Any, tolerance: float, seen: Any, radius: float, work: Workspace
+    blocks: LaneArray,
+    problem: Problem,
+    x: Reals,
+    tolerance: float,
+    seen: Reals,
+    radius: float,
+    work: Workspace,
 ) -> float:
-    """Moves `x` until a step would gain less than `tolerance` of the cost. Gives the cost, or inf."""
+    """Moves `x` until a step would gain less than `tolerance` of the cost on these first blocks.
+
+    Returns the cost; or inf if the limits are not met, or the field came within `radius` of one in `seen`.
+    """
     keep_loops_plain()
     model, scratch, field, values, factor, step, trial, wanted, proposed = work
     size, form_count, room, capacity = len(x), problem.forms.shape[2], _room(len(x)), len(wanted)
-    point = visit(blocks, problem, x, field, values)
+    values = values[: _row_count(problem, len(blocks))]
+    point = measure_point(blocks, problem, x, field, values)
     damping, penalty, count, stalls = _FIRST_DAMPING, 0.0, 0, 0
     for _ in range(_MOST_STEPS):
         if point.cost == 0 and point.excess < MARGIN / 2:
             break
         if repeats(x, seen, problem.gram, radius):
             return math.inf
-        count = enlist(problem, values, point.peak, model, count, room)
-        pull = _pull(model, count, form_count, values)
-        approximate(blocks, problem, x, point, field, model, pull)
+        count = extend_working_set(problem, values, point.peak, model, count, room)
+        hard, minimax = _weigh_rows(model, count, form_count, values, point.by_peak)
+        model_objective(
+            blocks, problem, x, point, field, model, hard if problem.voxel_rows else hard + minimax
+        )
         for place in range(count):
-            linearise(problem, x, point.peak, model, place, pull)
-        scale = problem.uniformity + pull if problem.uniformity + point.peak > 0 else 1 + pull
+            linearise(problem, x, point.peak, model, place, hard + minimax)
+        scale = (point.by_uniformity if point.cost > 0 else 1.0) + hard + minimax
         restrict(problem, x, model, count, scale, step)
 
         # After a rejected step, a second allows for the limits' curvature; then a shorter pair follows,
-        # with less `ambition` to mend the limits that are broken.
-        ambition, rejections, correcting, accepted = 1.0, 0, False, False
+        # which aims to mend a smaller share of the limits' excess.
+        mended, rejections, correcting, accepted = 1.0, 0, False, False
         while not accepted and rejections < _MOST_REJECTIONS:
             if not correcting:
                 damping = _factorise_damped(problem, x, model.hessian, damping, scale, factor)
@@ -92,13 +118,13 @@ def descend(
                 if correcting:
                     wanted[place] = _corrected_excess(model, place, form_count, point.peak, x, trial, values)
                 if model.rows[place] < form_count:
-                    wanted[place] -= (1 - ambition) * point.excess
+                    wanted[place] -= (1 - mended) * point.excess
             length = solve_step(factor, model.gradient, model.normals, wanted, count, proposed, step, scratch)
             if length < tolerance * point.cost and point.excess < MARGIN / 2 and not correcting:
                 break
             for row in range(size):
                 trial[row] = x[row] + step[row]
-            reached = visit(blocks, problem, trial, field, values)
+            reached = measure_point(blocks, problem, trial, field, values)
             price = max(point.cost + _least_price(model, proposed, count, form_count), penalty / 2)
             accepted = reached.cost + price * reached.excess < point.cost + price * point.excess
             if accepted:
@@ -110,11 +136,13 @@ def descend(
                 damping *= 0.25 if rejections == 0 else 1.0
             elif not correcting and (reached.excess > 0 or point.peak > 0):
                 correcting, known = True, count
-                count = enlist(problem, values, reached.peak, model, count, min(room, capacity - count))
+                count = extend_working_set(
+                    problem, values, reached.peak, model, count, min(room, capacity - count)
+                )
                 for place in range(known, count):
-                    linearise(problem, x, point.peak, model, place, pull)
+                    linearise(problem, x, point.peak, model, place, hard + minimax)
             else:
-                correcting, rejections, ambition = False, rejections + 1, ambition / 2
+                correcting, rejections, mended = False, rejections + 1, mended / 2
                 damping = max(4 * damping, _FIRST_DAMPING / 8)
         if not accepted or stalls == _MOST_STALLS:
             break
@@ -123,17 +151,17 @@ def descend(
 
 @inline
 def _corrected_excess(
-    model: Model, place: int, form_count: int, peak: float, x: Any, trial: Any, values: Any
+    model: Model, place: int, form_count: int, peak: float, x: Reals, trial: Reals, values: Reals
 ) -> float:
-    """The excess at `x` from which a row's linear model arrives at its true value at `trial`."""
+    """Returns the excess at `x` from which a row's linear model arrives at its true value at `trial`."""
     row, normal = model.rows[place], model.normals[place]
     excess: float = values[row] - (1 - MARGIN if row < form_count else peak)
     return excess - dot(trial, normal) + dot(x, normal)
 
 
 @inline
-def _least_price(model: Model, multipliers: Any, count: int, form_count: int) -> float:
-    """What a unit of excess must cost, so that breaking the limits never pays."""
+def _least_price(model: Model, multipliers: Reals, count: int, form_count: int) -> float:
+    """Returns what a unit of excess must cost, so that breaking the limits never pays."""
     price = 1e-12
     for place in range(count):
         if model.rows[place] < form_count:
@@ -142,25 +170,32 @@ def _least_price(model: Model, multipliers: Any, count: int, form_count: int) ->
 
 
 @inline
-def _pull(model: Model, count: int, form_count: int, values: Any) -> float:
-    """The rows' values times their multipliers. Gives the largest form one if no minimised form has any."""
-    pull = shared = 0.0
+def _weigh_rows(
+    model: Model, count: int, form_count: int, values: Reals, by_peak: float
+) -> tuple[float, float]:
+    """Returns Σ λᵢ cᵢ(x) over the hard rows, and over the minimax rows.
+
+    If all minimax multipliers are zero, it first sets the largest row's to `by_peak`, in place.
+    """
+    hard = minimax = 0.0
     largest = -1
     for place in range(count):
         row = model.rows[place]
-        pull += model.multipliers[place] * values[row]
-        if row >= form_count:
-            shared += model.multipliers[place]
+        if row < form_count:
+            hard += model.multipliers[place] * values[row]
+        else:
+            minimax += model.multipliers[place] * values[row]
             if largest < 0 or values[row] > values[model.rows[largest]]:
                 largest = place
-    if largest >= 0 and shared == 0:
-        model.multipliers[largest] = 1.0
-        pull += values[model.rows[largest]]
-    return pull
+    if largest >= 0 and minimax == 0:
+        model.multipliers[largest] = by_peak
+        minimax = by_peak * values[model.rows[largest]]
+    return hard, minimax
 
 
 @inline
-def _keep_active(model: Model, multipliers: Any, count: int, most: int) -> int:
+def _keep_active(model: Model, multipliers: Reals, count: int, most: int) -> int:
+    """Drops the rows with no multiplier from the working set. Returns its new size."""
     kept = 0
     for place in range(count):
         if multipliers[place] > 0 and kept < most:
@@ -171,9 +206,9 @@ def _keep_active(model: Model, multipliers: Any, count: int, most: int) -> int:
 
 @inline
 def _factorise_damped(
-    problem: Problem, x: Any, hessian: Any, damping: float, scale: float, factor: Any
+    problem: Problem, x: Reals, hessian: Reals, damping: float, scale: float, factor: Reals
 ) -> float:
-    """Damps changes of the field and of the weights, as much more as convexity needs. Gives the damping."""
+    """Damps changes of the field and of the weights, as much more as convexity needs. Returns the damping."""
     keep_loops_plain()
     size = len(x)
     ridge = 0.1 / dot(x, x)

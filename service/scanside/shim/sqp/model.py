@@ -1,21 +1,27 @@
-"""The local model of a shim problem: a quadratic objective, and a working set of linearised limits.
+"""The local model of a shim problem: a quadratic objective, and a working set of linearised constraints.
 
-Every point is scaled to a mean field of 1, so that each limit is a plain quadratic form of the weights.
-The objective is the uniformity cost, or the largest of some forms, or nothing: then a start moves only as
-far as the limits make it. A step has one entry more than the weights, for that largest form.
+Every point `x` is scaled to a mean field of 1, so that each limit is a plain quadratic form of the weights.
+Beside these hard rows, a problem may have minimax rows, whose largest value `p` the objective depends on. A
+step then has one entry more than the weights, for `p`. With `C` the uniformity cost, the objectives are:
+
+    uniform, no minimax rows    C
+    uniform, with them          a² C + (1 − a)² mean(t²), the squared error at a drive of a = 1 / √p
+    not uniform                 p, where the rows are forms, or each voxel's power per field: ‖x‖² t² / |b x|²
+    neither                     nothing: a start moves only as far as the limits make it
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from scanside.ptx.forms import apply_forms, differentiate_form
+from scanside.ptx.forms import Reals, apply_forms, differentiate_form
 from scanside.runtime.kernels import allocator, inline
-from scanside.runtime.simd.lanes import keep_loops_plain
+from scanside.runtime.simd.lanes import LaneArray, keep_loops_plain
 from scanside.shim.sqp.cost import add_gradients, evaluate, sum_curvature
 from scanside.shim.sqp.quadratic import dot
+from scanside.shim.sqp.voxel_rows import differentiate_voxel, voxel_ratio
 
 MARGIN = 4e-5
 """Steps aim this far inside a limit and may end half as far, which covers the voxel sums' float32."""
@@ -24,59 +30,79 @@ MARGIN = 4e-5
 _STIFF = 1e6
 # Curvature across an active limit changes no step along it, and makes the model convex.
 _ACROSS_LIMIT = 3.0
-# Picks the least power among weights with the same field, as when channels depend on each other.
-_POWER_COST = 1e-8
 _NEAR_LIMIT = 0.6
 
 
 class Problem(NamedTuple):
-    forms: NDArray[np.float64]
-    scales: NDArray[np.float64]
-    """A row per form: 1 over its limit. May go on with a second row per form, to minimise the largest."""
-    gram: NDArray[np.float64]
+    """What one region's weights are optimised for, and under which limits."""
+
+    voxels: NDArray[np.float32]
+    """Laid out as `cost` describes."""
+    forms: Reals
+    scales: Reals
+    """A hard row per form: 1 over its limit. May go on with a minimax row per form: its factor."""
+    gram: Reals
     """The real matrix whose quadratic form is the mean of |field|²."""
     live: NDArray[np.bool_]
+    """The channels that may be driven."""
     phase_only: bool
-    uniformity: float
-    """1 to minimise the uniformity cost, else 0."""
+    uniform: bool
+    voxel_rows: bool
+    """Whether each voxel is a minimax row."""
     null_weight: float
+    power_cost: float
+    """Adds so much of `‖x‖²` to `C`, which picks the least power among weights that are equally even."""
+    pattern_energy: float
+    """The mean of `t²`."""
     curvature_blocks: int
     """So many blocks stand for all in the Hessian, which steers the steps but does not move the optimum."""
 
 
 class Point(NamedTuple):
+    """The objective at some weights, and what its derivatives need."""
+
     cost: float
     peak: float
-    """The largest of the forms that are minimised."""
+    """`p`; 0 with no minimax rows."""
     excess: float
     """Of the worst limit; 0 when all hold."""
+    by_uniformity: float
+    """The objective's derivative by `C`."""
+    by_peak: float
+    """Its derivative by `p`."""
+    peak_curvature: float
+    """A positive stand-in for its second derivative by `p`."""
     slope: float
+    """Its derivative along `x`, through `C`."""
     summed_weight: float
 
 
 class Model(NamedTuple):
-    gradient: NDArray[np.float64]
-    hessian: NDArray[np.float64]
+    """The objective's derivatives by the step, and the rows that the step must respect."""
+
+    gradient: Reals
+    hessian: Reals
     """Only its lower triangle is kept."""
-    mean_gradient: NDArray[np.float64]
+    mean_gradient: Reals
+    """Of the mean field."""
     rows: NDArray[np.int64]
-    """The working set, as indices into `Problem.scales`. The arrays below follow its order."""
-    multipliers: NDArray[np.float64]
-    normals: NDArray[np.float64]
-    excess: NDArray[np.float64]
+    """The working set, as the rows' numbers. The arrays below follow its order."""
+    multipliers: Reals
+    normals: Reals
+    excess: Reals
 
 
 @allocator
 def new_model(size: int, capacity: int) -> Model:
-    """For `size` real unknowns, with room for `capacity` rows in the working set."""
+    """Allocates a model for `size` real unknowns, with room for `capacity` rows in the working set."""
     gradient, hessian, mean_gradient = np.empty(size + 1), np.empty((size + 1, size + 1)), np.empty(size + 1)
     rows, normals = np.empty(capacity, np.int64), np.empty((capacity, size + 1))
     return Model(gradient, hessian, mean_gradient, rows, np.empty(capacity), normals, np.empty(capacity))
 
 
 @inline
-def visit(blocks: Any, problem: Problem, x: Any, field: Any, values: Any) -> Point:
-    """Makes `x` a valid point, and measures it. `values` gets each row's scaled form."""
+def measure_point(blocks: LaneArray, problem: Problem, x: Reals, field: LaneArray, values: Reals) -> Point:
+    """Makes `x` a valid point in place, and evaluates it. `values` gets each row's value."""
     keep_loops_plain()
     for channel in range(len(problem.live)):
         factor = 1.0 if problem.live[channel] else 0.0
@@ -85,24 +111,40 @@ def visit(blocks: Any, problem: Problem, x: Any, field: Any, values: Any) -> Poi
             factor /= math.sqrt(x[2 * channel] * x[2 * channel] + x[2 * channel + 1] * x[2 * channel + 1])
         x[2 * channel] *= factor
         x[2 * channel + 1] *= factor
-    cost, slope, summed_weight = evaluate(blocks, x, problem.null_weight, field)
+    unevenness, slope, summed_weight = evaluate(blocks, x, problem.null_weight, field)
     apply_forms(problem.forms, x, values)
-    form_count = problem.forms.shape[2]
+    form_count, power = problem.forms.shape[2], values[0]
     peak, worst = 0.0, 1 - MARGIN
     for row in range(form_count, len(values)):
-        values[row] = values[row - form_count] * problem.scales[row]
+        if problem.voxel_rows:
+            values[row] = power * voxel_ratio(problem.voxels, row - form_count, x)
+        else:
+            values[row] = values[row - form_count] * problem.scales[row]
         peak = max(peak, values[row])
     for row in range(form_count):
         values[row] *= problem.scales[row]
         worst = max(worst, values[row])
-    power = _POWER_COST * dot(x, x)
-    cost = problem.uniformity * (cost + power) + peak
-    return Point(cost, peak, worst - (1 - MARGIN), problem.uniformity * (slope + 2 * power), summed_weight)
+    excess = worst - (1 - MARGIN)
+    if not problem.uniform:
+        by_peak, curvature = (1.0, 0.01 / peak) if peak > 0 else (0.0, 1.0)
+        return Point(peak, peak, excess, 0.0, by_peak, curvature, 0.0, summed_weight)
+    unevenness, slope = unevenness + problem.power_cost * power, slope + 2 * problem.power_cost * power
+    if len(values) == form_count:
+        return Point(unevenness, 0.0, excess, 1.0, 0.0, 1.0, slope, summed_weight)
+    # The drive of least error, where the rows allow it, keeps the objective smooth as they begin to bind.
+    energy = problem.pattern_energy
+    peak = max(peak, (1 + unevenness / energy) ** 2)
+    a = 1 / math.sqrt(peak)
+    cost, by_peak = a * a * unevenness + energy * (1 - a) ** 2, a**3 * (energy * (1 - a) - a * unevenness)
+    curvature = (unevenness + energy) * a**6 / 2
+    return Point(cost, peak, excess, a * a, max(by_peak, 0.0), curvature, a * a * slope, summed_weight)
 
 
 @inline
-def enlist(problem: Problem, values: Any, peak: float, model: Model, count: int, room: int) -> int:
-    """Adds to the working set the `room` rows that are nearest to their limit. Gives its new size."""
+def extend_working_set(
+    problem: Problem, values: Reals, peak: float, model: Model, count: int, room: int
+) -> int:
+    """Adds to the working set the `room` rows that are nearest to their limit. Returns its new size."""
     keep_loops_plain()
     rows, nearness = model.rows, model.excess
     end, least = count, _NEAR_LIMIT
@@ -127,14 +169,14 @@ def enlist(problem: Problem, values: Any, peak: float, model: Model, count: int,
 
 
 @inline
-def approximate(
-    blocks: Any, problem: Problem, x: Any, point: Point, field: Any, model: Model, pull: float
+def model_objective(
+    blocks: LaneArray, problem: Problem, x: Reals, point: Point, field: LaneArray, model: Model, load: float
 ) -> None:
-    """Fills the objective's part of the model. `pull` sums the rows' values times their multipliers."""
+    """Fills the objective's gradient and Hessian. `load` is Σ λᵢ cᵢ(x) over the rows that are forms."""
     keep_loops_plain()
     size = len(x)
     gradient, hessian, mean_gradient = model.gradient, model.hessian, model.mean_gradient
-    sample, factors = blocks[: problem.curvature_blocks], (problem.uniformity, -point.slope - 2 * pull)
+    sample, factors = blocks[: problem.curvature_blocks], (point.by_uniformity, -point.slope - 2 * load)
     share = 1 / sum_curvature(sample, field, problem.null_weight, factors, hessian)
     for row in range(size + 1):
         gradient[row] = mean_gradient[row] = 0.0
@@ -144,25 +186,27 @@ def approximate(
     share = 1 / point.summed_weight
     for row in range(size):
         mean_gradient[row] *= share
-        gradient[row] = problem.uniformity * (share * gradient[row] + 2 * _POWER_COST * x[row])
+        gradient[row] = point.by_uniformity * (share * gradient[row] + 2 * problem.power_cost * x[row])
         gradient[row] -= point.slope * mean_gradient[row]
-        hessian[row, row] += 2 * _POWER_COST
-    gradient[size] = 1.0 if point.peak > 0 else 0.0
-    hessian[size, size] = 0.01 / point.peak if point.peak > 0 else 1.0
+        hessian[row, row] += 2 * problem.power_cost
+    gradient[size], hessian[size, size] = point.by_peak, point.peak_curvature
 
 
 @inline
-def linearise(problem: Problem, x: Any, peak: float, model: Model, place: int, stiffness: float) -> None:
+def linearise(problem: Problem, x: Reals, peak: float, model: Model, place: int, stiffness: float) -> None:
     """Fills one place of the working set, and adds an active row's curvature to the objective's."""
     keep_loops_plain()
     size, form_count = len(x), problem.forms.shape[2]
     row, normal, multiplier = model.rows[place], model.normals[place], model.multipliers[place]
-    differentiate_form(
-        problem.forms, np.uintp(row % form_count), x, problem.scales[row], normal, multiplier, model.hessian
-    )
-    value = dot(x, normal) / 2
-    for column in range(size):
-        normal[column] -= 2 * value * model.mean_gradient[column]
+    if problem.voxel_rows and row >= form_count:
+        value = differentiate_voxel(problem.voxels, row - form_count, x, normal, multiplier, model.hessian)
+    else:
+        form = np.uintp(row % form_count)
+        differentiate_form(problem.forms, form, x, problem.scales[row], normal, multiplier, model.hessian)
+        value = dot(x, normal) / 2
+        # A step that raises the mean field lowers the form, once the point is scaled back.
+        for column in range(size):
+            normal[column] -= 2 * value * model.mean_gradient[column]
     normal[size] = 0.0 if row < form_count else -1.0
     level = 1 - MARGIN if row < form_count else peak
     model.excess[place] = value - level
@@ -174,7 +218,7 @@ def linearise(problem: Problem, x: Any, peak: float, model: Model, place: int, s
 
 
 @inline
-def restrict(problem: Problem, x: Any, model: Model, count: int, scale: float, direction: Any) -> None:
+def restrict(problem: Problem, x: Reals, model: Model, count: int, scale: float, direction: Reals) -> None:
     """Bars the steps that change the mean field, the common phase, an idle channel or a fixed magnitude."""
     keep_loops_plain()
     size, stiff, hessian = len(x), _STIFF * scale, model.hessian
@@ -209,7 +253,7 @@ def restrict(problem: Problem, x: Any, model: Model, count: int, scale: float, d
 
 
 @inline
-def _add_outer(matrix: Any, factor: float, vector: Any) -> None:
+def _add_outer(matrix: Reals, factor: float, vector: Reals) -> None:
     keep_loops_plain()
     for row in range(len(vector)):
         for column in range(row + 1):

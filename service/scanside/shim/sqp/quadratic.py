@@ -1,11 +1,15 @@
-"""The small convex problem behind one step: least `gᵀd + ½ dᵀHd`, with `excess + normals · d ≤ 0`."""
+"""The small convex problem behind one step: least `gᵀd + ½ dᵀHd`, with `excess + normals · d ≤ 0`.
+
+It is solved through its dual, a non-negative least-squares problem in the multipliers.
+"""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from scanside.ptx.forms import Reals
 from scanside.runtime.kernels import allocator, inline
 from scanside.runtime.simd.lanes import keep_loops_plain
 
@@ -14,22 +18,24 @@ _SLACK = 1e-7
 
 
 class Scratch(NamedTuple):
-    whitened: NDArray[np.float64]
-    dual: NDArray[np.float64]
-    system: NDArray[np.float64]
+    """The arrays that `solve_step` works in."""
+
+    whitened: Reals
+    dual: Reals
+    system: Reals
     free: NDArray[np.int64]
 
 
 @allocator
 def new_scratch(size: int, capacity: int) -> Scratch:
-    """For steps of that size, under at most `capacity` limits."""
+    """Allocates for steps of that size, under at most `capacity` limits."""
     dual, system = np.empty((capacity + 1, capacity)), np.empty((capacity + 1, capacity))
     return Scratch(np.empty((capacity + 1, size)), dual, system, np.empty(capacity, np.int64))
 
 
 @inline
-def factorise(matrix: Any, size: int) -> bool:
-    """Cholesky's factor of the lower triangle in place, its diagonal inverted. False if there is none."""
+def factorise(matrix: Reals, size: int) -> bool:
+    """Puts the Cholesky factor in place of the lower triangle, its diagonal inverted. False if none."""
     for column in range(size):
         pivot = matrix[column, column]
         if not pivot > 0:
@@ -44,28 +50,28 @@ def factorise(matrix: Any, size: int) -> bool:
 
 
 @inline
-def _subtract(factor: float, source: Any, target: Any, count: int) -> None:
+def _subtract(factor: float, source: Reals, target: Reals, count: int) -> None:
     for index in range(count):
         target[index] -= factor * source[index]
 
 
 @inline
-def _solve_lower(factor: Any, size: int, vector: Any) -> None:
+def _solve_lower(factor: Reals, size: int, vector: Reals) -> None:
     for row in range(size):
         vector[row] *= factor[row, row]
         _subtract(vector[row], factor[row, row + 1 :], vector[row + 1 :], size - row - 1)
 
 
 @inline
-def _solve_upper(factor: Any, size: int, vector: Any) -> None:
+def _solve_upper(factor: Reals, size: int, vector: Reals) -> None:
     for row in range(size - 1, -1, -1):
         vector[row] *= factor[row, row]
         _subtract(vector[row], factor[row], vector, row)
 
 
 @inline
-def dot(left: Any, right: Any) -> float:
-    """Over the length of `left`."""
+def dot(left: Reals, right: Reals) -> float:
+    """Returns the dot product, over the length of `left`."""
     keep_loops_plain()
     # Four sums, so that no multiply-add waits for the one before it.
     a = b = c = d = 0.0
@@ -80,16 +86,16 @@ def dot(left: Any, right: Any) -> float:
 
 @inline
 def solve_step(
-    factor: Any,
-    gradient: Any,
-    normals: Any,
-    excess: Any,
+    factor: Reals,
+    gradient: Reals,
+    normals: Reals,
+    excess: Reals,
     count: int,
-    multipliers: Any,
-    step: Any,
+    multipliers: Reals,
+    step: Reals,
     scratch: Scratch,
 ) -> float:
-    """Writes the step, updates the first `count` multipliers, and gives `dᵀHd`. `factor` is that of `H`."""
+    """Writes the step, updates the first `count` multipliers, and returns `dᵀHd`. `factor` is `H`'s."""
     keep_loops_plain()
     size, whitened, dual = len(step), scratch.whitened, scratch.dual
     for row in range(count + 1):
@@ -116,8 +122,8 @@ def solve_step(
 
 
 @inline
-def _solve_nonnegative(scratch: Scratch, count: int, y: Any) -> None:
-    """Least `½ yᵀMy − bᵀy` over `y ≥ 0`, by active sets from the given `y`. `dual` is `M` above `b`."""
+def _solve_nonnegative(scratch: Scratch, count: int, y: Reals) -> None:
+    """Minimises `½ yᵀMy − bᵀy` over `y ≥ 0`, by active sets from `y`. `dual` is `M` above `b`."""
     keep_loops_plain()
     _, dual, system, free = scratch
     solution = system[count]

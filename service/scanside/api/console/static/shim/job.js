@@ -24,7 +24,7 @@ export default {
   starts: {},
   fileParts: ["baseline", "weights"],
   // What describes one scan, and would give the next a wrong result.
-  ofTheScan: ["mask", "voxel_weights", "target_map", "weights", "series", "slice_groups", "slice_numbering", "b1_unit"],
+  ofTheScan: ["mask", "voxel_weights", "target_map", "weights", "series", "slice_groups", "box_mm", "slice_numbering", "b1_unit"],
   viewFields: {},
   describe: (input) => `${counted(input.channels, "channel")}${input.vops ? `, ${counted(input.vops, "VOP")}` : ""}`,
   canShow: (arrays) =>

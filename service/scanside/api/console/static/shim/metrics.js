@@ -18,31 +18,27 @@ export function uniformityCard({ overall, overall_baseline: baseline, shims }) {
   );
 }
 
-/** Every shim must hold a limit by itself, so the highest is shown and not the mean. */
-export function limitsCard({ shims, options, overall, local_sar_assessed: assessed }) {
-  function gauge(title, metric, option, format) {
-    const value = Math.max(...shims.map((shim) => shim.metrics[metric]));
-    const limits = [options[option]].flat();
-    const limit = Math.max(...limits.map((each) => (each === "inf" ? Infinity : each)));
-    if (limit === Infinity) return [title, "", `${format(value)}, no limit`];
-    return [title, h("progress", { value: value / limit, "aria-label": title }), `${format(value)} of ${limit}`];
+/** The service lists every limit that it applied, with the value that comes nearest to it. */
+export function limitsCard({ shims, limits, channel_power_w: watts, local_sar_assessed: assessed }) {
+  function gauge({ quantity, set_by: setBy, unit, value, limit }) {
+    const title = quantity + (setBy === "scanner" ? " (scanner)" : "");
+    const shown = setBy.endsWith("_ratio") ? ratio(value) : number(value);
+    if (limit === null) return [title, "", `${shown} ${unit}`.trim() + ", no limit"];
+    return [title, h("progress", { value: value / limit, "aria-label": title }), `${shown} of ${limit} ${unit}`.trim()];
   }
-  // VOPs that only cap each channel's power give a ratio too, which is not local SAR.
-  const vopTitle = assessed ? "Local SAR ratio" : "VOP ratio";
-  const absolute = [
-    ["Power", "power", "max_power"],
-    ["Amplitude", "peak_amplitude", "max_amplitude"],
-    [assessed ? "Local SAR" : "VOP value", "local_sar", "max_local_sar"],
-    ["Global SAR", "global_sar", "max_global_sar"],
-  ];
+  const loadOf = (shim) => shim.metrics.peak_channel_ratio;
+  const hardest = shims.reduce((a, b) => (loadOf(b) > loadOf(a) ? b : a));
   return card(
     "Limits",
     table(null, [
-      gauge("Power ratio", "power_ratio", "max_power_ratio", ratio),
-      ...(overall.sar_ratio === null ? [] : [gauge(vopTitle, "sar_ratio", "max_sar_ratio", ratio)]),
+      ...limits.map(gauge),
       ...(assessed ? [] : [["Local SAR ratio", "", h("span", { class: "caution" }, "not assessed")]]),
-      ...absolute.filter(([, , option]) => options[option] !== null).map((row) => gauge(...row, number)),
+      ["Most loaded", "", `ch ${hardest.peak_channel}, power ratio ${ratio(loadOf(hardest))}`],
     ]),
-    note("As driven, over the baseline's", shims.length > 1 && `; the highest of ${shims.length} shims`, "."),
+    note(
+      "As driven. Ratios are over the baseline's",
+      shims.length > 1 && `, and the highest of ${shims.length} shims`,
+      watts ? ". Power and SAR are means over the TR." : ".",
+    ),
   );
 }

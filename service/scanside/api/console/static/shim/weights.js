@@ -1,18 +1,21 @@
 // The weights of one slice's shim. The digits are the `text` format's, on which the service checked the limits.
 
 import { button, card, h, note, svg, table } from "../dom.js";
-import { ratio } from "../numbers.js";
+import { number, ratio } from "../numbers.js";
 
 const RADIUS = 60;
 const LABEL_GAP = 9;
 
-export function weightsCard({ shims, drive_unit: unit }, text, slice) {
+export function weightsCard({ shims, drive_unit: unit, channel_power_w: watts }, text, slice) {
   const index = shims.findIndex((shim) => shim.slices.includes(slice));
   if (index < 0) return card("Weights", note("This slice is outside the region, and has no shim."));
-  const { baseline, metrics } = shims[index];
+  const { bands, baseline, metrics } = shims[index];
   const digits = text.split("\n").filter((line) => !line.startsWith("#"))[index].split(" ");
   const channels = Array.from({ length: digits.length / 2 }, (_, at) => [at + 1, digits[2 * at], digits[2 * at + 1]]);
   const scale = text.match(/^# scale: (.+)$/m)[1] + (unit ? ` ${unit}` : "");
+  const volts = text.match(new RegExp(`^# shim ${index + 1}: peak V (.+)$`, "m"))?.[1].split(" ");
+  const header = ["Ch", "Magnitude", "Phase (°)", ...(volts ? ["Peak V"] : []), ...(watts ? ["Mean W"] : [])];
+  const rows = channels.map((row, at) => [...row, ...(volts ? [volts[at]] : []), ...(watts ? [number(watts[at])] : [])]);
   const several = shims.length > 1;
   return card(
     "Weights",
@@ -20,10 +23,10 @@ export function weightsCard({ shims, drive_unit: unit }, text, slice) {
     h(
       "div",
       { class: "row" },
-      h("p", {}, "Scale ", h("strong", {}, scale), h("small", {}, " × magnitude")),
+      h("p", {}, "Scale ", h("strong", {}, scale), h("small", {}, ` × magnitude${bands > 1 ? `, in each of ${bands} bands` : ""}`)),
       button(several ? "Copy all" : "Copy", ({ target }) => (target.textContent = copy(text) ? "Copied" : "Use Download")),
     ),
-    h("div", { class: "weights" }, table(["Ch", "Magnitude", "Phase (°)"], channels), polarPlot(channels)),
+    h("div", { class: "weights" }, table(header, rows), polarPlot(channels)),
   );
 }
 
