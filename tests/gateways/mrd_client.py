@@ -2,6 +2,8 @@
 
 import socket
 import struct
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import ismrmrd
 import numpy as np
@@ -10,10 +12,13 @@ HEADER = """<?xml version="1.0"?><ismrmrdHeader xmlns="http://www.ismrm.org/ISMR
 <slice><minimum>0</minimum><maximum>{}</maximum></slice></encodingLimits></encoding></ismrmrdHeader>"""
 
 
+def framed(kind, text):
+    """The serialiser cannot send any text as a header, or end one in NULs as the reference client does."""
+    return struct.pack("<HI", kind, len(text.encode())) + text.encode()
+
+
 def header(slices, end=""):
-    """Framed here, because the serialiser cannot end it in NULs as the widely used Python client does."""
-    content = (HEADER.format(slices - 1) + end).encode()
-    return struct.pack("<HI", 3, len(content)) + content
+    return framed(3, HEADER.format(slices - 1) + end)
 
 
 def images_of(stack, counter="contrast", voxel_mm=(1.5, 2.0, 4.0), **fields):
@@ -29,19 +34,48 @@ def images_of(stack, counter="contrast", voxel_mm=(1.5, 2.0, 4.0), **fields):
     ]
 
 
-def exchange(port, messages):
-    """`(images, texts)` of the reply. Bytes are sent as they are."""
-    with (
-        socket.create_connection(("127.0.0.1", port), 120) as connection,
-        connection.makefile("rwb") as stream,
-    ):
-        with ismrmrd.ProtocolSerializer(stream) as out:
+class Client:
+    """It reads while it sends, as a scanner does. `reply` is the future of `(images, texts)`."""
+
+    def __init__(self, port):
+        self._link, self._pool = socket.create_connection(("127.0.0.1", port), 300), ThreadPoolExecutor(1)
+        self.reply = self._pool.submit(self._read)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        with suppress(OSError):
+            self._link.shutdown(socket.SHUT_RDWR)
+        self._pool.shutdown()
+        self._link.close()
+
+    def send(self, messages):
+        """Bytes are sent as they are."""
+        with self._link.makefile("wb") as stream:
             for message in messages:
-                (stream.write if isinstance(message, bytes) else out.serialize)(message)
-        reply = list(ismrmrd.ProtocolDeserializer(stream).deserialize())
-    return [item for item in reply if not isinstance(item, str)], [
-        item for item in reply if isinstance(item, str)
-    ]
+                (
+                    stream.write
+                    if isinstance(message, bytes)
+                    else ismrmrd.ProtocolSerializer(stream).serialize
+                )(message)
+
+    def finish(self):
+        self.send([struct.pack("<H", 4)])
+        return self.reply.result()
+
+    def _read(self):
+        with self._link.makefile("rb") as stream:
+            reply = list(ismrmrd.ProtocolDeserializer(stream).deserialize())
+        texts = [item for item in reply if isinstance(item, str)]
+        return [item for item in reply if not isinstance(item, str)], texts
+
+
+def exchange(port, messages):
+    """`(images, texts)` of the reply to a whole stream."""
+    with Client(port) as client:
+        client.send(messages)
+        return client.finish()
 
 
 def map_named(images, name):

@@ -2,6 +2,7 @@
 
 import socket
 import struct
+import tracemalloc
 from contextlib import ExitStack, contextmanager, suppress
 
 import numpy as np
@@ -108,6 +109,19 @@ def test_an_endless_message_is_cut_off(associate, site, spool, caplog, kind, cau
         assert not exchange(pdus(fragments()[: 1 - kind]) + 4 * piece)
     associate.stop_node()
     assert cause in caplog.text and spool.is_empty()
+
+
+def test_a_large_image_comes_in_without_being_held_in_memory(associate, spool):
+    large = scans.image(np.ones((4096, 4096), np.uint16), scans.affine_of(), 0)
+    content = pdus(fragments(large, pieces=1000))
+    with associate() as (exchange, _):
+        tracemalloc.start()
+        try:
+            assert STORED in exchange(content)
+            assert tracemalloc.get_traced_memory()[1] < len(content) / 8
+        finally:
+            tracemalloc.stop()
+    assert dcmread(*spool.files("*/*.dcm")) == large
 
 
 def test_an_image_with_no_uid_is_refused(associate, spool):

@@ -25,10 +25,15 @@ Serve = Callable[[socket.socket], None]
 
 
 @contextmanager
-def listening(door: str, site: Listener, serve: Serve, hang_up: bool = False) -> Iterator[None]:
-    """At the end it waits for the open connections, which `hang_up` ends first."""
+def listening(
+    door: str, site: Listener, serve: Serve, hang_up: bool = False, bound: socket.socket | None = None
+) -> Iterator[None]:
+    """Calls `serve` for each connection, on its own thread. `bound` is a socket that listens already.
+
+    At the end it waits for the open connections, which `hang_up` ends first.
+    """
     try:
-        server = _Server(site, serve)
+        server = _Server(site, serve, bound)
     except OSError as error:
         raise SetupError(
             f"{door}: cannot listen on {site.host}:{site.port}: {error}. Check the site file."
@@ -49,7 +54,7 @@ class _Server(ThreadingTCPServer):
     allow_reuse_address = os.name == "posix"  # On Windows it would let two services share the port.
     request_queue_size = 64
 
-    def __init__(self, site: Listener, serve: Serve) -> None:
+    def __init__(self, site: Listener, serve: Serve, bound: socket.socket | None) -> None:
         self.connections: dict[socket.socket, socket.socket] = {}
         """A second handle on each, since TLS takes the first away."""
         self._site, self._serve = site, serve
@@ -58,7 +63,10 @@ class _Server(ThreadingTCPServer):
             self._tls.load_verify_locations(site.ca)
             self._tls.verify_mode = ssl.CERT_REQUIRED
         self.address_family = socket.AF_INET6 if ":" in site.host else socket.AF_INET
-        super().__init__((site.host, site.port), BaseRequestHandler)
+        super().__init__((site.host, site.port), BaseRequestHandler, bind_and_activate=bound is None)
+        if bound is not None:
+            self.socket.close()
+            self.socket = bound
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
         address, networks = ip_address(client_address[0]), self._site.addresses

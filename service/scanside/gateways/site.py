@@ -181,6 +181,10 @@ class MrdSite(Listener):
     """The table `[mrd]`."""
 
     port: Port = 9002
+    idle_s: Seconds = 3600
+    """The longest wait for a stream's next image."""
+    openrecon: bool = False
+    """Whether every stream is OpenRecon's, whatever its config says."""
     options: dict[str, Any] = Field(default_factory=dict)
 
     @model_validator(mode="after")

@@ -1,15 +1,17 @@
-"""MRD messages off a socket, each counted against the limits before it is read.
+"""MRD's messages on a socket.
 
-The library's own reader allocates whatever a header announces, and fails on XML that ends in NULs.
+The library's own reader allocates whatever a header announces, cannot wait in steps, and fails on XML that
+ends in NULs.
 """
 
 import ctypes
 import math
+import socket
 import struct
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
-from io import BufferedIOBase
-from typing import Any
+from typing import Any, TypeVar
 
 import ismrmrd
 import numpy as np
@@ -17,87 +19,97 @@ from ismrmrd.image import dtype_mapping
 from ismrmrd.serialization import ISMRMRDMessageID as Kind
 from numpy.typing import NDArray
 
-from scanside.errors import InputError, LimitError
+from scanside.errors import InputError, StoppedError
+from scanside.settings import settings
 
-_MOST_TEXT_BYTES = 2**22
-_CONFIG_FILE_BYTES = 1024
+PIECE_BYTES = 2**20
+_RECHECK_S = 0.2
 # The library takes the standard's 32-bit integer for the platform's.
 _DTYPES = dtype_mapping | {ismrmrd.DATATYPE_INT: np.dtype(np.int32)}
 
-
-@dataclass(frozen=True)
-class Text:
-    kind: int
-    text: str
+Struct = TypeVar("Struct", bound=ctypes.Structure)
 
 
 @dataclass(frozen=True, eq=False)
 class Image:
-    head: Any
+    """One image message: its header, its attributes as XML, and its values, `(channels, z, y, x)`."""
+
+    head: ismrmrd.ImageHeader
     attributes: bytes
     values: NDArray[Any]
-    """`(channels, z, y, x)`."""
-
-    def chunks(self) -> list[bytes | memoryview]:
-        """Its message, with no copy of values that are in order."""
-        start = struct.pack("<H", Kind.IMAGE) + bytes(self.head) + struct.pack("<Q", len(self.attributes))
-        return [start + self.attributes, np.ascontiguousarray(self.values).reshape(-1).view(np.uint8).data]
 
 
-class Reader:
-    def __init__(self, stream: BufferedIOBase, count: Callable[[int], None]) -> None:
-        """`count` is told of bytes before they are read, and raises to refuse them."""
-        self._stream, self._count = stream, count
+class Connection:
+    """Reads and writes a peer's socket. `check` is called while it waits, and raises to give up."""
 
-    def __iter__(self) -> Iterator[Text | Image]:
-        while (kind := self._number(2)) != Kind.CLOSE:
-            if kind == Kind.IMAGE:
-                yield self._image()
-            elif kind == Kind.CONFIG_FILE:
-                yield Text(kind, text_of(self._read(_CONFIG_FILE_BYTES).partition(b"\0")[0]))
-            elif kind in (Kind.CONFIG_TEXT, Kind.HEADER, Kind.TEXT):
-                yield Text(kind, text_of(self._text(4)))
-            elif kind == Kind.WAVEFORM:
-                head = self._struct(ismrmrd.WaveformHeader)
-                self._read(4 * head.channels * head.number_of_samples)
-            else:
-                what = "raw k-space" if kind == Kind.ACQUISITION else f"a message of type {kind}"
-                raise InputError(f"images: the stream holds {what}. Send reconstructed MRD images.")
+    def __init__(self, link: socket.socket, check: Callable[[], None]) -> None:
+        self._link, self._check = link, check
 
-    def _image(self) -> Image:
-        head = self._struct(ismrmrd.ImageHeader)
-        shape = (head.channels, *head.matrix_size[::-1])
-        if head.data_type not in _DTYPES or not all(shape):
-            raise InputError("images: an image is empty, or of an unknown data type. Check the sender.")
-        attributes, dtype = self._text(8), _DTYPES[head.data_type]
-        content = self._read_array(math.prod(shape) * dtype.itemsize)
-        return Image(head, attributes, content.view(dtype).reshape(shape))
+    def next_kind(self) -> int:
+        """The type of the next message. Between messages, only `check` bounds the wait."""
+        self.fill(memoryview(kind := bytearray(2)), stall_s=math.inf)
+        return int.from_bytes(kind, "little")
 
-    def _struct(self, kind: Any) -> Any:
-        return kind.from_buffer_copy(self._read(ctypes.sizeof(kind)))
+    def number(self, size: int) -> int:
+        """Reads an unsigned integer of `size` bytes."""
+        self.fill(memoryview(content := bytearray(size)))
+        return int.from_bytes(content, "little")
 
-    def _number(self, size: int) -> int:
-        return int.from_bytes(self._read(size), "little")
+    def header(self, kind: type[Struct]) -> Struct:
+        """Reads one of MRD's fixed headers."""
+        self.fill(memoryview(content := bytearray(ctypes.sizeof(kind))))
+        return kind.from_buffer_copy(content)
 
-    def _text(self, length_bytes: int) -> bytes:
-        if (size := self._number(length_bytes)) > _MOST_TEXT_BYTES:
-            raise LimitError(f"request: has a text of over {_MOST_TEXT_BYTES:,} bytes. Check the sender.")
-        return self._read(size)
-
-    def _read(self, size: int) -> bytes:
-        return self._read_array(size).tobytes()
-
-    def _read_array(self, size: int) -> NDArray[np.uint8]:
-        self._count(size)
-        content = np.empty(size, np.uint8)
-        rest = content.data
+    def fill(self, rest: memoryview, stall_s: float | None = None) -> None:
+        """Reads into all of `rest`. Raises if the peer leaves or stalls, by default for the stall timeout."""
+        self._link.settimeout(_RECHECK_S)
+        heard_at = time.monotonic()
         while rest:
-            self._count(0)  # The deadline holds for a sender that trickles.
-            if not (count := self._stream.readinto1(rest)):
+            self._check()
+            try:
+                count = self._link.recv_into(rest)
+            except TimeoutError:
+                if time.monotonic() > heard_at + (stall_s or settings().stall_timeout_s):
+                    raise StoppedError("The stream stalled within a message. Send it again.") from None
+                continue
+            if not count:
                 raise InputError("images: the stream ended before its close message. Send it again.")
-            rest = rest[count:]
-        return content
+            rest, heard_at = rest[count:], time.monotonic()
+
+    def write(self, content: bytes | memoryview) -> None:
+        """Raises `OSError` if the peer has left, or does not read."""
+        self._link.settimeout(settings().stall_timeout_s)
+        for start in range(0, len(content), PIECE_BYTES):
+            self._link.sendall(memoryview(content)[start : start + PIECE_BYTES])
+
+    def begin_image(self, head: ismrmrd.ImageHeader, attribute_bytes: int) -> None:
+        """Writes an image message up to its attributes, which its values then follow."""
+        head = ismrmrd.ImageHeader.from_buffer_copy(head)
+        head.attribute_string_len = attribute_bytes
+        self.write(struct.pack("<H", Kind.IMAGE) + bytes(head) + struct.pack("<Q", attribute_bytes))
+
+    def write_image(self, image: Image) -> None:
+        """Writes a whole image message, with no copy of values that are in order."""
+        self.begin_image(image.head, len(image.attributes))
+        self.write(image.attributes)
+        self.write(np.ascontiguousarray(image.values).reshape(-1).view(np.uint8).data)
+
+    def say(self, level: str, text: str) -> None:
+        """Writes a text message, which clients log at the `level` that begins it."""
+        ismrmrd.ProtocolSerializer(self).serialize(f"{level} {text}")
+
+    def close(self) -> None:
+        """Writes the close message."""
+        self.write(struct.pack("<H", Kind.CLOSE))
+
+
+def layout_of(head: ismrmrd.ImageHeader) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    """The shape, `(channels, z, y, x)`, and the type of an image's values."""
+    if head.data_type not in _DTYPES:
+        raise InputError("images: an image is of an unknown data type. Check the sender.")
+    return (head.channels, *head.matrix_size[::-1]), _DTYPES[head.data_type]
 
 
 def text_of(content: bytes) -> str:
+    """A message's text, without the NULs that some clients end it with."""
     return content.rstrip(b"\0").decode("utf-8-sig", "replace")

@@ -4,91 +4,114 @@ import logging
 import socket
 import time
 from contextlib import AbstractContextManager, suppress
-from io import BufferedRWPair
+from functools import partial
 from typing import cast
 
-import ismrmrd
-
-from scanside.errors import ScansideError, StoppedError
+from scanside.errors import BusyError, ScansideError
 from scanside.gateways.listening import FAILED, listening
 from scanside.gateways.mrd.maps import map_images
-from scanside.gateways.mrd.messages import Image, Reader
-from scanside.gateways.mrd.requests import Request
-from scanside.gateways.mrd.stacks import scan_of
+from scanside.gateways.mrd.reception import Reception
+from scanside.gateways.mrd.stacks import StreamedScan, scan_of
 from scanside.gateways.site import MrdSite
 from scanside.jobs.t1rho import T1RHO
+from scanside.jobs.t1rho.options import T1rhoRequest
 from scanside.jobs.t1rho.result import T1rhoResult
 from scanside.serving.service import Service
-from scanside.serving.tickets import Ticket
+from scanside.serving.tickets import outcome_of
 from scanside.settings import settings
 
 log = logging.getLogger(__name__)
-_BUFFER_BYTES = 2**16
+
+_WAITING_AFTER_S = 1
+_WAITING_SHARE = 0.25
+"""Of the memory budget: what the streams that wait for their next image may keep, whoever else needs it."""
 
 
-def mrd_server(site: MrdSite, service: Service) -> AbstractContextManager[None]:
-    def serve(connection: socket.socket) -> None:
-        with cast(BufferedRWPair, connection.makefile("rwb", _BUFFER_BYTES)) as stream:
-            if not stream.peek(1):  # A check that the port is open.
-                return
-            _Exchange(stream, site, service).run()
-        _linger(connection)
-
-    return listening("mrd", site, serve)
+def mrd_server(
+    site: MrdSite, service: Service, bound: socket.socket | None = None
+) -> AbstractContextManager[None]:
+    """Serves streams until it is left, on the socket `bound` if one listens already."""
+    return listening("mrd", site, _Server(site, service).serve, bound=bound)
 
 
-class _Exchange:
-    def __init__(self, stream: BufferedRWPair, site: MrdSite, service: Service) -> None:
-        self._stream, self._site, self._service = stream, site, service
-        self._out = ismrmrd.ProtocolSerializer(stream)
+class _Server:
+    def __init__(self, site: MrdSite, service: Service) -> None:
+        self._site, self._service = site, service
+        self._receiving: set[Reception] = set()
 
-    def run(self) -> None:
-        with self._out:
+    def serve(self, link: socket.socket) -> None:
+        if not socket.socket.recv(link, 1, socket.MSG_PEEK):  # A check that the port is open.
+            return
+        with self._service.admission.reserve() as claim:
+            stream = Reception(link, self._site, self._service, claim)
             try:
-                with self._service.admit(T1RHO, door="mrd") as ticket:
-                    self._fit(self._receive(ticket), ticket)
-            except ScansideError as error:
-                self._say("ERROR", str(error))
+                self._fit(stream, *self._receive(stream))
             except OSError:
                 raise
-            except Exception:
-                log.exception("An MRD job failed")
-                self._say("ERROR", FAILED)
+            except Exception as error:
+                if not (known := isinstance(error, ScansideError)):
+                    log.exception("An MRD job failed")
+                if stream.within_image:
+                    return
+                stream.connection.say("ERROR", str(error) if known else FAILED)
+        stream.connection.close()
+        _linger(link)
 
-    def _receive(self, ticket: Ticket) -> Request:
-        request = Request()
+    def _receive(self, stream: Reception) -> tuple[T1rhoRequest, StreamedScan]:
+        self._make_place(stream)
+        stream.claim.give_up = partial(self._give_up, stream)
         try:
-            for message in Reader(self._stream, ticket.count_received):
-                request.add(message)
-                if isinstance(message, Image) and request.is_openrecon:
-                    self._stream.writelines(message.chunks())
-        except TimeoutError:
-            raise StoppedError("The stream stalled before its close message. Send it again.") from None
-        return request
+            stream.receive()
+            options = stream.request.options(self._site.options)
+            # The images are held once more, as a stack that a rescale may make float32.
+            stack_bytes = sum(max(image.values.nbytes, 4 * image.values.size) for image in stream.images)
+            stream.patiently(partial(stream.claim.grow, stack_bytes))
+            return options, scan_of(stream.images, stream.request.stated_slices)
+        except Exception as error:
+            self._service.metrics.count_request(T1RHO.name, "mrd", outcome_of(error))
+            raise
+        finally:
+            stream.claim.give_up = None
+            stream.images.clear()
+            self._receiving.discard(stream)
 
-    def _fit(self, request: Request, ticket: Ticket) -> None:
-        options = request.options(self._site.options)
-        # The images are held once more, as a stack that a rescale may make float32.
-        ticket.hold(sum(max(image.values.nbytes, 4 * image.values.size) for image in request.images))
-        scan = scan_of(request.images, request.stated_slices)
-        request.images.clear()
-        result = ticket.solve(
-            {"images": [scan.images]}, options, lambda done: cast(T1rhoResult, done)
-        ).result()
-        for warning in result.warnings:
-            self._say("WARNING", warning)
-        for image in map_images(result.maps, scan.sources, result.warnings, request.is_openrecon):
-            ticket.check()
-            self._stream.writelines(image.chunks())
+    def _make_place(self, stream: Reception) -> None:
+        """Among too many streams, the oldest that has sent no image gives way to a new one."""
+        others, busy = self._receiving.copy(), BusyError("Too many streams are open. Send it again.")
+        if len(others) >= settings().max_requests:
+            if idle := [other for other in others if not other.has_begun]:
+                self._receiving.discard(oldest := min(idle, key=lambda other: other.last_image_at))
+                oldest.hang_up(busy)
+            else:
+                stream.abandon(busy)
+        self._receiving.add(stream)
 
-    def _say(self, level: str, text: str) -> None:
-        self._out.serialize(f"{level} {text}")
+    def _give_up(self, stream: Reception) -> bool:
+        """Whether a stream yields its images' memory to a request that would else be refused."""
+        since = time.monotonic() - _WAITING_AFTER_S
+        waiting = [other for other in self._receiving.copy() if other.last_image_at < since]
+        held_bytes = sum(other.claim.upload_bytes for other in waiting if other.error is None)
+        if stream not in waiting or held_bytes <= _WAITING_SHARE * self._service.admission.budget_bytes:
+            return False
+        stream.abandon(BusyError("Other work needed the memory while the stream waited. Send it again."))
+        return True
+
+    def _fit(self, stream: Reception, options: T1rhoRequest, scan: StreamedScan) -> None:
+        with stream.patiently(partial(self._service.admit, T1RHO, door="mrd")) as ticket:
+            stream.claim.release()
+            stream.patiently(partial(ticket.hold, scan.images.values.nbytes))
+            solved = ticket.solve({"images": [scan.images]}, options, lambda done: cast(T1rhoResult, done))
+            for warning in (result := solved.result()).warnings:
+                stream.connection.say("WARNING", warning)
+            for image in map_images(result, scan.sources, twelve_bit=stream.is_openrecon):
+                ticket.check()
+                stream.connection.write_image(image)
 
 
-def _linger(connection: socket.socket) -> None:
+def _linger(link: socket.socket) -> None:
     """Closing on unread data would reset the connection, and the client might never see the error."""
     until = time.monotonic() + settings().stall_timeout_s
     with suppress(OSError):
-        socket.socket.shutdown(connection, socket.SHUT_WR)
-        while time.monotonic() < until and socket.socket.recv(connection, _BUFFER_BYTES):
+        socket.socket.shutdown(link, socket.SHUT_WR)
+        while time.monotonic() < until and socket.socket.recv(link, 2**16):
             pass

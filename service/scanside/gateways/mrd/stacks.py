@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from scanside.errors import InputError
 from scanside.formats.files.incoming import SizedArray
+from scanside.gateways.mrd.attributes import Attributes
 from scanside.gateways.mrd.messages import Image, text_of
 
 _TIME_COUNTERS = ("contrast", "set", "repetition", "phase", "average")
@@ -24,7 +25,7 @@ class StreamedScan:
 
     images: SizedArray
     """`(x, y, z, times)`."""
-    sources: list[tuple[Any, Any]]
+    sources: list[tuple[ismrmrd.ImageHeader, Attributes]]
     """The header and attributes of the first time's image of each slice or slab, in the stack's order."""
 
 
@@ -59,7 +60,7 @@ def scan_of(received: Sequence[Image], stated_slices: int) -> StreamedScan:
     return StreamedScan(SizedArray(values, _voxel_mm(ordered[0], gap_mm)), sources)
 
 
-def _meta_of(image: Image) -> Any:
+def _meta_of(image: Image) -> ismrmrd.Meta:
     try:
         return ismrmrd.Meta.deserialize(text_of(image.attributes))
     except (ParseError, AssertionError):
@@ -109,7 +110,7 @@ def _check_slices(order: list[tuple[float, int]], stated: int, planes_each: int)
     return float(gaps.mean())
 
 
-def _rescale_of(meta: Any) -> tuple[float, float]:
+def _rescale_of(meta: ismrmrd.Meta) -> tuple[float, float]:
     try:
         return float(meta.get("RescaleSlope", 1)), float(meta.get("RescaleIntercept", 0))
     except (TypeError, ValueError):
