@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -17,9 +17,13 @@ _SUBJECTS_PER_BATCH = 6
 _REGION_KINDS = [(1, 6, 0.75), (2, 3, 0.1), (None, 1, 0.15)]
 _FEWEST_VOXELS = 60
 
+Scalar = TypeVar("Scalar", bound=np.generic)
+
 
 @dataclass(frozen=True)
 class Batch:
+    """The network's inputs for several regions, and the points at which its loss is taken."""
+
     inputs: dict[str, Tensor]
     check_modes: tuple[Tensor, Tensor]
     """The same modes at other voxels than the network sees, so that fitting its own grid gains it nothing."""
@@ -27,6 +31,7 @@ class Batch:
 
 
 def draw_batch(subjects: Sequence[Subject], rng: np.random.Generator, device: torch.device) -> Batch:
+    """Returns random regions of one kind (slices, pairs or volumes) from subjects with one channel count."""
     channels = subjects[int(rng.integers(len(subjects)))].channels
     alike = [subject for subject in subjects if subject.channels == channels]
     planes, count, _ = _REGION_KINDS[rng.choice(len(_REGION_KINDS), p=[kind[2] for kind in _REGION_KINDS])]
@@ -49,8 +54,10 @@ def draw_batch(subjects: Sequence[Subject], rng: np.random.Generator, device: to
     )
 
 
-def _vary(subject: Subject, rng: np.random.Generator) -> tuple[NDArray[Any], NDArray[np.bool_], NDArray[Any]]:
-    """The subject turned and mirrored, often with a smaller region of interest or a mistuned baseline."""
+def _vary(
+    subject: Subject, rng: np.random.Generator
+) -> tuple[NDArray[np.complex64], NDArray[np.bool_], NDArray[np.complex128]]:
+    """Returns the maps, mask and baseline, turned and mirrored; often with a smaller mask or mistuned."""
     order = (*rng.permutation(2), 2)
     if min(subject.mask.shape) > 1 and rng.random() < 0.4:
         order = tuple(rng.permutation(3))
@@ -93,7 +100,7 @@ def _join(parts: Sequence[Samples]) -> Samples:
     """One batch, in which regions with fewer planes are padded with points that count for nothing."""
     points = max(part.share.shape[1] for part in parts)
 
-    def join(arrays: list[NDArray[Any]]) -> NDArray[Any]:
+    def join(arrays: list[NDArray[Scalar]]) -> NDArray[Scalar]:
         joined = np.zeros((len(arrays), len(arrays[0]), points, *arrays[0].shape[2:]), arrays[0].dtype)
         for padded, array in zip(joined, arrays, strict=True):
             padded[:, : array.shape[1]] = array

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Sequence
-from typing import Any
 
 from rich.progress import track
 
@@ -13,7 +12,7 @@ from scanside_train.shim.subjects import Subject, read_subjects
 
 
 def gather(cohort: Cohort, *, varied: bool = False) -> tuple[list[Subject], str]:
-    """The subjects, and what they are in words. Unless `varied`, they share a coil."""
+    """Reads or simulates the subjects, and describes them in words. Unless `varied`, they share a coil."""
     if cohort.data is not None:
         subjects = read_subjects(cohort.data, cohort.voxel_mm)
         return (
@@ -31,7 +30,7 @@ def gather(cohort: Cohort, *, varied: bool = False) -> tuple[list[Subject], str]
     return subjects, f"{cohort.subjects} simulated {what}"
 
 
-def identity(cohort: Cohort, subjects: Sequence[Subject]) -> dict[str, Any]:
-    """What a checkpoint must share with the run that resumes it."""
+def identity(cohort: Cohort, subjects: Sequence[Subject]) -> dict[str, object]:
+    """Returns the settings that a checkpoint must share with the run that resumes it."""
     digest = hashlib.sha256(" ".join(subject.name for subject in subjects).encode())
     return cohort.model_dump(mode="json") | {"data": digest.hexdigest()}

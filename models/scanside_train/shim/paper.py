@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -28,20 +28,25 @@ _FEWEST_VOXELS = 100
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """What the training subjects set for every subject."""
+    """What the training subjects fix for all subjects: the pixels that count, and the maps' scale."""
 
     universal_mask: NDArray[np.bool_]
     scale: float
 
     @classmethod
     def of(cls, subjects: Sequence[Subject]) -> "Preprocessing":
+        """Derives both from the training subjects, as the paper does.
+
+        The mask keeps the pixels that are tissue at least 40% as often as the most frequent one. The scale is
+        the 98.5th percentile of |B1+|, in the maps' unit.
+        """
         viewed = [_in_view(subject) for subject in subjects]
         counts = np.sum([subject.mask.sum(2) for subject in viewed], axis=0)
         sizes = np.concatenate([np.abs(subject.b1[subject.mask]) for subject in viewed])
         return cls(counts >= _UNIVERSAL_SHARE * counts.max(), float(np.percentile(sizes, _PERCENTILE)))
 
     def apply(self, subject: Subject) -> Subject:
-        """In the common view and both masks, without the slices that only graze them."""
+        """Resamples a subject to the paper's grid, masks it, and drops slices of under 100 voxels."""
         viewed = _in_view(subject)
         mask = viewed.mask & self.universal_mask[..., None]
         kept = mask.sum((0, 1)) >= _FEWEST_VOXELS
@@ -61,6 +66,8 @@ def _in_view(subject: Subject) -> Subject:
 
 
 class Sample(NamedTuple):
+    """One region of one subject: what the network sees, and what its loss needs."""
+
     maps: Tensor
     """The network's input."""
     system: Tensor
@@ -68,7 +75,7 @@ class Sample(NamedTuple):
 
 
 def regions_of(subject: Subject, variant: str) -> list[list[int]]:
-    """As the service groups slices in that mode."""
+    """Returns each region's slice numbers, as the service groups them in the mode `variant`."""
     count = subject.mask.shape[2]
     return [
         group.slices
@@ -77,7 +84,7 @@ def regions_of(subject: Subject, variant: str) -> list[list[int]]:
 
 
 def samples_of(subjects: Sequence[Subject], variant: str, scale: float) -> list[Sample]:
-    """From preprocessed subjects, in their order."""
+    """Returns a sample for each region of these preprocessed subjects, in their order."""
     return [
         Sample(
             torch.from_numpy(side_by_side(subject.b1[:, :, spread_over(region, PLANES[variant])])),
@@ -123,20 +130,25 @@ class PaperNetwork(nn.Module):
         )
 
     def forward(self, maps: Tensor) -> Tensor:
-        """The weights' real parts, then their imaginary parts."""
+        """Returns `(batch, 2 × channels)`: the weights' real parts, then their imaginary parts.
+
+        `maps` is `(batch, 2, planes, channels × rows, columns)`: real and imaginary, channels side by side.
+        """
         maps = maps * self.input_gain
         weights: Tensor = self.layers(maps[:, :, 0] if self.flat else maps)
         return weights
 
     def weights(self, sample: Sample) -> Tensor:
+        """Returns the complex shim weights for a sample, `(channels,)`."""
         return torch.complex(*self(sample.maps.to(self.input_gain.device))[0].chunk(2))
 
     def rmse_deg(self, sample: Sample) -> Tensor:
-        """The paper's loss."""
+        """Returns the paper's loss, √mean((|A w| − 5.7°)²), where A is the sample's `system`."""
         weights = self.weights(sample)
         return ((sample.system.to(weights.device) @ weights).abs() - TARGET_DEG).square().mean().sqrt()
 
     def graph(self, samples: Sequence[Sample]) -> Graph:
+        """Returns the network for export, to be checked on the first of these samples."""
         return Graph(self, [{"maps": sample.maps} for sample in samples[:4]], {})
 
 
@@ -147,9 +159,12 @@ def train_paper(
     epochs: int,
     seed: int,
     checkpoint: Path,
-    recipe: Mapping[str, Any],
+    recipe: Mapping[str, object],
 ) -> PaperNetwork:
-    """Plain SGD, one sample at a time."""
+    """Trains one variant by the paper's recipe: plain SGD at a rate of 0.001, one sample at a time.
+
+    Resumes from `checkpoint` if that was saved under the same `recipe`.
+    """
     torch.manual_seed(seed)
     network = PaperNetwork(variant, samples[0].system.shape[1], preprocessing).to(training_device())
     optimiser = torch.optim.SGD(network.parameters(), _RATE, fused=True)

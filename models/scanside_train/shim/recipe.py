@@ -15,6 +15,8 @@ Bodies = Annotated[int, Field(ge=FEWEST_SUBJECTS, le=2000)]
 
 
 class Cohort(Options):
+    """Which subjects to use. Each field's docstring is its help text."""
+
     data: Path | None = None
     """A folder of one coil's maps, with a file or subfolder per subject. By default they are simulated."""
     voxel_mm: Annotated[float, Field(gt=0, le=50)] | None = None
@@ -27,13 +29,15 @@ class Cohort(Options):
     """Of the simulation, the split and the training."""
 
     def command(self, name: str) -> str:
-        """A site's paths stay out of what it may pass on."""
+        """Returns the command line that repeats this run, without a site's paths, since cards are shared."""
         unused = {"subjects", "cells"} if self.data else set()
         values = self.model_dump(exclude_none=True, exclude=unused)
         return command_line(name, values | ({"data": "DIR"} if self.data else {}))
 
 
 class Recipe(Cohort):
+    """The options of `scanside-train shim`."""
+
     network: Annotated[Literal["staged", "paper"], AnyCase] = "staged"
     """`staged`: like the shipped one, which --data fine-tunes. `paper`: the published CNNs."""
     steps: PositiveInt | None = None
@@ -43,6 +47,7 @@ class Recipe(Cohort):
 
     @property
     def for_any_coil(self) -> bool:
+        """Whether this trains a model for every coil, like the shipped one, rather than for one."""
         return self.network == "staged" and self.data is None
 
     @model_validator(mode="after")
@@ -54,6 +59,8 @@ class Recipe(Cohort):
 
 
 class Study(Cohort):
+    """The options of `scanside-train reproduce shim`."""
+
     subjects: Bodies = 143
     """How many heads to simulate."""
     epochs: PositiveInt = PAPER_EPOCHS

@@ -24,6 +24,8 @@ _NEW_STEPS, _FINE_TUNING_STEPS = 6000, 1000
 
 
 class Release:
+    """One run of `scanside-train shim`, over subjects that it splits for training, validation and test."""
+
     def __init__(self, recipe: Recipe, name: str, subjects: list[Subject], what: str) -> None:
         """`what` says in words what the subjects are."""
         self._recipe = recipe
@@ -36,6 +38,7 @@ class Release:
         )
 
     def train(self, output: Path) -> ModelCard:
+        """Writes the model to its folder under `output`, and returns its card with the test errors."""
         checkpoints = output / f".{self._name}-checkpoints"
         with TemporaryDirectory() as temporary:
             folder = Path(temporary) / self._name

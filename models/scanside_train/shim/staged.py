@@ -25,7 +25,11 @@ Layer = TypeVar("Layer", nn.Conv2d, nn.Linear)
 
 
 class Modes:
-    """From the modes' amplitudes to their field, and back."""
+    """Converts between amplitudes of the channels' orthonormal modes and their field at the sample points.
+
+    `real` and `imaginary` are `(regions, modes, points)`. `share`, `(regions, points)`, is each point's
+    weight in its region's mean.
+    """
 
     def __init__(self, real: Tensor, imaginary: Tensor, share: Tensor) -> None:
         self._to_real, self._to_imaginary = torch.cat([real, -imaginary], 1), torch.cat([imaginary, real], 1)
@@ -35,15 +39,16 @@ class Modes:
         self.inside = (share > 0).float()[:, None]
 
     def field(self, amplitudes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Its real part, imaginary part and magnitude."""
+        """Returns the field's real part, imaginary part and magnitude."""
         real, imaginary = amplitudes @ self._to_real, amplitudes @ self._to_imaginary
         return real, imaginary, (real * real + imaginary * imaginary + _TINY).sqrt()
 
     def nearest(self, real: Tensor, imaginary: Tensor) -> Tensor:
-        """The least-squares amplitudes for a wanted field: a correlation, since the modes are orthonormal."""
+        """Returns the least-squares amplitudes for a wanted field: its inner product with each mode."""
         return real @ self._from_real + imaginary @ self._from_imaginary
 
     def mean(self, field: Tensor) -> Tensor:
+        """Returns a real field's mean over its region, `(regions, proposals, 1)`."""
         return field @ self._share + _TINY
 
 
@@ -56,6 +61,8 @@ class _State(NamedTuple):
 
 
 class StagedNetwork(nn.Module):
+    """Proposes four shims for each region, by an opening CNN and ten unrolled stages."""
+
     def __init__(self) -> None:
         super().__init__()
         self.opening = _Opening()
@@ -71,7 +78,11 @@ class StagedNetwork(nn.Module):
         mode_power: Tensor,
         limit: Tensor,
     ) -> Tensor:
-        """The proposals' amplitudes. `start` is the baseline's, and `mode_power` the power per square."""
+        """Returns the proposals' amplitudes, `(regions, proposals, 2 × modes)`.
+
+        The first three arguments are those of `Modes`. `start` holds the baseline's amplitudes, `mode_power`
+        the forward power per squared amplitude, and `limit` the most power, both over the baseline's.
+        """
         modes = Modes(modes_real, modes_imaginary, share)
         squares = torch.cat([modes_real * modes_real, modes_imaginary * modes_imaginary], 1)
         reach = (mode_power.reciprocal() @ squares + _TINY).sqrt()

@@ -31,17 +31,22 @@ _OTHER_PROPOSALS_WEIGHT = 0.1
 
 
 def save_weights(network: StagedNetwork, folder: Path) -> None:
+    """Saves the torch weights in a model's folder, for fine-tuning."""
     save_checkpoint(folder / WEIGHTS_FILE, _SHAPE, network.state_dict())
 
 
 def shipped_network() -> StagedNetwork:
+    """Returns the network for any coil, with the weights that are being served."""
     network = StagedNetwork()
     network.load_state_dict(load_checkpoint(model_folders()[ANY_COIL] / WEIGHTS_FILE, _SHAPE) or {})
     return network
 
 
 def losses(network: StagedNetwork, batch: Batch) -> Tensor:
-    """`(regions, proposals)`: of the solver's `uniform` cost, plus a price for power over the limit."""
+    """Returns `(regions, proposals)`: ln(√cost + 0.1) + 0.5 max(0, ln(power / limit)).
+
+    The cost is the solver's `uniform` one, taken at the batch's check points.
+    """
     amplitudes = network(**batch.inputs)
     modes = Modes(*batch.check_modes, batch.check_share)
     size = modes.field(amplitudes)[2]
@@ -61,9 +66,12 @@ def train_staged(
     rate: float,
     seed: int,
     checkpoint: Path,
-    recipe: Mapping[str, Any],
+    recipe: Mapping[str, object],
 ) -> None:
-    """Leaves `network` with the weights that did best on the validation subjects, its first ones included."""
+    """Trains with Adam, whose rate rises to `rate` and then falls linearly. Resumes from `checkpoint`.
+
+    Leaves `network` with the weights that did best on the validation subjects, its first ones included.
+    """
     device = network.first_log_price.device
     rng = np.random.default_rng(seed)
     validation = [draw_batch(split.validation, rng, device) for _ in range(min(_VALIDATION_BATCHES, steps))]
@@ -94,6 +102,7 @@ def train_staged(
 
 
 def graphs(network: StagedNetwork, subjects: Sequence[Subject]) -> dict[str, Graph]:
+    """Returns the network for export, by file name, with example inputs drawn from these subjects."""
     rng, cpu = np.random.default_rng(0), torch.device("cpu")
     examples = [draw_batch(subjects, rng, cpu).inputs for _ in range(8)]
     # An axis is fixed if the traced example has one plane, so the largest goes first.

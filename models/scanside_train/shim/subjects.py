@@ -17,6 +17,8 @@ from scanside_train.shim.recipe import FEWEST_SUBJECTS
 
 @dataclass(frozen=True)
 class Subject:
+    """One body's B1+ maps in one coil, with its mask `(x, y, z)` and baseline weights `(channels,)`."""
+
     name: str
     """Shared by all the maps of one body, which never fall on both sides of a split."""
     b1: NDArray[np.complex64]
@@ -27,21 +29,25 @@ class Subject:
 
     @property
     def channels(self) -> int:
+        """The coil's count of transmit channels."""
         return int(self.b1.shape[-1])
 
 
 class Split(NamedTuple):
+    """Subjects in three sets that share no body."""
+
     training: list[Subject]
     validation: list[Subject]
     test: list[Subject]
 
     def describe(self) -> str:
+        """Says in words how many bodies each set has."""
         training, validation, test = (len({subject.name for subject in part}) for part in self)
         return f"split by subject into {training} to train, {validation} to validate and {test} to test"
 
 
 def split_subjects(subjects: Sequence[Subject], seed: int) -> Split:
-    """80, 10 and 10%, at random."""
+    """Splits the bodies at random: 80% to train, 10% to validate and 10% to test."""
     names = np.random.default_rng(seed).permutation(sorted({subject.name for subject in subjects})).tolist()
     tenth = max(round(len(names) / 10), 1)
     parts = names[2 * tenth :], names[tenth : 2 * tenth], names[:tenth]
@@ -51,7 +57,7 @@ def split_subjects(subjects: Sequence[Subject], seed: int) -> Split:
 
 
 def read_subjects(folder: Path, voxel_mm: float | None = None) -> list[Subject]:
-    """As `scanside shim --cohort` finds and reads them. `voxel_mm` is for files without one."""
+    """Reads a folder as `scanside shim --cohort` does. `voxel_mm` is for files that give no voxel size."""
     if not folder.is_dir():
         raise InputError(f"data: {folder} is not a folder. Give one with a file or subfolder per subject.")
     subjects = [_read(*subject) for subject in find_subjects(SHIM, folder, ()).items()]

@@ -1,7 +1,7 @@
 """One fixed shim for a cohort: the service's own design, over the pooled voxels of all its subjects."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,9 +15,18 @@ from scanside_train.shim.subjects import Subject
 _VOXELS_PER_SUBJECT = 5000
 _MOST_FOLDS = 5
 
+Weights: TypeAlias = str | NDArray[np.complex128]
+"""One complex weight per channel, or text or a path as the option `baseline` takes them."""
 
-def universal_shim(subjects: Sequence[Subject], baseline: Any, options: Mapping[str, Any]) -> ShimResult:
-    """Every subject counts alike, at the same mean field, as after the scanner's own transmit adjustment."""
+
+def universal_shim(
+    subjects: Sequence[Subject], baseline: Weights | None, options: Mapping[str, Any]
+) -> ShimResult:
+    """Designs one shim over 5,000 voxels of each subject, under the shim's `options`.
+
+    Each subject is first scaled to the same mean baseline field, as by the scanner's own transmit adjustment.
+    Without a `baseline`, the mean of the subjects' is used.
+    """
     baseline = _mean_baseline(subjects) if baseline is None else baseline
     pooled = []
     for subject in subjects:
@@ -29,9 +38,9 @@ def universal_shim(subjects: Sequence[Subject], baseline: Any, options: Mapping[
 
 
 def cross_validate(
-    subjects: Sequence[Subject], baseline: Any, options: Mapping[str, Any]
+    subjects: Sequence[Subject], baseline: Weights | None, options: Mapping[str, Any]
 ) -> dict[str, float]:
-    """The mean CoV of the baseline, of a universal shim made without the subject, and of its own."""
+    """Returns the mean CoV of the baseline, of a universal shim made without the subject, and of its own."""
     baseline = _mean_baseline(subjects) if baseline is None else baseline
     folds = min(len(subjects), _MOST_FOLDS)
     covs = []
@@ -45,7 +54,7 @@ def cross_validate(
     return dict(zip(("baseline", "universal", "subject's own"), np.mean(covs, axis=0).tolist(), strict=True))
 
 
-def _measure(subject: Subject, weights: Any) -> ShimResult:
+def _measure(subject: Subject, weights: Weights) -> ShimResult:
     return design_shim(subject.b1, subject.mask, baseline=weights, weights=weights)
 
 

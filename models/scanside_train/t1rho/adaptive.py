@@ -27,6 +27,8 @@ _OUTSIDE_WEIGHT = 0.01
 
 
 class AdaptiveLesson:
+    """The data, loss and schedule that train an `AdaptiveNetwork`. Every batch is newly simulated."""
+
     gradient_limit: float | None = 1.0
     threads: int | None = 1
     """Its tensors are too small to share out, and on a busy machine threads would wait for each other."""
@@ -44,6 +46,7 @@ class AdaptiveLesson:
         self.network = AdaptiveNetwork(_WIDTHS[recipe.model], self._simulate(random, 1024, 4, 16, 1))
 
     def describe_data(self) -> str:
+        """Says in words what the network was trained on, for its card."""
         recipe = self.recipe
         voxels = recipe.epochs * self.steps_per_epoch * _LISTS * _VOXELS
         times = "random lists of 2 to 64 times and the paper's" if recipe.serves_any_times else "its times"
@@ -54,18 +57,25 @@ class AdaptiveLesson:
         )
 
     def optimiser(self) -> torch.optim.Optimizer:
+        """Returns a new Adam optimiser over the network's weights."""
         return torch.optim.Adam(self.network.parameters(), betas=(0.9, 0.99), fused=True)
 
     def learning_rate(self, step: int) -> float:
+        """Rises linearly for 200 steps, then falls linearly to 0 at the last."""
         left = 1 - step / (self.recipe.epochs * self.steps_per_epoch)
         return _PEAK_LEARNING_RATE * min((step + 1) / _WARM_UP_STEPS, left)
 
     def batches(self, random: np.random.Generator) -> Iterator[Batch]:
+        """Yields one epoch's batches, each of 32 protocols with 64 voxels."""
         rounds = (batch for _ in itertools.count() for batch in self._round(random))
         return itertools.islice(rounds, self.steps_per_epoch)
 
     def loss(self, batch: Batch) -> Tensor:
-        """The fit's chi-square, tamed by a logarithm, and a weak pull to the truth where that is flat."""
+        """Returns the mean of √n / 2 × ln(1 + χ² / n) over voxels of n images, plus two weak penalties.
+
+        χ² is that of the network's parameters with the best amplitude. The penalties pull towards the truth,
+        which matters where χ² is flat, and back inside the bounds.
+        """
         free = self.network.parameters_of(batch)
         bounded = free.clamp(batch.low, batch.high)
         shape = decay(self.recipe.signal_model, bounded, batch.tsl_ms) * batch.used

@@ -36,6 +36,7 @@ class VoxelNetwork(nn.Module):
         weight2: Tensor,
         bias2: Tensor,
     ) -> Tensor:
+        """Returns `(parameters, voxels)` in the solver's units, from scaled signals `(times, voxels)`."""
         hidden = torch.relu(weight0 @ signals + bias0)
         hidden = torch.relu(weight1 @ hidden + bias1)
         return weight2 @ hidden + bias2
@@ -82,10 +83,11 @@ class AdaptiveNetwork(nn.Module):
         )
 
     def parameters_of(self, batch: Batch) -> Tensor:
-        """`(lists, parameters, voxels)`."""
+        """Returns the batch's parameters in the solver's units, `(lists, parameters, voxels)`."""
         return self.voxels.forward(batch.signals, *self(*batch.protocol))
 
     def graphs(self, examples: Sequence[Batch]) -> dict[str, Graph]:
+        """Returns both graphs for export, by file name, with inputs from these batches."""
         protocols = [
             {name: part[0] for name, part in zip(Features._fields, batch.protocol, strict=True)}
             for batch in examples
@@ -126,13 +128,15 @@ class PaperNetwork(nn.Module):
         return self.centre + self.spread * outputs.transpose(-1, -2)
 
     def forward(self, signals: Tensor) -> Tensor:
+        """Returns `(parameters, voxels)` in the solver's units, from scaled signals `(times, voxels)`."""
         return self.unknowns(signals)[..., 1:, :]
 
     def parameters_of(self, batch: Batch) -> Tensor:
-        """`(lists, parameters, voxels)`."""
+        """Returns the batch's parameters in the solver's units, `(lists, parameters, voxels)`."""
         return self.forward(batch.signals)
 
     def graphs(self, examples: Sequence[Batch]) -> dict[str, Graph]:
+        """Returns the one graph for export, by file name, with inputs from these batches."""
         inputs = [{"signals": batch.signals[0]} for batch in examples]
         return {"voxels": Graph(self, inputs, {"signals": {1: "voxels"}})}
 

@@ -35,6 +35,8 @@ PUBLISHED = Design()
 
 
 class PaperLesson:
+    """The data, loss and schedule that train a `PaperNetwork`, as in the HDNLS paper."""
+
     gradient_limit: float | None = None
     threads: int | None = None
 
@@ -58,12 +60,14 @@ class PaperLesson:
         self.network = PaperNetwork((design.width,) * design.layers, design.activation, data)
 
     def describe_data(self) -> str:
+        """Says in words what the network was trained on, for its card."""
         return (
             f"{self.recipe.sample_count:,} simulated voxels, split 80/10/10, on its times, even within its "
             f"bounds (times on a log scale), with Gaussian noise of {self.recipe.noise:g} of the amplitude"
         )
 
     def optimiser(self) -> torch.optim.Optimizer:
+        """Returns a new optimiser of the design's kind over the network's weights."""
         speed = {"fused": True} if self.design.optimiser == "Adam" else {}
         optimiser: torch.optim.Optimizer = OPTIMISERS[self.design.optimiser](
             self.network.parameters(), **speed
@@ -71,13 +75,16 @@ class PaperLesson:
         return optimiser
 
     def learning_rate(self, step: int) -> float:
+        """The same at every step."""
         return _LEARNING_RATE
 
     def batches(self, random: np.random.Generator) -> Iterator[Batch]:
+        """Yields the training voxels once, in a random order."""
         order = torch.from_numpy(random.permutation(self.training.signals.shape[-1]))
         return map(self.training.voxels, order.split(self.design.batch_size))
 
     def loss(self, batch: Batch) -> Tensor:
+        """Returns the mean of signal_weight × ‖signal − fit‖² + parameter_weight × ‖error / span‖²."""
         unknowns = self.network.unknowns(batch.signals)
         bounded = unknowns[:, 1:].clamp(batch.low, batch.high)
         fitted = unknowns[:, :1] * decay(self.recipe.signal_model, bounded, batch.tsl_ms)

@@ -14,6 +14,7 @@ _ANY_LONGEST_MS = (3, 5000)
 
 
 def log_uniform(random: np.random.Generator, low: float, high: float, *shape: int) -> NDArray[np.float64]:
+    """Returns an array of this shape whose logarithms are uniform between those of `low` and `high`."""
     return np.exp(random.uniform(np.log(low), np.log(high), shape))
 
 

@@ -1,6 +1,6 @@
 """What defines a training run. The same recipe gives the same model on the same machine."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
 
@@ -22,7 +22,7 @@ _DEFAULT_SAMPLES = {"adaptive": 1_000_000, "paper": 100_000}
 Samples = Annotated[int, Field(ge=1000, le=10_000_000)]
 
 
-def _as_typed(value: Any) -> Any:
+def _as_typed(value: object) -> object:
     """The command line hands `1,10,30` over as a list of one word."""
     return value[0] if isinstance(value, list | tuple) and len(value) == 1 else value
 
@@ -32,6 +32,8 @@ def _rising(times: tuple[float, ...]) -> tuple[float, ...]:
 
 
 class Recipe(Options):
+    """The options of `scanside-train t1rho`. Each field's docstring is its help text."""
+
     model: Annotated[ModelName, AnyCase] = "mono"
     """The signal model."""
     network: Annotated[Literal["adaptive", "paper"], AnyCase] = "adaptive"
@@ -60,14 +62,17 @@ class Recipe(Options):
 
     @property
     def name(self) -> str:
+        """The model's name, which is also its folder's."""
         return f"t1rho-{self.model}"
 
     @property
     def signal_model(self) -> SignalModel:
+        """The signal model that `model` names."""
         return TRAINED_MODELS[self.model]
 
     @property
     def sample_count(self) -> int:
+        """`samples`, or its default for this network."""
         return self.samples or _DEFAULT_SAMPLES[self.network]
 
     @property
@@ -77,16 +82,20 @@ class Recipe(Options):
 
     @property
     def main_bounds(self) -> Bounds:
+        """The bounds that the model's error is measured within, in the maps' units."""
         return self._fit_options().bounds_for(self.signal_model)
 
     @property
     def serves_any_times(self) -> bool:
+        """Whether the model is trained on random lists of times."""
         return self.network == "adaptive" and self.tsl_ms is None
 
     @property
     def serves_any_bounds(self) -> bool:
+        """Whether the model is trained on random bounds."""
         return self.network == "adaptive" and self.bounds is None
 
     @property
     def command(self) -> str:
+        """The command line that repeats this run."""
         return command_line("t1rho", self.model_dump(exclude_none=True))

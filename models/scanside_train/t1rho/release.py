@@ -16,6 +16,7 @@ from scanside_train.t1rho.training import Lesson, Losses, train_showing_progress
 
 
 def checkpoint_path(recipe: Recipe, output: Path) -> Path:
+    """Returns where a run that writes to the folder `output` keeps its checkpoint."""
     return output / f"{recipe.name}.checkpoint"
 
 

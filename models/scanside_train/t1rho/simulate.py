@@ -33,13 +33,16 @@ class Batch:
     sigma: Tensor
 
     def lists(self, index: slice) -> Self:
+        """Returns these protocols, with all their voxels."""
         parts = {name: part[index] for name, part in vars(self).items() if name != "protocol"}
         return replace(self, protocol=tuple(part[index] for part in self.protocol), **parts)
 
     def voxels(self, index: slice | Tensor) -> Self:
+        """Returns these voxels of every protocol."""
         return replace(self, **{name: vars(self)[name][..., index] for name in ("signals", "truth", "sigma")})
 
     def to(self, device: torch.device) -> Self:
+        """Returns the batch on a torch device."""
         parts = {name: part.to(device) for name, part in vars(self).items() if name != "protocol"}
         return replace(self, protocol=tuple(part.to(device) for part in self.protocol), **parts)
 

@@ -20,6 +20,8 @@ Lesson: TypeAlias = AdaptiveLesson | PaperLesson
 
 
 class Losses(NamedTuple):
+    """One epoch's mean losses."""
+
     training: float
     validation: float
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -23,7 +23,7 @@ TRAINING_SIZES = (1, 2, 6, 15, 35, 86, 211, 514, 1254, 3059)
 
 
 class Outcome(NamedTuple):
-    """Of one method on one test sample."""
+    """The field that one method gives in one test sample, and its metrics."""
 
     subject: str
     slices: list[int]
@@ -40,6 +40,8 @@ Comparison = dict[str, list[Outcome]]
 
 
 class Experiments:
+    """The paper's experiments, all on one cohort and one split of it."""
+
     def __init__(self, study: Study, checkpoints: Path) -> None:
         subjects, what = gather(study)
         split = split_subjects(subjects, study.seed)
@@ -49,7 +51,7 @@ class Experiments:
         self._split = Split(*([self._preprocessing.apply(subject) for subject in part] for part in split))
 
     def compare(self, variant: str) -> tuple[Comparison, int]:
-        """Also how many samples the CNN was trained on."""
+        """Returns each method's outcomes in the mode `variant`, and the CNN's count of training samples."""
         samples = self._samples(self._split.training, variant)
         with serving(None):
             designed = {MLS: self._designed(variant, "mls"), SHIPPED: self._designed(variant, "cnn")}
@@ -57,7 +59,7 @@ class Experiments:
         return {MLS: designed[MLS], CNN: learned, SHIPPED: designed[SHIPPED]}, len(samples)
 
     def size_study(self) -> dict[int, tuple[float, list[Outcome]]]:
-        """By the number of training slices: the validation loss, and the outcomes on the test slices."""
+        """Returns the validation RMSE (°) and the test outcomes for each number of training slices."""
         samples = self._samples(self._split.training, "slice")
         validation = self._samples(self._split.validation, "slice")
         rows = {}
@@ -94,7 +96,7 @@ class Experiments:
                 weights.append(shim.weights * TARGET_DEG / (mean_deg * (1 + shim.metrics.cov**2)))
         return self._outcomes(variant, weights)
 
-    def _outcomes(self, variant: str, weights: Sequence[NDArray[Any]]) -> list[Outcome]:
+    def _outcomes(self, variant: str, weights: Sequence[NDArray[np.complexfloating]]) -> list[Outcome]:
         places = [
             (subject, group) for subject in self._split.test for group in paper.regions_of(subject, variant)
         ]
@@ -120,4 +122,5 @@ class Experiments:
 
 
 def column(outcomes: Sequence[Outcome], metric: str) -> NDArray[np.float64]:
+    """Returns one field of every outcome, `(outcomes,)`."""
     return np.array([getattr(outcome, metric) for outcome in outcomes], np.float64)

@@ -12,6 +12,7 @@ METRICS = {"rmse_deg": "RMSE (°)", "cov": "CoV", "energy": "Energy"}
 
 
 def violins(comparison: Comparison) -> Figure:
+    """Draws each metric's distribution over the test samples, a violin per method."""
     figure = Figure(figsize=(12, 3.5), layout="constrained")
     for axes, (metric, label) in zip(figure.subplots(1, len(METRICS)), METRICS.items(), strict=True):
         axes.violinplot([column(outcomes, metric) for outcomes in comparison.values()], showmeans=True)
@@ -21,7 +22,7 @@ def violins(comparison: Comparison) -> Figure:
 
 
 def ranked_maps(comparison: Comparison) -> Figure:
-    """Every method on the best, median and worst slice of MLS, and then of the paper's CNN."""
+    """Draws every method's flip angles on the best, median and worst slices of MLS and of the CNN."""
     picks = {}
     for method in (MLS, CNN):
         order = column(comparison[method], "rmse_deg").argsort()
@@ -31,7 +32,7 @@ def ranked_maps(comparison: Comparison) -> Figure:
 
 
 def null_maps(comparison: Comparison) -> Figure:
-    """Every method on the slices where MLS leaves the largest nulls."""
+    """Draws every method's flip angles on the three slices where MLS leaves the largest nulls."""
     order = column(comparison[MLS], "null_voxels").argsort()[::-1][:3]
     outcomes = {index: comparison[MLS][index] for index in order}
     return _maps(
@@ -40,6 +41,7 @@ def null_maps(comparison: Comparison) -> Figure:
 
 
 def size_curves(rows: Mapping[int, Sequence[Outcome]], mls: Sequence[Outcome]) -> Figure:
+    """Draws the CNN's mean ± SD of each metric against its training slices, with MLS's mean."""
     figure = Figure(figsize=(12, 3.5), layout="constrained")
     for axes, (metric, label) in zip(figure.subplots(1, len(METRICS)), METRICS.items(), strict=True):
         values = np.array([column(outcomes, metric) for outcomes in rows.values()])

@@ -34,6 +34,7 @@ _HEADINGS = [*METRICS.values(), "With nulls"]
 
 
 def reproduce_paper(study: Study, output: Path) -> Path:
+    """Runs every experiment, writes the results into the folder `output`, and returns the report's path."""
     checkpoints = output / "checkpoints"
     experiments = Experiments(study, checkpoints)
 

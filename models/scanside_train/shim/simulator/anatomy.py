@@ -51,6 +51,11 @@ _ORGANS = {
 
 @dataclass(frozen=True)
 class Body:
+    """Organs as superellipsoids, Σ |(r − centre) / half axis|^exponent < 1, each covering those before it.
+
+    The arrays have a row per organ, but for `rotation`, `(3, 3)`, which turns the whole body.
+    """
+
     frequency_hz: float
     organ_permittivity: NDArray[np.complex128]
     centres_m: NDArray[np.float64]
@@ -60,13 +65,14 @@ class Body:
 
     @property
     def half_size_m(self) -> NDArray[np.float64]:
-        """Of a box around the origin that holds the body: each shape's reach is its dual norm."""
+        """The half sides, `(3,)`, of a box around the origin that holds the body, by dual norms."""
         dual = (self.exponents / (self.exponents - 1))[:, None]
         turned = np.abs(self.rotation * self.half_axes_m[:, None]) ** dual[..., None]
         reach = np.abs(self.centres_m @ self.rotation.T) + turned.sum(-1) ** (1 / dual)
         return np.asarray(reach.max(0))
 
     def permittivity(self, points_m: Tensor) -> Tensor:
+        """Returns the complex relative permittivity εr − iσ / ωε₀ at points `(..., 3)`; 1 in air."""
         upright = (points_m @ points_m.new_tensor(self.rotation)).movedim(-1, 0).contiguous()
         values = torch.ones_like(upright[0], dtype=torch.complex64)
         for value, centre, half_axes, exponent in zip(
@@ -78,7 +84,7 @@ class Body:
 
 
 def random_body(kind: str, field_t: float, rng: np.random.Generator) -> Body:
-    """`kind` is `head` or `torso`."""
+    """Returns a `head` or `torso` of random size, pose and tissue properties, for a field in tesla."""
     tissues, centres_mm, half_axes_mm, exponents = (np.array(row) for row in zip(*_ORGANS[kind], strict=True))
     frequency_hz = field_t * FREQUENCY_HZ_PER_T
     permittivity, conductivity = np.array([_TISSUES[tissue] for tissue in tissues]).T

@@ -21,7 +21,7 @@ _VOXEL_MM = {"head": 5.0, "torso": 9.0}
 
 
 def varied_cohort(bodies: int, seed: int, device: torch.device, cells: int) -> Iterator[Subject]:
-    """Heads at 7 and 9.4 T and torsos at 3 T, each in four coils of its own."""
+    """Yields heads at 7 and 9.4 T and torsos at 3 T, each in four coils and solved on about `cells` cells."""
     for index in range(bodies):
         rng = np.random.default_rng([seed, index])
         kind, field_t = _BODIES[index % len(_BODIES)]
@@ -31,7 +31,7 @@ def varied_cohort(bodies: int, seed: int, device: torch.device, cells: int) -> I
 
 
 def one_coil_cohort(heads: int, seed: int, device: torch.device, cells: int) -> Iterator[Subject]:
-    """Heads at 7 T in the same 8-channel coil, as a site has them, in sagittal slices at 4 mm."""
+    """Yields heads at 7 T in the same 8-channel coil, as a site has them, in sagittal slices at 4 mm."""
     coil = random_coil("head", 8, np.random.default_rng(seed), plain=True)
     for index in range(heads):
         rng = np.random.default_rng([seed, index, 1])

@@ -15,6 +15,8 @@ _FORMER_HALF_AXES_M = {"head": (0.112, 0.132), "torso": (0.215, 0.16)}
 
 @dataclass(frozen=True)
 class Coil:
+    """A transmit array as thin wires with fixed currents."""
+
     corners_m: NDArray[np.float64]
     """`(elements, segments + 1, 3)`: the path of each element's wire."""
     currents: NDArray[np.float64]
@@ -23,10 +25,14 @@ class Coil:
     """`(elements, channels)`: each channel's current in each element, through coupling, gains and cables."""
 
     def moved(self, shift_m: NDArray[np.float64]) -> "Coil":
+        """Returns the coil shifted by `(3,)` metres."""
         return replace(self, corners_m=self.corners_m + shift_m)
 
     def potential(self, points_m: Tensor, k: float) -> Tensor:
-        """`(points, channels, 4)`: the vector potential in empty space, then its divergence."""
+        """Returns `(points, channels, 4)`: the vector potential in empty space, then its divergence.
+
+        A = Σ I dl exp(−ikr) / 4πr over the wires' segments, for the wavenumber `k` in rad/m.
+        """
 
         def spread(origins_m: NDArray[np.float64], strengths: NDArray[np.float64]) -> Tensor:
             distance = torch.cdist(points_m[None], points_m.new_tensor(origins_m))
@@ -43,7 +49,7 @@ class Coil:
 
 
 def random_coil(kind: str, channels: int, rng: np.random.Generator, *, plain: bool = False) -> Coil:
-    """An array for a `head` or `torso`. A `plain` one is a single closed ring of loops."""
+    """Returns a random array for a `head` or `torso`. A `plain` one is a single closed ring of loops."""
     rows = 1 if plain or channels < 8 or channels % 2 else rng.choice([1, 2], p=_row_odds(channels))
     per_row = channels // rows
     arc = 2 * np.pi if plain or rng.random() < 0.85 else rng.uniform(0.8, 1.5) * np.pi

@@ -25,11 +25,16 @@ _SPACE = (1, 2, 3)
 
 
 def wavenumber(frequency_hz: float) -> float:
+    """Returns k = 2πf / c in empty space, in rad/m."""
     return float(2 * np.pi * frequency_hz / speed_of_light)
 
 
 class FieldSolver:
-    """The body must lie within `half_size_m` of the origin. Each component lives on its axis's edges."""
+    """Solves for the field in one body, under any coil.
+
+    The body must lie within `half_size_m` of the origin. Each component of the field is sampled on the cell
+    edges along its own axis (a Yee grid).
+    """
 
     def __init__(
         self,
@@ -53,7 +58,7 @@ class FieldSolver:
         self._factors = torch.linalg.lu_factor(matrix)
 
     def b1_plus(self, source: Source, axes_m: list[NDArray[np.float64]]) -> Tensor:
-        """`(Bx + i By) / 2` as `(x, y, z, channels)` on the grid that the axes span, for `B = ∇ × A`."""
+        """Returns (Bx + i By) / 2 as `(x, y, z, channels)` on the grid that the axes span, for B = ∇ × A."""
         potential = self._potential(source)
 
         def derivative(component: int, along: int) -> Tensor:
@@ -107,6 +112,7 @@ class FieldSolver:
 
 
 def grid_points(axes_m: list[NDArray[np.float64]], device: torch.device) -> Tensor:
+    """Returns the coordinates `(x, y, z, 3)` of the grid that three axes span."""
     points = np.stack(np.meshgrid(*axes_m, indexing="ij"), axis=-1)
     return torch.tensor(points, dtype=torch.float32, device=device)
 

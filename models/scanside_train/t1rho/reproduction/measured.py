@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,8 +29,10 @@ _COLOUR_PERCENTILE = 95
 
 @dataclass(frozen=True)
 class Region:
+    """Measured images `(x, y, z, n)`, their times, and the voxels to compare on."""
+
     name: str
-    images: NDArray[Any]
+    images: NDArray[np.number]
     tsl_ms: NDArray[np.float64]
     mask: NDArray[np.bool_]
 
@@ -45,6 +46,7 @@ def read_region(name: str, stack: list[Path], mask: Path | None, tsl_ms: str | N
 
 
 def compare(report: Report, region: Region) -> None:
+    """Fits the region with every model and method, and adds the table and error maps to the report."""
     report.section(
         f"Tables 5, 6, 8 and 9: measured data, {region.name}",
         "Under the paper's bounds, with the networks that this installation serves. There is no truth, so "
@@ -87,12 +89,12 @@ def _error_maps(
     report: Report,
     region: str,
     model: SignalModel,
-    fits: Mapping[str, Mapping[str, NDArray[Any]]],
+    fits: Mapping[str, Mapping[str, NDArray[np.float32]]],
     counted: NDArray[np.bool_],
 ) -> None:
     fullest = np.atleast_3d(counted).sum((0, 1)).argmax()
 
-    def slice_of(volume: NDArray[Any]) -> NDArray[Any]:
+    def slice_of(volume: NDArray[np.number]) -> NDArray[np.number]:
         return np.atleast_3d(np.where(counted, volume, np.nan))[..., fullest].T
 
     for name in model.default_bounds:

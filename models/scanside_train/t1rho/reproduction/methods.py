@@ -36,10 +36,12 @@ _PUBLISHED = {
 
 
 def paper_voxels(model: SignalModel, size: Size) -> Voxels:
+    """Returns voxels as in the paper's test: at its times, and even over its bounds."""
     return draw(model, PAPER_TSL_MS, T1rhoOptions(bounds="paper").bounds_for(model), size.voxels, size.seed)
 
 
 def table7(report: Report, size: Size, paper_models: Path) -> None:
+    """Adds each method's error and time beside the paper's. `paper_models` holds its trained networks."""
     report.section(
         "Table 7: the four methods",
         f"{size.voxels:,} unseen voxels, even over the paper's bounds (times on a log scale), at its times, "
@@ -67,6 +69,7 @@ def table7(report: Report, size: Size, paper_models: Path) -> None:
 
 
 def shipped_networks(report: Report, size: Size) -> None:
+    """Adds the error of `hybrid` and `dl` over that of least squares, for several lists of times."""
     ranges = ", ".join(f"{name} {low:g} to {high:g}" for name, (low, high) in TISSUE.items())
     report.section(
         "The shipped networks beside converged least squares",

@@ -11,21 +11,25 @@ from matplotlib.figure import Figure
 
 from scanside_train import markdown
 
-Row: TypeAlias = Mapping[str, Any]
+Row: TypeAlias = Mapping[str, object]
 _PANEL_INCHES = (3.8, 3.0)
 
 
 class Report:
+    """Writes `report.md` in a folder, from the top down."""
+
     def __init__(self, folder: Path, heading: str) -> None:
         self.folder, self.path = folder, folder / "report.md"
         self.path.unlink(missing_ok=True)
         self.note(heading)
 
     def section(self, title: str, text: str) -> None:
+        """Starts a section, and prints its title as progress."""
         print(title, file=sys.stderr)
         self.note(f"## {title}", text)
 
     def table(self, name: str, rows: Sequence[Row], *, shown: bool = True) -> None:
+        """Writes the rows to `<name>.csv` and links to it. If `shown`, the report also holds them."""
         columns = list(dict.fromkeys(column for row in rows for column in row))
         with (self.folder / f"{name}.csv").open("w", newline="", encoding="utf-8") as file:
             writer = csv.DictWriter(file, columns)

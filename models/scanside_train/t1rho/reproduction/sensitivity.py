@@ -22,6 +22,7 @@ _FIRST_EPOCHS = 10
 
 
 def paper_recipe(model: str, samples: int, epoch_count: int, seed: int) -> Recipe:
+    """Returns the recipe of the published network, within the paper's bounds."""
     return Recipe.parse(
         {"model": model, "network": "paper", "bounds": "paper"}
         | {"samples": samples, "epochs": epoch_count, "seed": seed}
@@ -29,6 +30,7 @@ def paper_recipe(model: str, samples: int, epoch_count: int, seed: int) -> Recip
 
 
 def study(report: Report, size: Size) -> None:
+    """Trains a network for each design choice that the paper varies, and adds their errors to the report."""
     report.section(
         "Figures 4 to 6: the sensitivity study",
         f"One training per point, of {size.study_width} units a layer on {size.study_samples:,} voxels. "
@@ -79,6 +81,7 @@ def study(report: Report, size: Size) -> None:
 
 
 def loss_curves(report: Report, histories: Mapping[str, Sequence[Losses]]) -> None:
+    """Adds each model's training and validation loss by epoch."""
     report.section(
         "Figure 7: loss curves", "Of the published network. Dropout acts on the training loss only."
     )

@@ -10,6 +10,8 @@ from scanside_train.t1rho.recipe import Samples
 
 
 class Size(Options):
+    """The options of `scanside-train reproduce t1rho`. Each field's docstring is its help text."""
+
     samples: Samples = 10_000
     """Simulated voxels that each published network is given, before the 80/10/10 split."""
     epochs: PositiveInt = 100

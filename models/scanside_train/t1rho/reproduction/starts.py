@@ -31,6 +31,8 @@ _TIMING_ROUNDS = 3
 
 
 class Outcome(NamedTuple):
+    """What the solver reached from one start under one cap. `mnad` is in percent."""
+
     mnad: float
     relative_cost: NDArray[np.float64]
     """Over the voxel's summed squared signal: the square of its NRMSR."""
@@ -48,16 +50,19 @@ class Trial:
         self.tile = normalised(voxels.signals.T)
 
     def network(self, folder: Path | None) -> Start:
+        """Returns the start from the network in `folder`, or with None from the shipped one."""
         with serving(folder):
             return starter(self.voxels.model, self.voxels.tsl_ms, self.bounds)
 
     def middle_of_bounds(self, signals: NDArray[np.float32]) -> NDArray[np.float32]:
+        """A start at the centre of the bounds, in the solver's units."""
         middle: NDArray[np.float32] = parameter_bounds(self.voxels.model, self.bounds).mean(
             0, dtype=np.float32
         )
         return middle[:, None].repeat(signals.shape[1], 1)
 
     def truth(self, signals: NDArray[np.float32]) -> NDArray[np.float32]:
+        """A start at each voxel's true parameters."""
         start = self.middle_of_bounds(signals)
         for row, parameter in zip(start, self.voxels.model.parameters, strict=True):
             row[: self.tile.count] = parameter.to_solver(self.voxels.truth[parameter.name])
@@ -92,6 +97,7 @@ def _timed(call: Callable[[], Result]) -> tuple[Result, float]:
 
 
 def error_against_iterations(report: Report, size: Size, paper_models: Path) -> None:
+    """Adds the error and time of four starts under each iteration cap."""
     report.section(
         "Figures 9 and 10: error against iterations",
         "The voxels of Table 7, from four starts. With a cap of 0, a network's start is `dl`.",
@@ -127,6 +133,7 @@ def error_against_iterations(report: Report, size: Size, paper_models: Path) -> 
 
 
 def savings(report: Report, size: Size) -> None:
+    """Adds the iterations, time and missed minima of the network's start and of the closed form."""
     report.section(
         "What the shipped network's start saves",
         "The tissue voxels above, on one core, the start's own time included. A minimum is missed where the "

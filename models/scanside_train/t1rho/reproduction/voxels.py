@@ -36,6 +36,8 @@ TIME_LISTS = {
 
 @dataclass(frozen=True)
 class Voxels:
+    """Noisy signals of one model, and the true value of each map."""
+
     model: SignalModel
     tsl_ms: NDArray[np.float64]
     signals: NDArray[np.float32]
@@ -52,7 +54,8 @@ class Voxels:
             np.mean([mnad(maps[name].ravel(), self.truth[name]) for name in self.model.default_bounds])
         )
 
-    def fit(self, **options: Any) -> tuple[dict[str, NDArray[Any]], float]:
+    def fit(self, **options: Any) -> tuple[dict[str, NDArray[np.float32]], float]:
+        """Returns the maps under these options of a fit, and the seconds that it took."""
         return timed_fit(self.signals.T[:, None], self.tsl_ms, None, model=self.model.name, **options)
 
 
@@ -69,8 +72,8 @@ def draw(model: SignalModel, tsl_ms: tuple[float, ...], ranges: Bounds, count: i
 
 
 def timed_fit(
-    images: NDArray[Any], tsl_ms: NDArray[np.float64], mask: NDArray[np.bool_] | None, **options: Any
-) -> tuple[dict[str, NDArray[Any]], float]:
+    images: NDArray[np.number], tsl_ms: NDArray[np.float64], mask: NDArray[np.bool_] | None, **options: Any
+) -> tuple[dict[str, NDArray[np.float32]], float]:
     """The maps, and the seconds that a second, warm fit takes."""
     parsed = T1rhoOptions.parse({"motion": "none", **options})
     fit(images, tsl_ms, parsed, Run(), mask=mask)
