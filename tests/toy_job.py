@@ -28,7 +28,7 @@ class ScaleJob(Job[ScaleRequest]):
 
     def read_headers(self, parts, options):
         inputs = RequestFiles(parts, self.parts, None)
-        frames = inputs.dicom_frames()
+        frames = inputs.frames()
         image = single_volume(frames, inputs.reading) if frames else inputs.main_arrays(bool)[0].array
 
         def solve(run):

@@ -9,6 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 Affine = NDArray[np.float64]
+"""A 4×4 matrix from a voxel's index to millimetres."""
+
+LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
+"""From DICOM's and ITK's patient axes to NIfTI's, and back."""
 
 _SAME_PLACE_VOXELS = 0.1
 # Voxel centres that fall on a border of the other grid all go the same way, whatever the rounding.
@@ -17,19 +21,25 @@ _TIE_VOXELS = 1e-3
 
 @dataclass(frozen=True, eq=False)
 class Grid:
+    """The size of an image, and its place in the patient where that is known."""
+
     shape: tuple[int, ...]
     """`(x, y, z)` or `(x, y)`."""
     affine: Affine | None = None
     """From a voxel's index to RAS millimetres. None where the file gives no usable position."""
     nominal_mm: tuple[float, ...] | None = None
     """The voxel size of a file that gives no position."""
+    qform: Affine | None = None
+    """A NIfTI's other position, where it disagrees with `affine`, which is the sform."""
 
     @property
     def shape3(self) -> tuple[int, ...]:
+        """`(x, y, z)`, with one slice for a 2D image."""
         return (*self.shape, 1)[:3]
 
     @property
     def voxel_mm(self) -> tuple[float, float, float] | None:
+        """A voxel's three sides, or None where the file gives none."""
         sizes = (
             self.nominal_mm if self.affine is None else np.linalg.norm(self.affine[:3, :3], axis=0).tolist()
         )

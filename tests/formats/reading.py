@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import scanside
-from scanside.formats.parts.overlays import read_overlay
+from scanside.formats.parts.overlays import placed, read_overlay, read_unplaced
 from scanside.formats.parts.request_files import RequestFiles
 from scanside.formats.shim.b1 import read_b1
 from scanside.formats.t1rho.images import read_images
@@ -22,7 +22,12 @@ def t1rho_input(images, **arguments):
     inputs = RequestFiles(parts, T1RHO.parts, options.variables)
     tag = options.tsl_tag and TimeTag(options.tsl_tag, options.tsl_unit, required=True)
     found = read_images(inputs, options.tsl_ms, tag, options.time_axis, options.series or ())
-    return _loaded(inputs, found.stack, tsl_ms=found.times.ms)
+    drawn = read_unplaced(inputs, "labels", found.stack.grid)
+    facts = {name: getattr(found, name) for name in ("t2_prep_ms", "spin_lock_hz", "excitations")}
+    facts["labels"] = drawn and placed(drawn, found.stack.grid, inputs.reading)(Run())
+    return _loaded(
+        inputs, found.stack, tsl_ms=found.times.ms, label_names=drawn and drawn.label_names, **facts
+    )
 
 
 def b1_input(b1, **arguments):

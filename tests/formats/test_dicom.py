@@ -231,7 +231,7 @@ def test_mixed_geometry_is_named(layout, tag, value, message, images):
 def test_files_of_another_kind_are_named(images, affine):
     refused("no MR image", t1rho_input, uploads(one_series(images, affine, SOPClassUID=uid.CTImageStorage)))
     refused("tfl_rfmap", b1_input, uploads(one_series(images, affine)))
-    refused("only localisers or maps", t1rho_input, uploads(field_map(affine)[0]))
+    refused("these are B1. maps", t1rho_input, uploads(field_map(affine)[0]))
     refused("is a PNG picture", t1rho_input, Upload("Zzyzx.png", b"\x89PNG\r\n"))
     first, *others = uploads(one_series(images, affine))
     refused("file 20 is damaged or cut short", t1rho_input, [*others, Upload(first.name, first.content[:-9])])
@@ -266,10 +266,13 @@ def test_derived_series_hold_the_maps_and_join_the_study(images, affine):
     for file in written:
         dataset = dcmread(io.BytesIO(b"".join(file.chunks)))
         expected = result.maps[file.filename.split("/")[0]][:, :, dataset.InstanceNumber - 1]
-        stored, step = dataset.pixel_array.T, float(dataset.RescaleSlope)
+        mapping = dataset.RealWorldValueMappingSequence[0]
+        stored, step = dataset.pixel_array.T, mapping.RealWorldValueSlope
+        if file.filename.startswith(("t1rho_ms/", "amplitude/")):
+            assert (dataset.RescaleSlope, dataset.RescaleIntercept) == (step, 0)
         known = np.isfinite(expected)
         np.testing.assert_allclose(
-            stored[known] * step + dataset.RescaleIntercept, expected[known], atol=step
+            stored[known] * step + mapping.RealWorldValueIntercept, expected[known], atol=step
         )
         assert not stored[~known].any()
         assert (dataset.StudyInstanceUID, dataset.FrameOfReferenceUID) == (

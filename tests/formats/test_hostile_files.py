@@ -1,5 +1,6 @@
 """Limits, pickles, names, and damaged files."""
 
+import io
 import os
 import pickle
 import struct
@@ -11,13 +12,14 @@ import h5py
 import numpy as np
 import pytest
 from numpy.lib import format as npy_format
-from pydicom import uid
+from pydicom import dcmread, uid
 
 from scanside import InputError, LimitError, design_shim
 from scanside.formats.files.incoming import Upload
 from scanside.jobs.t1rho import T1RHO
 from scanside.runtime.run import Run
 from tests.formats import scans
+from tests.formats.other_tools import by_highdicom, by_itk, parrec, slicer_segments
 from tests.formats.reading import b1_input, refused, t1rho_input
 from tests.formats.scans import (
     TSL_MS,
@@ -34,6 +36,7 @@ from tests.formats.scans import (
 )
 
 IMAGES, AFFINE = scans.decays((6, 5, 2))[0], scans.affine_of("oblique")
+LABELS = (IMAGES[..., 3] % 3).astype(np.uint8)
 EMPTY = np.zeros((500, 500, 8, 4), np.uint16)
 
 
@@ -56,6 +59,11 @@ TOO_LARGE = {
     "npy header": claimed_npy,
     "nii header": claimed_nifti,
     "DICOM header": claimed_dicom,
+    "nrrd": lambda: by_itk(EMPTY, AFFINE, "a.nrrd"),
+    "mha": lambda: by_itk(EMPTY, AFFINE, "a.mha"),
+    "PAR header": lambda: [
+        Upload(f.name, f.content.replace(b" 100 6 5 ", b" 100 60000 50000 ")) for f in parrec(IMAGES, TSL_MS)
+    ],
     "npz": lambda: npz(np.savez_compressed, images=EMPTY),
     "nii.gz": lambda: gzipped(nifti(EMPTY, AFFINE)),
     "mat": lambda: mat(compress=True, images=EMPTY),
@@ -70,6 +78,8 @@ TOO_LARGE = {
 def test_sizes_are_refused_before_memory_is_taken(make, site):
     sent = make()
     t1rho_input([nifti(IMAGES, AFFINE), *uploads(one_series(IMAGES, AFFINE))])  # Imports take memory too.
+    for files in (parrec(IMAGES, TSL_MS), by_itk(IMAGES, AFFINE, "a.nrrd"), by_itk(IMAGES, AFFINE, "a.mha")):
+        read_t1rho(files)
     site(max_decoded_bytes=4 * 10**6)
     tracemalloc.start()
     try:
@@ -149,6 +159,23 @@ def read_t1rho(files):
     return t1rho_input(files, tsl_ms=TSL_MS)
 
 
+def read_labels(files):
+    return t1rho_input(nifti(IMAGES, AFFINE), tsl_ms=TSL_MS, labels=files)
+
+
+def layered_segments():
+    layers = np.stack([LABELS == 1, LABELS == 2], -1).astype(np.uint8)
+    return by_itk(layers, AFFINE, "a.seg.nrrd", **slicer_segments(("Zzyzx", 0, 1), ("b", 1, 1)))
+
+
+def test_a_segmentation_whose_frames_lie_far_apart_is_refused_from_its_header(site):
+    far = np.diag([1, 1, 1000, 1])
+    dataset = dcmread(io.BytesIO(by_highdicom(LABELS, AFFINE @ far)[0].content))
+    dataset.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0].SpacingBetweenSlices = 0.04
+    site(max_decoded_bytes=10**6)
+    refused("SCANSIDE_MAX_DECODED_BYTES", read_labels, uploads([dataset]), error=LimitError)
+
+
 def compressed_series():
     return [scans.compressed(scans.enhanced(one_series(IMAGES, AFFINE)), uid.RLELossless)]
 
@@ -186,6 +213,11 @@ VALID = {
     "DICOM, enhanced": (t1rho_input, lambda: uploads([scans.enhanced(one_series(IMAGES, AFFINE))]), 150),
     "DICOM, compressed": (t1rho_input, compressed_series, 4),
     "DICOM, zipped": (t1rho_input, lambda: [zipped(uploads(one_series(IMAGES, AFFINE)))], 100),
+    "PAR": (t1rho_input, lambda: parrec(IMAGES, TSL_MS), 300),
+    "nrrd": (read_labels, lambda: by_itk(LABELS, AFFINE, "a.nrrd", False), 300),
+    "seg.nrrd": (read_labels, layered_segments, 400),
+    "mha": (read_labels, lambda: by_itk(LABELS, AFFINE, "a.mha"), 300),
+    "SEG": (read_labels, lambda: by_highdicom(LABELS, AFFINE), 300),
     "tfl_rfmap": (b1_input, lambda: uploads(scans.field_map(AFFINE, 2, 2)[0]), 150),
 }
 

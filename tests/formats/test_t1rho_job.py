@@ -87,12 +87,6 @@ def test_a_large_map_is_one_valid_gzip_stream(tmp_path):
     np.testing.assert_array_equal(nibabel.load(tmp_path / "map.nii.gz").dataobj, result.t1rho_ms)
 
 
-def test_a_map_with_the_bids_name_is_in_seconds(result, tmp_path):
-    result.save(tmp_path / "sub-01_T1rho.nii")
-    np.testing.assert_allclose(nibabel.load(tmp_path / "sub-01_T1rho.nii").dataobj, TRUTH / 1e3, rtol=2e-3)
-    assert json.loads((tmp_path / "sub-01_T1rho.json").read_text())["Units"] == "s"
-
-
 def test_csv_has_a_row_per_region(result):
     rows = rows_of(result.encode("CSV"))
     assert [(row["label"], row["status_counts_converged"]) for row in rows] == [("1", "200"), ("2", "200")]

@@ -8,12 +8,12 @@ import numpy as np
 
 from scanside.formats.arrays.npy import npy_chunks
 from scanside.formats.files.file import File
-from scanside.formats.files.folders import opening, walk
+from scanside.formats.files.folders import companions, opening, walk
 from scanside.formats.files.incoming import Source, Upload
 from scanside.formats.files.outgoing import Encoded
 from scanside.formats.files.zips import zipped
 from scanside.formats.limits import Reading
-from scanside.jobs.job import Job, suffix_of
+from scanside.jobs.job import Job
 from scanside.jobs.options import Request
 from scanside.runtime.run import Run
 from scanside.wording import legible
@@ -94,9 +94,5 @@ def _zipped(folder: Path, files: Sequence[File]) -> Chunks:
     return zipped(entries, "", Run()).chunks
 
 
-def _with_sidecar(path: Path, given: Collection[Path]) -> Iterator[Path]:
-    yield path
-    if (suffix := suffix_of(path)).startswith(".nii"):
-        sidecar = path.with_name(path.name[: -len(suffix)] + ".json")
-        if sidecar.is_file() and sidecar not in given:
-            yield sidecar
+def _with_sidecar(path: Path, given: Collection[Path]) -> list[Path]:
+    return [path, *(found for found in companions(path) if found not in given)]

@@ -16,6 +16,7 @@ from pydantic_core import to_json
 
 from scanside.errors import InputError
 from scanside.formats.arrays import matlab, npy
+from scanside.formats.files.bids_dataset import describe_dataset
 from scanside.formats.files.outgoing import Encoded, json_file
 from scanside.formats.files.saving import save_files, save_folder
 from scanside.formats.files.zips import zipped
@@ -114,6 +115,7 @@ class BaseResult(ABC):
             if len(files) > 1 and twin.exists():
                 raise InputError(f"output: would share its sidecar with {str(twin)!r}. Choose another name.")
             save_files(files, force, self._earlier(chosen, target.parent, stem, ending), self.read_from)
+            describe_dataset(target)
         else:
             save_files({target: self.encode(chosen)}, force, inputs=self.read_from)
 

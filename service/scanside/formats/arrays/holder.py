@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from scanside.formats.arrays.lazy import NUMERIC, LazyArray
+from scanside.formats.parts.series_choice import Exam
 from scanside.options import quoted
 from scanside.volume import Affine, Grid
 
@@ -21,6 +22,8 @@ class Holder:
     nominal_mm: tuple[float, ...] | None = None
     stated_affine: Affine | None = None
     """As in the header, even where it is degenerate and so `affine` is None."""
+    qform: Affine | None = None
+    """A NIfTI's qform, where it disagrees with its sform."""
     intercept: float = 0.0
     """Of the rescale that loading applies."""
     sidecar: Mapping[str, Any] = field(default_factory=dict)
@@ -29,11 +32,17 @@ class Holder:
     """Of the file and its sidecar, where they are on disk."""
     stated: Mapping[str, LazyArray] = field(default_factory=dict)
     """Small arrays that say what the others are, or give their limits."""
+    is_segmentation: bool = False
+    label_names: Mapping[int, str] = field(default_factory=dict)
+    exam: Exam | None = None
+    """The patient and visit, where the file names them."""
 
     def grid(self, shape: tuple[int, ...]) -> Grid:
-        return Grid(shape, self.affine, self.nominal_mm)
+        """The grid of an array of this spatial shape in the file."""
+        return Grid(shape, self.affine, self.nominal_mm, self.qform)
 
     def listing(self) -> str:
+        """The first arrays' names, shapes and kinds, for a message."""
         entries = [f"{quoted(name)} {_describe(array)}" for name, array in list(self.arrays.items())[:20]]
         return ", ".join(entries) or "no numeric array"
 

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
+from isal import isal_zlib
 from numpy.typing import DTypeLike, NDArray
 
 from scanside.errors import InputError
-from scanside.formats.files.file import File
+from scanside.formats.files.file import MOST_DEFLATE_RATIO, File
 from scanside.formats.limits import Reading, check_size
 
 NUMERIC = "biufc"
@@ -20,6 +21,8 @@ _LONGEST_HEADER = 2**26
 
 @dataclass(frozen=True, eq=False)
 class LazyArray:
+    """An array's shape and type, and the function that loads it."""
+
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     load: Callable[[], NDArray[Any]]
@@ -28,7 +31,13 @@ class LazyArray:
 
     @property
     def size(self) -> int:
+        """How many values it has."""
         return math.prod(self.shape)
+
+    def moved_last(self, axis: int) -> "LazyArray":
+        """The same values with that axis, counted from 0, at the end."""
+        shape = (*self.shape[:axis], *self.shape[axis + 1 :], self.shape[axis])
+        return replace(self, shape=shape, load=lambda: np.moveaxis(self.load(), axis, -1))
 
     def admit(self, part: str, reading: Reading) -> "LazyArray":
         """Counts the array against the request's limit. Call it before `load`."""
@@ -70,6 +79,23 @@ def raw_array(
     return LazyArray(
         shape, layout.newbyteorder("="), load, copies=1 if file.in_memory or layout.isnative else 2
     )
+
+
+def packed_array(
+    file: File, kind: str, offset: int, shape: tuple[int, ...], dtype: DTypeLike, wbits: int
+) -> LazyArray:
+    """An array, first axis fastest, that is one deflate stream from `offset`. No more is unpacked."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+
+    def read() -> memoryview:
+        unpacker = isal_zlib.decompressobj(wbits)
+        content = unpacker.decompress(file.read()[offset:], size + 1)
+        if not unpacker.eof or len(content) != size:  # The checksum is tested at the stream's end.
+            raise file.damaged(kind)
+        return memoryview(content)
+
+    unpacked = replace(file, size=min(size, file.size * MOST_DEFLATE_RATIO), read=read, in_memory=False)
+    return replace(raw_array(unpacked, kind, 0, shape, dtype, "F"), copies=3)
 
 
 def native(array: NDArray[Any]) -> NDArray[Any]:

@@ -26,6 +26,7 @@ _MM_PER_UNIT_CODE = {1: 1e3, 3: 1e-3}
 
 
 def read(file: File, reading: Reading) -> Holder:
+    """The image with its rescale applied. Its position is the sform, or else the qform."""
     with file.parsing(_KIND), np.errstate(all="ignore"):
         start = file.head(8192)
         packed = start.startswith(b"\x1f\x8b")
@@ -44,7 +45,7 @@ def read(file: File, reading: Reading) -> Holder:
         return _with_geometry(holder, header, flat=math.prod(shape[2:3]) == 1)
 
 
-def _header(start: bytes) -> Any:
+def _header(start: bytes) -> Nifti1Header:
     kind = Nifti2Header if Nifti2Header.may_contain_header(start) else Nifti1Header
     # nibabel's own checks would log the file's values; the sizes that its qform needs are mended here.
     header = kind(start[: kind.sizeof_hdr], check=False)  # type: ignore[no-untyped-call]
@@ -55,7 +56,7 @@ def _header(start: bytes) -> Any:
     return header
 
 
-def _with_geometry(holder: Holder, header: Any, flat: bool) -> Holder:
+def _with_geometry(holder: Holder, header: Nifti1Header, flat: bool) -> Holder:
     to_mm = _MM_PER_UNIT_CODE.get(int(header["xyzt_units"]) & 7, 1.0)
     voxel_mm = tuple(to_mm * size for size in header["pixdim"][1:4].tolist())
     if header["sform_code"] <= 0 and header["qform_code"] <= 0:
@@ -67,8 +68,22 @@ def _with_geometry(holder: Holder, header: Any, flat: bool) -> Holder:
         normal = np.cross(affine[:3, 0], affine[:3, 1])
         affine[:3, 2] = voxel_mm[2] * normal / np.linalg.norm(normal)
     if spans_space(affine):
-        return replace(holder, affine=affine, stated_affine=affine)
+        qform = _disagreeing_qform(header, affine, to_mm)
+        return replace(holder, affine=affine, stated_affine=affine, qform=qform)
     return replace(holder, nominal_mm=voxel_mm, stated_affine=affine)
+
+
+def _disagreeing_qform(header: Nifti1Header, sform: Affine, to_mm: float) -> Affine | None:
+    if min(header["sform_code"], header["qform_code"]) <= 0:
+        return None
+    try:
+        qform = np.diag([to_mm, to_mm, to_mm, 1]) @ header.get_qform()
+    except ValueError:  # Its quaternion is no rotation, so no tool can have used it.
+        return None
+    if not _is_orthogonal(sform) and np.allclose(qform[:, 3], sform[:, 3], atol=1e-2):
+        return None  # A qform cannot hold a shear.
+    shape = (*header.get_data_shape(), 1, 1)[:3]
+    return None if not spans_space(qform) or Grid(shape, sform).matches(Grid(shape, qform)) else qform
 
 
 def _gunzipped(file: File, size: int) -> File:

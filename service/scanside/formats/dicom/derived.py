@@ -4,7 +4,6 @@ The UIDs follow from the source images, the options and the values, so a result 
 """
 
 import json
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -17,7 +16,7 @@ from scanside import __version__
 from scanside.formats.dicom.elements import Elements, image_files, uid_from
 from scanside.formats.dicom.origin import Origin
 from scanside.formats.files.outgoing import Encoded
-from scanside.formats.t1rho.quantise import scale_in_words, scale_of, stored
+from scanside.formats.t1rho.quantise import scale_in_words, scale_of, stored, tissue_of, window_of
 from scanside.runtime.run import Run
 from scanside.t1rho.map_names import main_first, unit_of
 
@@ -36,7 +35,7 @@ _OPTIONAL = (
 _MOST_STORED = 2**16 - 1
 _SERIES_PER_SOURCE = 100
 _UNIT_NAMES = {"ms": "millisecond", "deg": "degree", "1": "no units", "arbitrary": "arbitrary unit"}
-_UNIT_NAMES |= {"nT": "nanotesla", "nT/V": "nanotesla per volt"}
+_UNIT_NAMES |= {"nT": "nanotesla", "nT/V": "nanotesla per volt", "/s": "per second"}
 _SPELLED = str.maketrans({"ρ": "rho", "°": " deg", "×": "x", "µ": "u", "−": "-", "–": "-", "…": "..."})
 _LONGEST_COMMENT = 10_000
 _MR_IMAGE = {
@@ -62,17 +61,22 @@ def write_maps(
     """One series per map, the main map first. Each is encoded when it is asked for."""
     identity = identity_of(origin, summary, summary["tsl_ms"])
     shared = in_the_study(origin, summary["warnings"]) | _about_the_fit(summary)
+    tissue = tissue_of(maps)
     for number, name in enumerate(main_first(maps), series_number(origin, 1)):
         elements = shared | {"SeriesNumber": number}
-        yield map_series(name, maps[name], unit_of(name), elements, origin, identity, run, maps["status"])
+        yield map_series(
+            name, maps[name], unit_of(name), elements, origin, identity, run, maps["status"], tissue
+        )
 
 
-def identity_of(origin: Origin, summary: Mapping[str, Any], *more: Any) -> str:
+def identity_of(origin: Origin, summary: Mapping[str, Any], *more: object) -> str:
+    """All that a result depends on but its values, as text to make UIDs from."""
     options = {key: value for key, value in summary["options"].items() if key != "format"}
     return json.dumps([origin.source_uids, options, *more, summary["warnings"], __version__])
 
 
 def series_number(origin: Origin, place: int) -> int:
+    """The number of our series at that `place`, from 1 to 99, after its source."""
     return _SERIES_PER_SOURCE * (abs(origin.series_numbers[0]) % 10**7) + place
 
 
@@ -85,11 +89,14 @@ def map_series(
     identity: str,
     run: Run,
     status: NDArray[Any] | None = None,
+    tissue: NDArray[np.bool_] | None = None,
 ) -> list[Encoded]:
+    """One `(x, y, z)` map as a series. `status` and `tissue` keep air out of its scale and its window."""
     step, offset = scale_of(name, values, _MOST_STORED, status)
     planes = run.map(lambda plane: stored(plane, step, offset, _MOST_STORED), list(values.T))
     geometry = {key: list(origin.header.numbers(key)) for key in ("ImageOrientationPatient", "PixelSpacing")}
-    elements = shared | geometry | _about_the_map(name, values, unit, step, offset)
+    window = window_of(name, values, tissue)
+    elements = shared | geometry | _about_the_map(name, unit, step, offset, values.dtype.kind != "f", window)
     places = [{"ImagePositionPatient": list(position)} for position in origin.planes]
     return series_files(name, planes, elements, places, identity)
 
@@ -131,50 +138,52 @@ def in_the_study(origin: Origin, warnings: Sequence[str]) -> Elements:
 
 
 def _about_the_fit(summary: Mapping[str, Any]) -> Elements:
-    options, frequency = summary["options"], summary["spin_lock_hz"]
-    times = " ".join(f"{time:g}" for time in summary["tsl_ms"])
-    derivation = f"{options['model']} model, {options['method']} method; spin-lock times {times} ms"
+    options = summary["options"]
+    columns = (
+        ("spin-lock times", "tsl_ms", "ms"),
+        ("T2 preparations", "t2_prep_ms", "ms"),
+        ("spin-lock frequency", "spin_lock_hz", "Hz"),
+    )
+    phrases = [f"{options['model']} model, {options['method']} method"] + [
+        f"{words} {' '.join(f'{value:g}' for value in np.atleast_1d(summary[key]))} {unit}"
+        for words, key, unit in columns
+        if summary.get(key)
+    ]
     return {
         "ImageType": ["DERIVED", "SECONDARY", "OTHER", "T1RHO MAP"],
-        "DerivationDescription": derivation
-        + (f"; spin-lock frequency {frequency:g} Hz" if frequency else ""),
+        "DerivationDescription": "; ".join(phrases)[:1024],
     }
 
 
-def _about_the_map(name: str, values: NDArray[Any], unit: str, step: float, offset: float) -> Elements:
-    low, high = _window(name, values)
+def _about_the_map(
+    name: str, unit: str, step: float, offset: float, is_count: bool, window: tuple[float, float]
+) -> Elements:
     code = {"CodeValue": "[arb'U]" if unit == "arbitrary" else unit, "CodingSchemeDesignator": "UCUM"}
-    mapping = {
-        "LUTExplanation": name,
-        "MeasurementUnitsCodeSequence": code | {"CodeMeaning": _UNIT_NAMES[unit]},
-        "LUTLabel": name[:16],
-        "RealWorldValueFirstValueMapped": int(values.dtype.kind == "f"),
-        "RealWorldValueLastValueMapped": _MOST_STORED,
-        "RealWorldValueIntercept": offset,
-        "RealWorldValueSlope": step,
+    elements: Elements = {
+        "SeriesDescription": f"scanside {name} ({scale_in_words(step, offset, unit)})"[:64],
+        "RealWorldValueMappingSequence": {
+            "LUTExplanation": name,
+            "MeasurementUnitsCodeSequence": code | {"CodeMeaning": _UNIT_NAMES[unit]},
+            "LUTLabel": name[:16],
+            "RealWorldValueFirstValueMapped": int(not is_count),
+            "RealWorldValueLastValueMapped": _MOST_STORED,
+            "RealWorldValueIntercept": offset,
+            "RealWorldValueSlope": step,
+        },
     }
-    return {
-        "SeriesDescription": f"scanside {name} ({scale_in_words(step, offset, unit)})",
-        "RescaleIntercept": offset,
-        "RescaleSlope": step,
-        "RescaleType": "US" if unit in ("1", "arbitrary") else unit,
-        "WindowCenter": (low + high) / 2,
-        "WindowWidth": max(high - low, 1),
-        "RealWorldValueMappingSequence": mapping,
-    }
-
-
-def _window(name: str, values: NDArray[Any]) -> tuple[float, float]:
-    if name == "phase_deg":
-        return -180, 180
-    sample = values[:: math.ceil(len(values) / 32), :: math.ceil(values.shape[1] / 32)]
-    finite = sample[np.isfinite(sample)]
-    if name.endswith("_ms") and finite.size:  # Fluid and noise lie far above tissue.
-        return 0, 2.5 * float(np.median(finite))
-    return 0, float(np.percentile(finite, 99)) if finite.size else 1
+    low, high = window
+    # dcmtk, and viewers built on it, cut rescaled values to whole numbers, which leaves a fraction one grey.
+    if is_count or not (unit in ("1", "/s") or name.endswith("_se") or name.startswith(("short", "offset"))):
+        rescale_type = "US" if unit in ("1", "arbitrary") else unit
+        elements |= {"RescaleIntercept": offset, "RescaleSlope": step, "RescaleType": rescale_type}
+    else:
+        low, high = (min((end - offset) / step, _MOST_STORED) for end in window)
+    # DICOM's linear window runs from centre - width / 2 to centre + width / 2 - 1 (PS3.3 C.11.2.1.2.1).
+    return elements | {"WindowCenter": (low + high + 1) / 2, "WindowWidth": high - low + 1}
 
 
 def comment(text: str) -> str:
+    """Text that fits `ImageComments`."""
     return in_ascii(text)[:_LONGEST_COMMENT]
 
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import struct
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -11,8 +10,6 @@ from pydicom.charset import convert_encodings, default_encoding
 from pydicom.datadict import dictionary_VR
 from pydicom.dataelem import DataElement, RawDataElement
 from pydicom.dataset import Dataset, FileMetaDataset
-from pydicom.filebase import DicomBytesIO
-from pydicom.filewriter import write_data_element
 from pydicom.tag import Tag
 from pydicom.uid import UID, ExplicitVRLittleEndian
 from pydicom.valuerep import format_number_as_ds
@@ -62,21 +59,3 @@ def _element(keyword: str, value: Any) -> DataElement | RawDataElement:
     raw = value[:_LONGEST_COPY]
     raw += (b"\0" if vr == "UI" else b" ") * (len(raw) % 2)
     return RawDataElement(tag, vr, len(raw), raw, 0, False, True)
-
-
-def encoded(elements: Elements) -> dict[int, bytes]:
-    """By tag, in explicit little-endian form."""
-    chunks = {}
-    for keyword, value in elements.items():
-        stream = DicomBytesIO()
-        stream.is_little_endian, stream.is_implicit_VR = True, False
-        element = _element(keyword, value)
-        write_data_element(stream, element)
-        chunks[int(element.tag)] = stream.getvalue()
-    return chunks
-
-
-def file_meta(chunks: dict[int, bytes]) -> bytes:
-    """What precedes a file's data set: the preamble, then these elements of group 2 after their length."""
-    meta = b"".join(chunks[tag] for tag in sorted(chunks))
-    return bytes(128) + b"DICM" + struct.pack("<HH2sHI", 2, 0, b"UL", 4, len(meta)) + meta

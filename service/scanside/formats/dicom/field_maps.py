@@ -11,20 +11,16 @@ from scanside.formats.dicom.frames import Frame
 from scanside.formats.dicom.header import KIND
 from scanside.formats.dicom.origin import Origin, origin_of
 from scanside.formats.dicom.protocol import default_shim
-from scanside.formats.dicom.series import (
-    Series,
-    check_consecutive,
-    group_series,
-    listing,
-    named_series,
-    the_only,
-)
+from scanside.formats.dicom.series import Series, check_consecutive, group_series
 from scanside.formats.dicom.slices import Slices, arrange
 from scanside.formats.dicom.stack import stack_of
 from scanside.formats.limits import Reading
 from scanside.formats.parts.lazy_images import LazyImages
+from scanside.formats.parts.series_choice import listing_of_each, named_series, the_only
 from scanside.formats.parts.stacking import MOST_IMAGES
+from scanside.formats.shim.b1 import OTHER_JOB
 from scanside.formats.shim.tfl_rfmap import reference_volts
+from scanside.formats.t1rho.preparations import names_spin_lock
 from scanside.volume import Grid
 
 
@@ -60,15 +56,24 @@ def _as_numbered(slices: Slices) -> Slices:
 
 def _choose(available: list[Series], numbers: Sequence[int]) -> Series:
     offered = named_series(available, numbers) if numbers else available
-    maps = [series for series in offered if series.is_field_map]
+    maps = [series for series in offered if _is_tfl_rfmap(series)]
     if not maps:
         raise InputError(
             f"b1: no series is a Siemens tfl_rfmap, the only B1+ DICOM that can be read. There is "
-            f"{listing([[series] for series in offered]) or 'none'}. Send that series, or complex arrays."
+            f"{listing_of_each(offered)}. Send that series, or complex arrays. {OTHER_JOB}"
         )
     # The sequence also writes anatomical and combined images, which have one image per slice.
     per_channel = [series for series in maps if series.has_repeats] or maps[:1]
     return the_only("b1", [[series] for series in per_channel])[0]
+
+
+def _is_tfl_rfmap(series: Series) -> bool:
+    if "PHILIPS" in series.first.vendor:
+        return False
+    one_echo = len({frame.echo_ms for frame in series.frames}) == 1
+    return series.is_field_map or (
+        series.has_field_map_sequence and one_echo and not names_spin_lock(series.facts)
+    )
 
 
 def _check_halves(series: Series, slices: Slices) -> None:

@@ -11,26 +11,31 @@ from scanside.formats.dicom.header import KIND, Header, read_header
 from scanside.formats.dicom.pixels import Pixels, pixel_layout
 from scanside.formats.dicom.protocol import protocol_value
 from scanside.formats.files.file import File
+from scanside.formats.files.kinds import unread_kind
 from scanside.formats.limits import Reading
-from scanside.formats.parts.components import IMAGINARY, MAGNITUDE, PHASE, REAL, component_in
+from scanside.formats.parts.image_types import IMAGINARY, MAGNITUDE, PHASE, REAL, component_in, is_acquired
+from scanside.formats.parts.series_choice import Exam, SeriesFacts
 from scanside.formats.t1rho.times import TimeTag, in_ms, time_in_text
 from scanside.options import quoted
 
 _PHILIPS_SCALE_SLOPE = 0x2005100E
 _GE_PULSE_SEQUENCE = 0x0019109C
+_GE_RAW_DATA_RUN = 0x001910A2
+_UIH_SLICES_IN_GRID = 0x00651050
 _GE_COMPONENT = 0x0043102F
 _GE_COMPONENTS = {1: PHASE, 2: REAL, 3: IMAGINARY}
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Frame:
+    """One 2D image. Positions are in LPS millimetres, and its value is `slope` × stored + `intercept`."""
+
     pixels: Pixels
     index: int
     """Among the frames of its file."""
     uid: str
-    study_uid: str
     series_uid: str
-    series: int
+    facts: SeriesFacts
     instance: int
     echo: int
     order: tuple[float, ...]
@@ -45,9 +50,9 @@ class Frame:
 
     component: str
     image_type: str
+    is_acquired: bool
+    is_mosaic: bool
     vendor: str
-    sequence: str
-    description: str
     comments: str
     echo_ms: float | None
     tagged_ms: float | None
@@ -55,16 +60,20 @@ class Frame:
     slope: float
     intercept: float
     philips_scale: float
+    """0 where there is none."""
+    kind: str = KIND
+    """The file's format."""
 
     @property
     def file(self) -> File:
+        """The file that holds its pixels."""
         return self.pixels.file
 
     @property
     def name(self) -> str:
         """For messages; it holds nothing of the patient's."""
         frame = f"frame {self.index + 1} of " if self.pixels.frames > 1 else ""
-        return f"{frame}image {self.instance} of series {self.series} ({self.file.label})"
+        return f"{frame}image {self.instance} of series {self.facts.number} ({self.file.label})"
 
 
 def read_frames(
@@ -86,27 +95,30 @@ def read_frames(
                 _frame(header, image.header, pixels, index, tag) for index, header in enumerate(headers)
             )
     if required and not frames:
-        raise InputError(f"{files[0].part}: the DICOM files hold no MR image. Send the scan's own series.")
+        raise unread_kind(files[0]) or InputError(
+            f"{files[0].part}: the DICOM files hold no MR image. Send the scan's own series."
+        )
     return frames
 
 
 def _frame(header: Header, top: Header, pixels: Pixels, index: int, tag: TimeTag | None) -> Frame:
     number, text = header.number, header.text
     image_type = text("FrameType") or text("ImageType")
-    vendor = top.text("Manufacturer").upper()
+    vendor = top.text("Manufacturer")[:64].upper()
     instance, echo = int(top.number("InstanceNumber")), int(number("EchoNumbers"))
     echo_ms = header.numbers("EffectiveEchoTime") or header.numbers("EchoTime")
     temporal = number("TemporalPositionIndex") or number("TemporalPositionIdentifier")
+    # GE's research sequences number their echoes here alone. In its other series it is constant.
+    raw_run = number(_GE_RAW_DATA_RUN, private_vr="SL") if vendor.startswith("GE") else 0
     return Frame(
         pixels=pixels,
         index=index,
         uid=top.text("SOPInstanceUID"),
-        study_uid=top.text("StudyInstanceUID"),
         series_uid=top.text("SeriesInstanceUID"),
-        series=int(top.number("SeriesNumber")),
+        facts=_facts(header, top, image_type),
         instance=instance,
         echo=echo,
-        order=(temporal, echo, number("AcquisitionNumber"), instance, index),
+        order=(temporal, echo, number("AcquisitionNumber"), raw_run, instance, index),
         expected=int(number("ImagesInAcquisition")),
         position=header.numbers("ImagePositionPatient"),
         orientation=header.numbers("ImageOrientationPatient"),
@@ -115,8 +127,9 @@ def _frame(header: Header, top: Header, pixels: Pixels, index: int, tag: TimeTag
         component=_component(header, image_type, vendor),
         image_type=image_type,
         vendor=vendor,
-        sequence=(text("SequenceName") or text("PulseSequenceName") or text(_GE_PULSE_SEQUENCE))[:64],
-        description=top.text("SeriesDescription")[:64],
+        # In an enhanced Philips file, only the private copy of a frame's ImageType may tell.
+        is_acquired=is_acquired(image_type[:256], vendor) and is_acquired(text("ImageType")[:256], vendor),
+        is_mosaic=bool(re.search("MOSAIC|VFRAME", image_type)) or _slices_in_grid(header, vendor) > 1,
         comments=(text("FrameComments") or text("ImageComments"))[:256],
         echo_ms=echo_ms[0] if echo_ms else None,
         tagged_ms=None if tag is None else _tagged_ms(header, tag),
@@ -124,6 +137,31 @@ def _frame(header: Header, top: Header, pixels: Pixels, index: int, tag: TimeTag
         intercept=number("RescaleIntercept"),
         philips_scale=number(_PHILIPS_SCALE_SLOPE, private_vr="FL") if "PHILIPS" in vendor else 0,
     )
+
+
+def exam_of(header: Header) -> Exam:
+    """The patient and the visit that a file names."""
+    patient = header.text("PatientID")[:64], header.text("PatientName")[:64].rstrip("^")
+    return Exam(
+        patient, *(header.text(key)[:64] for key in ("StudyInstanceUID", "FrameOfReferenceUID", "StudyDate"))
+    )
+
+
+def _facts(header: Header, top: Header, image_type: str) -> SeriesFacts:
+    text = header.text
+    return SeriesFacts(
+        number=int(top.number("SeriesNumber")),
+        exam=exam_of(top),
+        sequence=(text("SequenceName") or text("PulseSequenceName") or text(_GE_PULSE_SEQUENCE))[:64],
+        description=top.text("SeriesDescription")[:64],
+        repetition_ms=header.number("RepetitionTime"),
+        is_derived=image_type.startswith("DERIVED"),
+        is_3d=text("MRAcquisitionType") == "3D",
+    )
+
+
+def _slices_in_grid(header: Header, vendor: str) -> float:
+    return header.number(_UIH_SLICES_IN_GRID) if re.match("UIH|UNITED IMAGING", vendor) else 0
 
 
 def _component(header: Header, image_type: str, vendor: str) -> str:

@@ -10,6 +10,7 @@ import struct
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from pydicom import uid
 from pydicom.charset import default_encoding
@@ -88,7 +89,7 @@ class Header:
         if element is None or not element.value:
             return []
         if not isinstance(element, RawDataElement):  # Of undefined length, so pydicom has parsed it.
-            return list(map(Header.of, element.value))
+            return list(map(Header.of, cast(Sequence[Dataset], element.value)))
         stream, form = _BoundedStream(element.value), (element.is_implicit_VR, element.is_little_endian)
         return list(map(Header.of, read_sequence(stream, *form, len(element.value), default_encoding)))
 
@@ -120,26 +121,26 @@ class ImageFile:
     pixels_length: int
 
 
-def read_header(file: File) -> ImageFile | None:
-    """Reads up to the pixels. Returns None for DICOM that is no MR image, such as a DICOMDIR or a report."""
+def read_header(file: File, classes: Sequence[str] = MR_IMAGES) -> ImageFile | None:
+    """Reads up to the pixels. Returns None for a file of none of the SOP `classes`, such as a DICOMDIR."""
     for size in _HEAD_SIZES:
         head = file.head(size)
         try:
-            return _parse(file, head)
+            return _parse(file, head, classes)
         except (EOFError, OSError, struct.error):  # The header runs past these bytes.
             if len(head) < size:
                 break
     raise file.damaged(KIND)
 
 
-def _parse(file: File, head: bytes) -> ImageFile | None:
+def _parse(file: File, head: bytes, classes: Sequence[str]) -> ImageFile | None:
     """`dcmread` in its two steps, since between them it would inflate a deflated file without a bound."""
     stream = _BoundedStream(head)
     stream.seek(_PREAMBLE_BYTES)
     meta = Header.of(read_dataset(stream, False, True, stop_when=lambda tag, vr, length: tag >> 16 != 2))
     if not (syntax := meta.text("TransferSyntaxUID")):
         raise EOFError
-    if (meta.text("MediaStorageSOPClassUID") or uid.MRImageStorage) not in MR_IMAGES:
+    if (meta.text("MediaStorageSOPClassUID") or uid.MRImageStorage) not in classes:
         return None
     if syntax == uid.DeflatedExplicitVRLittleEndian:
         raise file.error("has the deflated transfer syntax. Export it uncompressed, and zip the files.")

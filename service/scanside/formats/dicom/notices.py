@@ -14,7 +14,7 @@ from scanside.formats.files.outgoing import Encoded
 
 _PLACES = {"weights": 2, "warnings": 98, "error": 99}
 _SIDE, _MARGIN, _LINE_HEIGHT, _FONT_SIZE = 768, 48, 24, 19
-_COLUMN_WIDTH = 224
+_COLUMN_WIDTH = 168
 _LINE_CHARACTERS = 64
 _BODY_LINES = (_SIDE - 2 * _MARGIN) // _LINE_HEIGHT - 2
 _WHITE = 255

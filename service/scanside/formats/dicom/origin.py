@@ -10,21 +10,21 @@ from scanside.formats.dicom.header import KIND, Header, read_header
 
 @dataclass(frozen=True, eq=False)
 class Origin:
+    """The DICOM images that a result was made from."""
+
     header: Header
     """Of the first image: patient, study, frame of reference and acquisition."""
     planes: list[tuple[float, ...]]
-    """Each slice's position."""
+    """Each slice's position, in LPS millimetres."""
     source_uids: list[str]
     series_numbers: list[int]
-    times_are_spin_lock: bool = False
-    """Whether the sequence is known to keep its spin-lock time in `EchoTime`."""
 
 
 def origin_of(frames: Sequence[Frame], planes: Sequence[Frame] = ()) -> Origin:
     """Of one series. `planes` has a frame of each slice."""
     first = (planes or frames)[0]
     uids = sorted({frame.uid for frame in frames})
-    return Origin(header_of(first), [frame.position for frame in planes], uids, [first.series])
+    return Origin(header_of(first), [frame.position for frame in planes], uids, [first.facts.number])
 
 
 def header_of(frame: Frame) -> Header:

@@ -1,26 +1,24 @@
-"""The T1ρ or multi-echo scan among DICOM frames: one series, or one per spin-lock time."""
+"""The T1ρ or multi-echo scan among frames: one series, or one per spin-lock time."""
 
 import itertools
-import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from scanside.errors import IncompleteError, InputError
 from scanside.formats.dicom.frames import Frame
+from scanside.formats.dicom.header import KIND
 from scanside.formats.dicom.origin import Origin, header_of
-from scanside.formats.dicom.scans import choose_scan
-from scanside.formats.dicom.series import (
-    Series,
-    check_consecutive,
-    group_series,
-    listing,
-)
+from scanside.formats.dicom.series import Series, check_consecutive, group_series
 from scanside.formats.dicom.slices import Slices, arrange
 from scanside.formats.dicom.stack import stack_of
 from scanside.formats.limits import Reading
-from scanside.formats.parts.components import PHASE, combined, half_turn_of_rescale
-from scanside.formats.parts.lazy_images import LazyImages
-from scanside.formats.t1rho.times import ECHO_TIME, Times, TimeTag, same_times
+from scanside.formats.parts.components import combined, half_turn_of_rescale
+from scanside.formats.parts.image_types import PHASE
+from scanside.formats.parts.series_choice import listing
+from scanside.formats.t1rho.preparations import Timing, frequency_in, names_both_preparations
+from scanside.formats.t1rho.recording import Recording
+from scanside.formats.t1rho.scan_choice import choose_scan
+from scanside.formats.t1rho.times import ECHO_TIME, Times, same_times
 from scanside.options import quoted
 from scanside.wording import listed
 
@@ -28,19 +26,22 @@ Clock = Callable[[Frame], float]
 
 
 def read_series(
-    frames: Sequence[Frame], numbers: Sequence[int], tag: TimeTag | None, times_given: bool, reading: Reading
-) -> tuple[LazyImages, Times | None, Origin]:
-    """The images in order of their recorded times, or else as acquired."""
-    chosen = choose_scan(group_series(frames), numbers, reading)
-    frames = [frame for series in chosen for frame in series.frames]
-    clock, source = _clock(frames, tag, times_given)
-    rank = {series.first.series_uid: index for index, series in enumerate(chosen)}
+    frames: Sequence[Frame], numbers: Sequence[int], timing: Timing, reading: Reading
+) -> Recording:
+    """The scan's images by recorded time; or, with no times or with two preparations, as acquired."""
+    chosen = choose_scan(group_series(frames, numbers), numbers, timing.count, reading)
+    owners = {frame: series for series in chosen for frame in series.frames}
+    frames = list(owners)
+    clock, source = _clock(frames, timing)
+    rank = {number: index for index, number in enumerate(dict.fromkeys(series.number for series in chosen))}
+    as_acquired = timing.has_columns or names_both_preparations(chosen[0].facts)
 
     def order(frame: Frame) -> tuple[float, ...]:
-        return clock(frame), rank[frame.series_uid], *frame.order
+        acquired = rank[frame.facts.number], *frame.order
+        return (*acquired, clock(frame)) if as_acquired else (clock(frame), *acquired)
 
     def label(frame: Frame) -> str:
-        return f" at {clock(frame):g} ms" if source else f" in series {frame.series}"
+        return f" at {clock(frame):g} ms" if source else f" in series {frame.facts.number}"
 
     components = defaultdict(list)
     for frame in frames:
@@ -49,35 +50,41 @@ def read_series(
     for slices in arranged.values():
         _check_distinct(slices, order)
     leading = next(slices for name, slices in arranged.items() if name != PHASE or len(arranged) == 1)
-    times = [tuple(map(clock, slices.frames[0])) for slices in (leading, *arranged.values())]
-    if source and not all(same_times(times[0], other) for other in times):
+    images = leading.frames[0]
+    times = tuple(map(clock, images))
+    if source and not all(
+        same_times(times, tuple(map(clock, one))) for slices in arranged.values() for one in slices.frames
+    ):
         raise IncompleteError(
             f"images: the {' and '.join(arranged)} images have different times. Send both in full."
         )
     _check_scan(chosen, frames, reading)
-    if source and not (numbers or times_given):
-        _check_one_scan(chosen, leading, times[0], reading)
+    frequencies = [frequency_in(frame.facts) for frame in images]
+    if source and not (numbers or timing.given):
+        _check_one_scan(chosen, times, frequencies, [owners[frame] for frame in images], as_acquired, reading)
     half_turn = half_turn_of_rescale(components[PHASE][0].intercept) if PHASE in components else None
     stacks = {name: stack_of(slices, reading) for name, slices in arranged.items()}
-    first = leading.frames[0][0]
-    origin = Origin(
-        header=header_of(first),
-        planes=[images[0].position for images in leading.frames],
-        source_uids=sorted({frame.uid for frame in frames}),
-        series_numbers=[series.number for series in chosen],
-        times_are_spin_lock=bool(
-            re.search("t1.?rho|t1r(?![a-z])", first.description + first.sequence, re.IGNORECASE)
-        ),
+    origin = None
+    if images[0].kind == KIND:
+        planes = [one[0].position for one in leading.frames]
+        origin = Origin(header_of(images[0]), planes, sorted({frame.uid for frame in frames}), list(rank))
+    return Recording(
+        stack=combined("images", stacks, half_turn, reading),
+        times=Times(times, source) if source else None,
+        facts=images[0].facts,
+        frequencies=frequencies,
+        echoes=[(frame.facts.number, frame.echo) for frame in images],
+        series=list(rank),
+        origin=origin,
     )
-    return combined("images", stacks, half_turn, reading), Times(times[0], source) if source else None, origin
 
 
-def _clock(frames: Sequence[Frame], tag: TimeTag | None, times_given: bool) -> tuple[Clock, str | None]:
+def _clock(frames: Sequence[Frame], timing: Timing) -> tuple[Clock, str | None]:
     """Each frame's time, and the place that records it; or 0 and None."""
-    tagged = {frame.tagged_ms for frame in frames}
+    tag, tagged = timing.tag, {frame.tagged_ms for frame in frames}
     if tag and None not in tagged and len(tagged) > 1:
         return lambda frame: frame.tagged_ms or 0.0, tag.name
-    if tag and not times_given and (tag.required or len(tagged) > 1):
+    if tag and not timing.given and (tag.required or len(tagged) > 1):
         lacking = next((frame for frame in frames if frame.tagged_ms is None), None)
         cause = f"{lacking.name} has no single number at" if lacking else "every image has the same value at"
         raise InputError(
@@ -123,14 +130,20 @@ def _check_scan(chosen: list[Series], frames: Sequence[Frame], reading: Reading)
 
 
 def _check_one_scan(
-    chosen: list[Series], slices: Slices, times_ms: tuple[float, ...], reading: Reading
+    chosen: list[Series],
+    times_ms: tuple[float, ...],
+    frequencies: Sequence[float | None],
+    owners: Sequence[Series],
+    may_repeat: bool,
+    reading: Reading,
 ) -> None:
     """A time in two series may be a repeat, or may be a second scan, such as one after exercise."""
-    owners = {(time, frame.series_uid) for time, frame in zip(times_ms, slices.frames[0], strict=True)}
-    if len(owners) > len(set(times_ms)):
+    settings = list(zip(times_ms, frequencies, strict=True))
+    owned = set(zip(settings, owners, strict=True))
+    if len(owned) > len(set(settings)):
         raise InputError(
             f"images: the times {listed(times_ms)} repeat, so these may be two scans: {listing([chosen])}. "
             "Name those to be fitted together with series."
         )
-    if len(times_ms) > len(owners):
+    if len(settings) > len(owned) and not may_repeat:
         reading.warn(f"The series repeats its times, {listed(times_ms)}, and all were fitted as one scan.")

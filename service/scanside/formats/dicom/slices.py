@@ -4,32 +4,38 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from scanside.errors import IncompleteError, InputError
 from scanside.formats.dicom.frames import Frame
-from scanside.volume import Grid, spans_space
+from scanside.volume import LPS_TO_RAS, Grid, spans_space
 
 _SAME_SLICE_MM = 0.05
 _SAME_COSINE = 1e-3
 _OFF_GRID_VOXELS = 0.1
-_LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
+
+Vector = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
 class Slices:
+    """Frames on their grid."""
+
     grid: Grid
     frames: list[list[Frame]]
     """For each slice along the normal, its images in order."""
 
     @property
     def depth(self) -> int:
+        """How many images each slice has."""
         return len(self.frames[0])
 
 
-def arrange(frames: Sequence[Frame], order: Callable[[Frame], Any], label: Callable[[Frame], str]) -> Slices:
+def arrange(
+    frames: Sequence[Frame], order: Callable[[Frame], tuple[float, ...]], label: Callable[[Frame], str]
+) -> Slices:
     """Every slice must have the same images. `label` tells an image's place among those of its slice."""
     part = frames[0].file.part
     _check_copies(part, frames)
@@ -56,12 +62,15 @@ def _check_copies(part: str, frames: Sequence[Frame]) -> None:
 def _check_planes(part: str, frames: Sequence[Frame]) -> None:
     planes = defaultdict(list)
     for frame in frames:
+        if frame.is_mosaic:
+            raise InputError(
+                f"{part}: {frame.name} is a mosaic, with its slices in one picture. Convert the series with "
+                "dcm2niix, and send the NIfTI files with their sidecars."
+            )
         if (len(frame.position), len(frame.orientation), len(frame.spacing)) != (3, 6, 2):
             raise InputError(
                 f"{part}: {frame.name} has no position, orientation or spacing. Export it again."
             )
-        if "MOSAIC" in frame.image_type:
-            raise InputError(f"{part}: {frame.name} is a mosaic. Convert the series with dcm2niix.")
         planes[frame.pixels.shape[1:], frame.spacing, frame.orientation].append(frame)
     usual, *others = (group[0] for group in sorted(planes.values(), key=len, reverse=True))
     for frame in others:
@@ -73,6 +82,7 @@ def _check_planes(part: str, frames: Sequence[Frame]) -> None:
 
 
 def plane_difference(one: Frame, other: Frame) -> str | None:
+    """Which of size, pixel spacing and orientation differs between two frames. None if none does."""
     if one.pixels.shape[1:] != other.pixels.shape[1:]:
         return "size"
     if not all(math.isclose(*pair, rel_tol=1e-4) for pair in zip(one.spacing, other.spacing, strict=False)):
@@ -106,7 +116,7 @@ def _check_counts(part: str, slices: list[list[Frame]], label: Callable[[Frame],
             )
 
 
-def _grid(part: str, slices: list[list[Frame]], across: Any, down: Any, normal: Any) -> Grid:
+def _grid(part: str, slices: list[list[Frame]], across: Vector, down: Vector, normal: Vector) -> Grid:
     first = slices[0][0]
     positions = np.array([[frame.position for frame in frames] for frames in slices])
     step = normal * (first.thickness if first.thickness > 0 else 1)
@@ -132,4 +142,4 @@ def _grid(part: str, slices: list[list[Frame]], across: Any, down: Any, normal: 
             f"{part}: mixed geometry: {slices[z][image].name} is shifted against {first.name}. "
             "Send the images of one scan, or choose them with series."
         )
-    return Grid((first.pixels.columns, first.pixels.rows, len(slices)), _LPS_TO_RAS @ affine + 0.0)
+    return Grid((first.pixels.columns, first.pixels.rows, len(slices)), LPS_TO_RAS @ affine + 0.0)

@@ -9,14 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from scanside.errors import InputError
 from scanside.formats.dicom.frames import Frame
-from scanside.formats.dicom.header import KIND
 from scanside.formats.dicom.pixels import Pixels, stored_values
 from scanside.formats.dicom.slices import Slices, arrange
 from scanside.formats.isolated.child import FORKS
 from scanside.formats.limits import Reading
-from scanside.formats.parts.components import PHASE
+from scanside.formats.parts.image_types import PHASE
 from scanside.formats.parts.lazy_images import LazyImages
 from scanside.runtime.run import Run
 
@@ -25,7 +23,7 @@ _BYTES_PER_PROCESS = 2**23
 
 
 def stack_of(slices: Slices, reading: Reading, rescale: bool = True) -> LazyImages:
-    """`x` is the DICOM column and `y` the row."""
+    """The frames as `(x, y, z, images)`, where `x` is the DICOM column and `y` the row."""
     places: dict[Pixels, list[tuple[Frame, int, int]]] = defaultdict(list)
     for z, frames in enumerate(slices.frames):
         for image, frame in enumerate(frames):
@@ -78,7 +76,7 @@ def stack_of(slices: Slices, reading: Reading, rescale: bool = True) -> LazyImag
             run.map(fill, _batches(files, _FILES_PER_TILE))
         return stack.T
 
-    return LazyImages(KIND, slices.grid, slices.depth, dtype, load)
+    return LazyImages(slices.frames[0][0].kind, slices.grid, slices.depth, dtype, load)
 
 
 def _batches(files: list[Pixels], count: int) -> list[list[Pixels]]:
@@ -92,10 +90,6 @@ def _rescale(frame: Frame) -> tuple[float, float]:
     return frame.slope, frame.intercept
 
 
-def single_volume(frames: Sequence[Frame], reading: Reading) -> LazyImages:
-    slices = arrange(frames, lambda frame: frame.order, lambda frame: "")
-    if slices.depth > 1:
-        raise InputError(
-            f"{frames[0].file.part}: has {slices.depth} images at each slice. Send a single volume."
-        )
-    return stack_of(slices, reading)
+def volumes_of(frames: Sequence[Frame], reading: Reading) -> LazyImages:
+    """The frames of a part other than the main one, with each slice's images in the order of acquisition."""
+    return stack_of(arrange(frames, lambda frame: frame.order, lambda frame: ""), reading)

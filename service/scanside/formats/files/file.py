@@ -15,6 +15,8 @@ MOST_DEFLATE_RATIO = 1040
 
 @dataclass(frozen=True, eq=False)
 class File:
+    """A file of the request's `part`, of `size` bytes, that has not been read yet."""
+
     part: str
     label: str
     """What messages call it. The name of an upload may hold a patient's, so that goes by its position."""
@@ -35,9 +37,11 @@ class File:
         return self.name.removesuffix(".gz").rpartition(".")[0] or self.name
 
     def error(self, cause_and_remedy: str) -> InputError:
+        """An error that names the part and this file."""
         return InputError(f"{self.part}: {self.label} {cause_and_remedy}")
 
     def damaged(self, kind: str) -> InputError:
+        """The error for a file that cannot be parsed as that `kind`."""
         return self.error(f"is damaged or cut short, and cannot be read as {kind}. Export or copy it again.")
 
     @contextmanager
@@ -54,11 +58,14 @@ class File:
 
 
 def memory_file(part: str, label: str, name: str, content: bytes | memoryview) -> File:
+    """An upload, as a view of its bytes."""
     view = memoryview(content).cast("B") if len(content) else memoryview(b"")
     return File(part, label, name, view.nbytes, lambda size: bytes(view[:size]), lambda: view, True)
 
 
 def disk_file(part: str, path: Path, size: int) -> File:
+    """A file on disk. No more than `size` bytes are ever read, even if it grows."""
+
     def head(count: int) -> bytes:
         with path.open("rb") as stream:
             return stream.read(min(count, size))

@@ -11,6 +11,13 @@ from scanside.errors import InputError
 from scanside.formats.files.file import File, disk_file
 from scanside.formats.limits import Reading
 
+_COMPANIONS = {
+    **dict.fromkeys((".nii", ".nii.gz"), (".json",)),
+    **dict.fromkeys((".mhd", ".nhdr"), (".raw", ".zraw", ".raw.gz")),
+    ".par": (".rec",),
+    ".rec": (".par",),
+}
+
 
 def walk(part: str, root: Path, reading: Reading) -> Iterator[File]:
     """A folder's files at every depth, without the litter. Linked folders are followed, each once."""
@@ -31,6 +38,19 @@ def walk(part: str, root: Path, reading: Reading) -> Iterator[File]:
                 yield disk_file(part, path, status.st_size)
 
 
+def companions(path: Path) -> list[Path]:
+    """The files beside `path` that belong with it: a NIfTI's sidecar, or the other half of a pair."""
+    name = path.name.lower()
+    suffix = next((suffix for suffix in _COMPANIONS if name.endswith(suffix)), None)
+    if suffix is None:
+        return []
+    stem = path.name[: -len(suffix)]
+    spellings = (
+        (path.with_name(stem + end), path.with_name(stem + end.upper())) for end in _COMPANIONS[suffix]
+    )
+    return [found for pair in spellings if (found := next(filter(Path.is_file, pair), None))]
+
+
 def is_litter(name: str) -> bool:
     """What operating systems leave in folders."""
     *folders, last = name.split("/")
@@ -38,6 +58,7 @@ def is_litter(name: str) -> bool:
 
 
 def natural_order(name: str) -> list[str]:
+    """A key that sorts `tsl5` before `tsl10`."""
     return [piece.zfill(20) if piece.isdigit() else piece for piece in re.split(r"(\d+)", name)]
 
 

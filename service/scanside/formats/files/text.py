@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from scanside.formats.files.file import File
-from scanside.formats.files.kinds import kind_of
+from scanside.formats.files.kinds import unreadable
 
 SOFTWARE_KEY, SOFTWARE = "EstimationSoftwareName", "scanside"
 """Marks the sidecars of our own maps."""
@@ -13,16 +13,19 @@ _LONGEST_TEXT = 2**20
 
 
 def read_text(file: File) -> str:
+    """A small file of UTF-8 text."""
     try:
         text = _small(file).decode("utf-8-sig")
     except UnicodeDecodeError:
         text = "\0"
     if "\0" in text:
-        raise file.error(f"is {kind_of(file)}. Send an array, or text saved as UTF-8.")
+        raise unreadable(file, "Send an array, or text saved as UTF-8.")
     return text
 
 
 def read_sidecar(file: File) -> dict[str, Any]:
+    """A JSON sidecar's fields. A key that comes twice with different values is refused."""
+
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         fields = dict(pairs)
         if any(fields[key] != value and value == value for key, value in pairs):
@@ -43,6 +46,6 @@ def read_sidecar(file: File) -> dict[str, Any]:
 
 def _small(file: File) -> bytes:
     if file.size > _LONGEST_TEXT:
-        raise file.error(f"is {kind_of(file)}, and too long for a list or a sidecar. Send the right file.")
+        raise unreadable(file, "Send the right file.", ", and too long for a list or a sidecar")
     with file.parsing("text"):
         return bytes(file.read())

@@ -29,9 +29,14 @@ def members(archive: File, reading: Reading) -> list[File]:
         stream: Any = MemoryStream(view)
         # ZipFile parses every entry before it tells how many there are; the end record tells first.
         end = zipfile._EndRecData(stream)  # type: ignore[attr-defined]
-        stated = max(end[zipfile._ECD_ENTRIES_TOTAL], end[zipfile._ECD_SIZE] // _LONGEST_ENTRY)  # type: ignore[attr-defined]
+        total, directory_bytes = end[zipfile._ECD_ENTRIES_TOTAL], end[zipfile._ECD_SIZE]  # type: ignore[attr-defined]
+        stated = max(total, directory_bytes // _LONGEST_ENTRY)
         reading.count_files(archive.part, stated)
-        entries = [entry for entry in zipfile.ZipFile(stream).infolist() if not entry.is_dir()]
+        listed = zipfile.ZipFile(stream).infolist()
+        entries = [entry for entry in listed if entry.file_size or not entry.is_dir()]
+        # ZipFile stops without a word at a damaged entry. Old writers let the count wrap around.
+        if (len(listed) - total) % 2**16:
+            raise archive.damaged(KIND)
         reading.count_files(archive.part, len(entries) - stated)
         return [_member(archive, view, entry, number) for number, entry in enumerate(entries, 1)]
 
@@ -44,7 +49,11 @@ def _member(archive: File, view: memoryview, entry: zipfile.ZipInfo, number: int
     signature, name_length, extra_length = _LOCAL_HEADER.unpack_from(view, entry.header_offset)
     start = entry.header_offset + _LOCAL_HEADER.size + name_length + extra_length
     packed = view[start : start + entry.compress_size]
-    if signature != b"PK\3\4" or entry.file_size > len(packed) * (1 if stored else MOST_DEFLATE_RATIO):
+    if (
+        signature != b"PK\3\4"
+        or entry.is_dir()
+        or entry.file_size > len(packed) * (1 if stored else MOST_DEFLATE_RATIO)
+    ):
         raise archive.damaged(KIND)
 
     def head(count: int) -> bytes:

@@ -15,9 +15,9 @@ from scanside.formats.arrays.lazy import NUMERIC, held
 from scanside.formats.files import zips
 from scanside.formats.files.deflate import GZIP, inflate
 from scanside.formats.files.file import File, disk_file, memory_file
-from scanside.formats.files.folders import is_litter, natural_order, opening, walk
+from scanside.formats.files.folders import companions, is_litter, natural_order, opening, walk
 from scanside.formats.files.incoming import Parsed, SizedArray, Source, Upload
-from scanside.formats.files.kinds import kind_of
+from scanside.formats.files.kinds import unreadable
 from scanside.formats.files.text import read_sidecar
 from scanside.formats.limits import Reading
 from scanside.volume import spans_space
@@ -29,6 +29,13 @@ _ARRAY_FORMATS: tuple[tuple[str, Callable[[bytes], bool]], ...] = (
     ("matlab_hdf5", lambda start: start[124:128] in (b"\0\2IM", b"\2\0MI")),
     ("matlab", lambda start: start.startswith(b"MATLAB") or start[124:128] == b"\0\1IM"),
 )
+# Formats with a header of text, whose values may be in a second file. They are opened last, if needed.
+_TEXT_HEADER_FORMATS: tuple[tuple[str, Callable[[bytes], bool]], ...] = (
+    ("nrrd", lambda start: start.startswith(b"NRRD000")),
+    ("metaimage", lambda start: start.startswith((b"ObjectType", b"NDims")) or b"\nObjectType =" in start),
+    ("parrec", lambda start: start.startswith(b"# === DATA DESCRIPTION FILE")),
+)
+_SECOND_FILE_SUFFIXES = (".rec", ".raw", ".zraw", ".raw.gz")
 _DATA_SUFFIXES = (".npy", ".npz", ".nii", ".nii.gz", ".mat", ".dcm", ".ima", ".zip")
 _SNIFFED_BYTES = 352
 _DEEPEST_ARCHIVE = 2
@@ -37,9 +44,13 @@ _MOST_ARRAY_FILES = 512
 
 @dataclass
 class PartFiles:
+    """What was sent for one part, by format."""
+
     part: str
     holders: list[Holder] = field(default_factory=list)
     dicom: list[File] = field(default_factory=list)
+    parrec: list[tuple[File, File | None]] = field(default_factory=list)
+    """Each PAR header, and its REC if that came."""
     parsed: list[Parsed] = field(default_factory=list)
     others: list[File] = field(default_factory=list)
     """Text, and strays."""
@@ -47,14 +58,16 @@ class PartFiles:
     """Whether some holders came from a folder or archive, where the sender gave them no order."""
 
     def nothing_usable(self) -> InputError:
-        remedy = "Send DICOM, NIfTI, .npy, .npz or .mat."
+        """The error for a part that holds no image or array."""
+        remedy = "Send DICOM, PAR/REC, NIfTI, NRRD, MetaImage, .npy, .npz or .mat."
         if not self.others:
             return InputError(f"{self.part}: holds no file that can serve for it. {remedy}")
         rest = ", and no other file can be read either" if self.others[1:] else ""
-        return self.others[0].error(f"is {kind_of(self.others[0])}{rest}. {remedy}")
+        return unreadable(self.others[0], remedy, rest)
 
 
-def gather(part: str, sources: Sequence[Source], reading: Reading) -> PartFiles:
+def gather(part: str, sources: Sequence[Source], reading: Reading, open_all: bool = True) -> PartFiles:
+    """Reads the headers of a part's sources. Without `open_all`, the caller runs `open_text_headers`."""
     contents = PartFiles(part)
     reading.count_files(part, len(sources))
     for number, source in enumerate(sources, 1):
@@ -74,8 +87,46 @@ def gather(part: str, sources: Sequence[Source], reading: Reading) -> PartFiles:
             contents.holders.append(
                 Holder("array", label, {"": held(sized.values)}, nominal_mm=sized.voxel_mm)
             )
-    _pair_sidecars(contents, sources)
+    paths = dict.fromkeys(source for source in sources if isinstance(source, Path))
+    for beside in dict.fromkeys(found for path in paths for found in companions(path) if found not in paths):
+        contents.others.append(disk_file(part, beside, beside.stat().st_size))
+    _pair_sidecars(contents, sent_as_pair=len(sources) == 2)
+    if open_all:
+        open_text_headers(contents, reading)
     return contents
+
+
+def open_text_headers(contents: PartFiles, reading: Reading) -> None:
+    """Reads the NRRD, MetaImage and PAR headers among `contents.others`.
+
+    A second file is known by sharing the header's name, and never by a path that the header holds.
+    """
+    seconds = {
+        file.stem: file for file in contents.others if file.name.lower().endswith(_SECOND_FILE_SUFFIXES)
+    }
+    for file in list(contents.others):
+        with file.parsing("a file"):
+            start = file.head(_SNIFFED_BYTES)
+        module = next((module for module, is_own in _TEXT_HEADER_FORMATS if is_own(start)), None)
+        if module is None:
+            continue
+        contents.others.remove(file)
+        second = seconds.get(file.stem)
+        if module == "parrec":
+            contents.parrec.append((file, second))
+            continue
+        _check_room(contents)
+        holder = import_module(f"scanside.formats.arrays.{module}").read(file, second, reading)
+        contents.holders.append(
+            replace(holder, stem=file.stem, paths=file.paths + (second.paths if second else ()))
+        )
+
+
+def _check_room(contents: PartFiles) -> None:
+    if len(contents.holders) >= _MOST_ARRAY_FILES:
+        raise LimitError(
+            f"{contents.part}: has over {_MOST_ARRAY_FILES} files of arrays. Send one scan's files."
+        )
 
 
 def _add_path(contents: PartFiles, path: Path, reading: Reading) -> None:
@@ -88,6 +139,9 @@ def _add_path(contents: PartFiles, path: Path, reading: Reading) -> None:
 
 def _add_all(contents: PartFiles, files: list[File], reading: Reading, depth: int = 0) -> None:
     before = len(contents.holders)
+    contents.ordered_by_name |= (
+        sum(file.name.lower().endswith((".nrrd", ".nhdr", ".mha", ".mhd")) for file in files) > 1
+    )
     for file in sorted(files, key=lambda file: natural_order(file.name)):
         if not is_litter(file.name):
             _add(contents, file, reading, depth)
@@ -97,19 +151,18 @@ def _add_all(contents: PartFiles, files: list[File], reading: Reading, depth: in
 def _add(contents: PartFiles, file: File, reading: Reading, depth: int = 0) -> None:
     with file.parsing("a file"):
         start = file.head(_SNIFFED_BYTES)
-    if start[128:132] == b"DICM":
+    if file.name.lower().endswith(_SECOND_FILE_SUFFIXES):  # Bare values may begin with any bytes.
+        contents.others.append(file)
+    elif start[128:132] == b"DICM":
         contents.dicom.append(file)
     elif start.startswith((b"PK\3\4", b"PK\5\6")):
         _add_archive(contents, file, reading, depth)
     elif module := _array_format(file, start):
-        if len(contents.holders) >= _MOST_ARRAY_FILES:
-            raise LimitError(
-                f"{file.part}: has over {_MOST_ARRAY_FILES} files of arrays. Send one scan's files."
-            )
+        _check_room(contents)
         holder = import_module(f"scanside.formats.arrays.{module}").read(file, reading)
         contents.holders.append(_completed(holder, file))
     elif file.name.lower().endswith(_DATA_SUFFIXES) and not start.startswith(b"\0\5\x16\7"):  # macOS's ._name
-        raise file.error(f"is not what its suffix says: it is {kind_of(file)}. Export or copy it again.")
+        raise unreadable(file, "Export or copy it again.")
     else:
         contents.others.append(file)
 
@@ -152,17 +205,13 @@ def _completed(holder: Holder, file: File) -> Holder:
     return replace(holder, arrays=arrays, affine=affine, stated_affine=affine)
 
 
-def _pair_sidecars(contents: PartFiles, sources: Sequence[Source]) -> None:
+def _pair_sidecars(contents: PartFiles, sent_as_pair: bool) -> None:
     sidecars = {file.stem: file for file in contents.others if file.name.lower().endswith(".json")}
     images = [index for index, holder in enumerate(contents.holders) if holder.kind == "NIfTI"]
     if not images:
         return
-    for path in (source for source in sources if isinstance(source, Path)):
-        stem = disk_file(contents.part, path, 0).stem
-        if stem not in sidecars and (beside := Path(f"{stem}.json")).is_file():
-            sidecars[stem] = disk_file(contents.part, beside, beside.stat().st_size)
     stems = [contents.holders[index].stem for index in images]
-    if len(stems) == len(sidecars) == len(sources) - 1 == 1:  # Sent as a pair, whatever their names.
+    if sent_as_pair and len(stems) == len(sidecars) == 1:  # Whatever their names.
         sidecars = {stems[0]: sidecars.popitem()[1]}
     if len(set(stems)) < len(stems) and set(stems) & set(sidecars):
         raise InputError(f"{contents.part}: two files with a sidecar have the same name. Give each its own.")

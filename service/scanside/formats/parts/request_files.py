@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
@@ -10,29 +11,36 @@ from scanside.errors import InputError
 from scanside.formats.arrays import siemens_ptx
 from scanside.formats.arrays.holder import Holder
 from scanside.formats.arrays.lazy import NUMERIC, LazyArray
+from scanside.formats.files.file import File
 from scanside.formats.files.incoming import Source
 from scanside.formats.files.text import SOFTWARE, SOFTWARE_KEY, read_text
 from scanside.formats.limits import Reading
-from scanside.formats.parts.gathering import PartFiles, gather
+from scanside.formats.parts.gathering import PartFiles, gather, open_text_headers
 from scanside.options import quoted
 
 if TYPE_CHECKING:
     from scanside.formats.dicom.frames import Frame
+    from scanside.formats.parts.series_choice import Exam
     from scanside.formats.t1rho.times import TimeTag
 
 Fits = Callable[[LazyArray], bool]
 
+_PART_SUFFIX = r"\.(txt|csv|(seg\.)?nrrd|nhdr|mha|mhd|z?raw|raw\.gz)"
 _ALIASES = {"vop": "vops"}
 # A variable of this name is as likely to be something else, and would turn a design into an assessment.
 _NEVER_IMPLIED = "weights"
 
 
 class Found(NamedTuple):
+    """An array, and the file that holds it."""
+
     holder: Holder
     array: LazyArray
 
 
 class RequestFiles:
+    """The files of one request, with their headers read. A job asks it for each part in turn."""
+
     def __init__(
         self, sent: Mapping[str, Sequence[Source]], parts: Iterable[str], variables: Mapping[str, str] | None
     ) -> None:
@@ -43,17 +51,29 @@ class RequestFiles:
         for part in self._variables.keys() - set(self._parts):
             raise InputError(f"variables: {quoted(part)} is not a part. Use {', '.join(self._parts)}.")
         self._contents = {
-            part: gather(part, sources, self.reading) for part, sources in sent.items() if sources
+            part: gather(part, sources, self.reading, part != self._main_part)
+            for part, sources in sent.items()
+            if sources
         }
         for contents in self._contents.values():
             contents.holders = [siemens_ptx.translated(holder, contents.part) for holder in contents.holders]
         self.main = self._contents[self._main_part]
         self._split_off_named_files()
-        # An earlier result may have been saved beside its images.
-        measured = [holder for holder in self.main.holders if holder.sidecar.get(SOFTWARE_KEY) != SOFTWARE]
+        # Beside images of the usual formats, an NRRD or a MetaImage is most likely someone's labels.
+        if not self.main.dicom and all(map(self._is_companion, self.main.holders)):
+            open_text_headers(self.main, self.reading)
+        # An earlier result or a segmentation may have been saved beside its images.
+        measured = [
+            holder
+            for holder in self.main.holders
+            if holder.sidecar.get(SOFTWARE_KEY) != SOFTWARE and not holder.is_segmentation
+        ]
         self.main.holders = measured or self.main.holders
+        self.exam: Exam | None = None
+        """The patient and visit of the main part, once `frames` has found some."""
 
     def sent(self, part: str) -> PartFiles | None:
+        """The files that came for a part, on their own or under its name."""
         return self._contents.get(part)
 
     def sent_text(self, part: str) -> str | None:
@@ -64,16 +84,13 @@ class RequestFiles:
         self.reading.paths.update(contents.others[0].paths)
         return read_text(contents.others[0])
 
-    def dicom_frames(self, tag: TimeTag | None = None) -> list[Frame]:
-        """The MR images of the main part. Where there are some, its other images are strays."""
+    def frames(self, tag: TimeTag | None = None) -> list[Frame]:
+        """The main part's DICOM or PAR/REC images. Where there are some, its other images are strays."""
         if self.main.parsed:
             return [frame for source in self.main.parsed for frame in source.frames]
-        if not self.main.dicom:
-            return []
-        from scanside.formats.dicom.frames import read_frames
-
         others = [holder for holder in self.main.holders if not self._is_companion(holder)]
-        frames = read_frames(self.main.dicom, tag, self.reading, required=not others)
+        frames = frames_in(self.main, tag, self.reading, required=not others)
+        self.exam = frames[0].facts.exam if frames else None
         if frames and others:
             # One may be an earlier result, whose `mask` must not pass for this request's.
             self.main.holders = [holder for holder in self.main.holders if holder not in others]
@@ -88,6 +105,10 @@ class RequestFiles:
         holders = [holder for holder in self.main.holders if not self._is_companion(holder)]
         if not self.main.holders:
             raise self.main.nothing_usable()
+        if self.main.holders[0].is_segmentation:
+            raise InputError(
+                f"{self._main_part}: is a segmentation. Send it as labels or mask, beside the images."
+            )
         return [self._choose(self._main_part, holder, fits) for holder in holders or self.main.holders[:1]]
 
     def find(self, part: str, fits: Fits) -> Found | None:
@@ -139,7 +160,8 @@ class RequestFiles:
             free = [array for name, array in holder.arrays.items() if self._owner(name) in (None, part)]
             fitting = [array for array in free if array.dtype.kind in NUMERIC and fits(array)]
             # A file's only array is taken even if it does not fit, so that the error says why.
-            candidates = list(holder.arrays.values()) if len(holder.arrays) == 1 else fitting
+            is_only = len(holder.arrays) == 1 or holder.is_segmentation
+            candidates = list(holder.arrays.values())[:1] if is_only else fitting
             array = candidates[0] if len(candidates) == 1 else None
         if array is None:
             cause = (
@@ -168,19 +190,50 @@ class RequestFiles:
             return
         for part in self._other_parts:
             holders = [holder for holder in main.holders if _base_name(holder.stem) == part]
-            others = [file for file in main.others if _base_name(file.name) in (f"{part}.txt", f"{part}.csv")]
-            if holders or others:
+            dicom = [file for file in main.dicom if _base_name(file.name) == f"{part}.dcm"]
+            others = [
+                file for file in main.others if re.fullmatch(part + _PART_SUFFIX, _base_name(file.name))
+            ]
+            if holders or dicom or others:
                 main.holders = [holder for holder in main.holders if holder not in holders]
+                main.dicom = [file for file in main.dicom if file not in dicom]
                 main.others = [file for file in main.others if file not in others]
-                if part != _NEVER_IMPLIED:
-                    texts = [replace(file, part=part) for file in others]
-                    self._contents.setdefault(part, PartFiles(part, holders, others=texts))
+                if part != _NEVER_IMPLIED and part not in self._contents:
+                    self._contents[part] = PartFiles(
+                        part, holders, _of(part, dicom), others=_of(part, others)
+                    )
+                    if not holders:
+                        open_text_headers(self._contents[part], self.reading)
+
+
+def frames_in(
+    contents: PartFiles, tag: TimeTag | None, reading: Reading, required: bool = True
+) -> list[Frame]:
+    """A part's MR images in DICOM or else PAR/REC. With `required`, such files without any are an error."""
+    if contents.dicom:
+        from scanside.formats.dicom.frames import read_frames
+
+        return read_frames(contents.dicom, tag, reading, required)
+    if not contents.parrec:
+        return []
+    from scanside.formats.dicom import parrec
+
+    frames = [frame for pair in contents.parrec for frame in parrec.read_frames(*pair, tag, reading)]
+    if required and not frames:
+        raise InputError(
+            f"{contents.part}: the PAR/REC slices lie in several planes. Send one stack of slices."
+        )
+    return frames
 
 
 def refuse_option(name: str, value: object, kind: str) -> None:
     """An option that would have no effect is refused, so that nobody relies on it."""
     if value is not None:
         raise InputError(f"{name}: does not apply to {kind}. Leave it out.")
+
+
+def _of(part: str, files: list[File]) -> list[File]:
+    return [replace(file, part=part) for file in files]
 
 
 def _base_name(name: str) -> str:

@@ -71,7 +71,7 @@ def is_converted(found: Found) -> bool:
         for key in ("PulseSequenceDetails", "ImageComments", "SequenceName")
     )
     return found.array.dtype.kind != "c" and bool(
-        re.search("tfl_rfmap|flip angle map|tfl2d1_16", " ".join(said))
+        re.search("tfl_rfmap|flip angle map|tfl2d1_16(?!\\d)", " ".join(said))
     )
 
 

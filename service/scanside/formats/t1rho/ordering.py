@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from scanside.errors import InputError
 from scanside.formats.files.folders import numbers_in
 from scanside.formats.limits import Reading
-from scanside.formats.t1rho.times import same_times
+from scanside.formats.t1rho.times import Times, same_times
 from scanside.wording import listed
 
 
-def refuse_several_series(times_ms: Sequence[float]) -> None:
-    """Two subjects, visits or spin-lock frequencies would be averaged as if they were repeats."""
-    counts = Counter(times_ms)
+def refuse_several_series(times: Times, frequencies: Sequence[float | None]) -> None:
+    """Two subjects or visits would be averaged as if they were repeats."""
+    counts = Counter(zip(times.ms, times.elapsed_ms, frequencies, strict=False))
     if len(counts) > 1 and (series := min(counts.values())) > 1:
         raise InputError(
             f"images: the files hold every time {series} times over, so they may be {series} scans. Send one "

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from scanside.errors import InputError
 from scanside.formats.limits import Reading
+from scanside.formats.t1rho.scan_choice import field_maps_error
 from scanside.t1rho.inputs import kept_images
 from scanside.wording import listed
 
@@ -21,6 +22,7 @@ _SAMPLES_PER_AXIS = 16, 16, 128
 _FEWEST_SAMPLES = 16
 _STANDARD_ERRORS = 6
 _CLEAR_RISE = 0.05
+_CHANNEL_CONTRAST = 1.3
 _TISSUE_PERCENTILE = 98
 _CLEAR_SIGNAL = 0.1
 """Of the tissue's level."""
@@ -37,10 +39,14 @@ _MANY_TURNED = 0.25
 
 @dataclass(frozen=True)
 class Screening:
+    """Loaded `(x, y, z, n)` or `(x, y, n)` images, their preparation times, and the option `skip`."""
+
     images: NDArray[Any]
     times_ms: Sequence[float]
     skip: Sequence[float] | Literal["first"] | None
     reading: Reading
+    is_one_decay: bool = True
+    """False with T2 preparations or several frequencies, where a later image may be the brighter."""
 
     @cached_property
     def _order(self) -> list[int]:
@@ -78,6 +84,8 @@ class Screening:
         if len(self._order) < 2 or len(self._sample) < _FEWEST_SAMPLES:
             return self.images, None
         self._refuse_copies()
+        if self._looks_like_channels():
+            raise field_maps_error()
         false, gaps = self._false_values(), None
         whole = self._sample if false is None else self._sample[self._sample.all(axis=1)]
         self._check_decay(whole, refuse=paired_by_order)
@@ -109,9 +117,23 @@ class Screening:
                     "Send the missing one, or leave the copy out with skip."
                 )
 
+    def _looks_like_channels(self) -> bool:
+        """Whether, as in a coil's maps, each of several images is much the brightest over a smooth region."""
+        planes, (xs, ys, zs) = np.nan_to_num(self._planes, posinf=0), self._places
+        peaks = planes.max(axis=-1)
+        bright = peaks > _CLEAR_SIGNAL * peaks.max()
+        outshone = bright & (peaks > _CHANNEL_CONTRAST * planes[..., 0])
+        if np.count_nonzero(outshone) < max(_FEWEST_SAMPLES, 0.3 * np.count_nonzero(bright)):
+            return False
+        # In noise the brightest image changes from voxel to voxel; in a wrong order it is always the same.
+        nearby = np.abs(self._stack[np.ix_((xs + 2) % len(self._stack), ys, zs)][..., self._order] * 1.0)
+        brightest = planes.argmax(axis=-1)
+        is_smooth = (brightest == nearby.reshape(planes.shape).argmax(axis=-1))[outshone].mean() > 0.7
+        return bool(is_smooth and np.bincount(brightest[bright]).max() < 0.6 * np.count_nonzero(bright))
+
     def _check_decay(self, sample: NDArray[np.float64], refuse: bool) -> None:
         """Signal falls with time. With `refuse`, a clear rise is an error, and otherwise a warning."""
-        if len(sample) < _FEWEST_SAMPLES:
+        if len(sample) < _FEWEST_SAMPLES or not self.is_one_decay:
             return
         rises = np.diff(sample)
         noise = _STANDARD_ERRORS * rises.std(axis=0) / math.sqrt(len(sample))

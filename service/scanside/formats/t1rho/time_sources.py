@@ -1,16 +1,19 @@
 """Where a series' times come from: the request or the files, and which wins."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import zip_longest
 
 from scanside.errors import InputError
-from scanside.formats.parts.lazy_images import LazyImages
 from scanside.formats.parts.request_files import Found, RequestFiles
 from scanside.formats.parts.stacking import MOST_IMAGES
+from scanside.formats.t1rho.preparations import Timing, agrees_in_order, names_spin_lock
+from scanside.formats.t1rho.recording import Recording
 from scanside.formats.t1rho.times import (
     ECHO_TIME,
     SPIN_LOCK_TIME,
+    T2_PREPARATION,
     Times,
-    TimeTag,
     parse_times,
     same_times,
     sidecar_times,
@@ -22,6 +25,7 @@ _MOST_LISTED = 12
 
 
 def sent_times(inputs: RequestFiles) -> Times | None:
+    """Those in the part `tsl_ms`, as text or as an array."""
     if inputs.sent("tsl_ms") is None:
         return None
     if (text := inputs.sent_text("tsl_ms")) is not None:
@@ -30,6 +34,7 @@ def sent_times(inputs: RequestFiles) -> Times | None:
 
 
 def times_of(found: Found | None) -> Times | None:
+    """The times in an array that lists them in ms."""
     if found is None:
         return None
     array = found.array
@@ -40,11 +45,9 @@ def times_of(found: Found | None) -> Times | None:
     return Times(tuple(map(float, array.load().ravel().tolist())), "tsl_ms")
 
 
-def recorded_times(
-    inputs: RequestFiles, arrays: Sequence[Found], tag: TimeTag | None, needed: bool
-) -> Times | None:
+def recorded_times(inputs: RequestFiles, arrays: Sequence[Found], timing: Timing) -> Times | None:
     """The times in the files themselves. Where the request gives its own, flawed ones do not matter."""
-    holders = [found.holder for found in arrays]
+    holders, tag = [found.holder for found in arrays], timing.tag
     try:
         embedded = [inputs.named("tsl_ms", holder) for holder in holders]
         if all(embedded):
@@ -59,6 +62,9 @@ def recorded_times(
             keys += [(SPIN_LOCK_TIME, None), (ECHO_TIME, None)]
         for key, unit in keys:
             per_file = [sidecar_times(holder.sidecar, key, unit, holder.label) for holder in holders]
+            t2_ms = [sidecar_times(holder.sidecar, T2_PREPARATION, None, holder.label) for holder in holders]
+            if key != ECHO_TIME and any(per_file) and any(map(any, filter(None, t2_ms))):
+                return _with_t2_preparations(per_file, t2_ms, key)
             times = tuple(time for values in per_file for time in values or ())
             if key == ECHO_TIME and len(set(times)) < 2:
                 break
@@ -70,20 +76,29 @@ def recorded_times(
             if times:
                 return Times(times, key)
     except InputError:
-        if needed:
+        if timing.given is None:
             raise
     return None
 
 
-def settled_times(
-    inputs: RequestFiles,
-    given: Times | None,
-    recorded: Times | None,
-    stack: LazyImages,
-    trust_pairing: bool,
-    explained: bool = False,
+def _with_t2_preparations(
+    locks: Sequence[list[float] | None], t2_ms: Sequence[list[float] | None], key: str
 ) -> Times:
-    """With `trust_pairing` each file records its own time, and the same list in another order defers."""
+    """Each file has either list or both, and the one that it lacks is 0."""
+    pairs: list[tuple[float, float]] = []
+    for own_locks, own_t2_ms in zip(locks, t2_ms, strict=True):
+        if not (own_locks or own_t2_ms) or (own_locks and own_t2_ms and len(own_locks) != len(own_t2_ms)):
+            raise InputError(
+                f"tsl_ms: the sidecars do not give {quoted(key)} or {T2_PREPARATION} once for each image. "
+                "Correct them, or give tsl_ms and t2_prep_ms."
+            )
+        pairs += zip_longest(own_locks or (), own_t2_ms or (), fillvalue=0.0)
+    return Times(tuple(lock for lock, _ in pairs), key, tuple(te for _, te in pairs))
+
+
+def settled_times(inputs: RequestFiles, timing: Timing, scan: Recording) -> Times:
+    """The request's times, or else the files'. Where each file has its own, a reordered list defers."""
+    given, recorded, stack = timing.given, scan.times, scan.stack
     times = given or recorded
     if times is None:
         raise InputError(
@@ -91,14 +106,20 @@ def settled_times(
             "them. Give tsl_ms, or set tsl_tag to where they are recorded."
         )
     if given and recorded:
-        if trust_pairing and same_times(sorted(given.ms), recorded.ms):
-            times = Times(tuple(sorted(given.ms)), recorded.source)
-        elif not same_times(given.ms, recorded.ms):
+        reordered = not (scan.is_one_array or timing.has_columns) and same_times(
+            sorted(given.ms), sorted(recorded.ms)
+        )
+        if reordered:
+            typed = dict(zip(sorted(recorded.ms), sorted(given.ms), strict=True))
+            times = replace(recorded, ms=tuple(map(typed.__getitem__, recorded.ms)))
+        elif not agrees_in_order(timing, recorded):
             inputs.reading.warn(
                 f"The files record {listed(recorded.ms)} ({recorded.source}), but tsl_ms was used in their "
                 "place."
             )
-    elif times.source == ECHO_TIME and not explained:
+        elif recorded.t2_prep_ms:
+            times = recorded
+    elif times.source == ECHO_TIME and not names_spin_lock(scan.facts):
         inputs.reading.warn(
             "The times were read from EchoTime. Unless the sequence stores its spin-lock time there, "
             "the maps are of T2 or T2*, not of T1ρ."

@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from scanside.errors import InputError
 from scanside.options import quoted, split_list
@@ -12,6 +11,7 @@ from scanside.options import quoted, split_list
 MS_PER_UNIT = {"s": 1e3, "ms": 1.0, "us": 1e-3}
 ECHO_TIME = "EchoTime"
 SPIN_LOCK_TIME = "SpinLockTime"
+T2_PREPARATION = "T2PrepDuration"
 
 _TIME = r"(\d+(?:[.p,]\d+)?)(?:[ _]?(ms|us|(?<!_)s)(?:ec)?(?![a-z\d]))?"
 _LONGEST_TIME_S = 3.0
@@ -29,8 +29,16 @@ class TimeTag:
 
 @dataclass(frozen=True)
 class Times:
+    """Each image's spin-lock time, and the option, tag or key that gave them."""
+
     ms: tuple[float, ...]
     source: str
+    t2_prep_ms: tuple[float, ...] | None = None
+
+    @property
+    def elapsed_ms(self) -> tuple[float, ...]:
+        """Each image's whole preparation."""
+        return tuple(map(sum, zip(self.ms, self.t2_prep_ms or (0.0,) * len(self.ms), strict=True)))
 
 
 def parse_times(text: str) -> tuple[float, ...]:
@@ -69,11 +77,15 @@ def time_in_text(text: str, unit: str) -> float | None:
     return float(number) * MS_PER_UNIT.get(stated, MS_PER_UNIT[unit]) / MS_PER_UNIT[unit]
 
 
-def sidecar_times(sidecar: Mapping[str, Any], key: str, unit: str | None, label: str) -> list[float] | None:
+def sidecar_times(
+    sidecar: Mapping[str, object], key: str, unit: str | None, label: str
+) -> list[float] | None:
     """In ms, from a number or a list of them."""
-    if sidecar.get(key) is None:
-        return None
-    listed = sidecar[key] if isinstance(sidecar[key], list) else [sidecar[key]]
+    if (stated := sidecar.get(key)) is None:
+        # dcm2niix leaves out an echo time of 0.
+        is_first_echo = sidecar.get("ConversionSoftware") == "dcm2niix" and sidecar.get("EchoNumber") == 1
+        return [0.0] if key == ECHO_TIME and is_first_echo else None
+    listed = stated if isinstance(stated, list) else [stated]
     values = [_sidecar_number(value, unit or "s") for value in listed]
     if not all(map(math.isfinite, values)):
         raise InputError(f"images: {quoted(key)} in the sidecar of {label} is not a number. Correct it.")
@@ -91,13 +103,16 @@ def in_ms(value: float, unit: str) -> float:
 
 
 def same_times(one: Sequence[float], other: Sequence[float]) -> bool:
+    """Whether the lists are equal, to the digits that headers keep."""
     pairs = zip(one, other, strict=False)
     return len(one) == len(other) and all(math.isclose(*pair, rel_tol=1e-4) for pair in pairs)
 
 
-def _sidecar_number(value: Any, unit: str) -> float:
+def _sidecar_number(value: object, unit: str) -> float:
     try:
-        return math.nan if isinstance(value, bool) else float(value)
-    except (TypeError, ValueError, OverflowError):
+        return (
+            float(value) if isinstance(value, int | float | str) and not isinstance(value, bool) else math.nan
+        )
+    except (ValueError, OverflowError):
         time = time_in_text(value, unit) if isinstance(value, str) else None
         return math.nan if time is None else time

@@ -11,9 +11,9 @@ from typing import Literal, NamedTuple
 from scanside.errors import BusyError, DeviceError, IncompleteError, ScansideError
 from scanside.formats.dicom.notices import write_notice
 from scanside.formats.dicom.origin import origin_of
-from scanside.formats.dicom.series import listing
 from scanside.formats.files.incoming import Parsed, Source
 from scanside.formats.files.outgoing import Encoded
+from scanside.formats.parts.series_choice import listing
 from scanside.gateways.dicom.holdings import Scan
 from scanside.gateways.dicom.losses import BREAK
 from scanside.gateways.dicom.sender import DeliveryError, deliver

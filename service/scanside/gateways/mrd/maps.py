@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 import ismrmrd
 import numpy as np
 
-from scanside.formats.dicom.derived import _window as window_of
-from scanside.formats.t1rho.quantise import scale_in_words, scale_of, stored
+from scanside.formats.t1rho.quantise import scale_in_words, scale_of, stored, tissue_of, window_of
 from scanside.gateways.mrd.attributes import KEEP_GEOMETRY, Attributes, inherited
 from scanside.gateways.mrd.messages import Image
 from scanside.jobs.t1rho.result import T1rhoResult
@@ -20,12 +19,12 @@ def map_images(
     result: T1rhoResult, sources: Sequence[tuple[ismrmrd.ImageHeader, Attributes]], twelve_bit: bool
 ) -> Iterator[Image]:
     """One series per map, the main map first, with an image for each of `sources`: a slice or a slab."""
-    maps = result.maps
+    maps, tissue = result.maps, tissue_of(result.maps)
     for series, name in enumerate(main_first(maps), _FIRST_SERIES):
         values, unit = maps[name], unit_of(name)
         step, offset = scale_of(name, values, _MOST_12_BIT, maps["status"]) if twelve_bit else (1, 0)
         label = f"{name} ({scale_in_words(step, offset, unit)})" if twelve_bit else name
-        low, high = window_of(name, values)
+        low, high = window_of(name, values, tissue)
         about = {
             "DataRole": "Quantitative",  # Else the scanner may normalise the values.
             "ImageType": "T1RHO_MAP",

@@ -6,8 +6,9 @@ from scanside.errors import IncompleteError, InputError
 from scanside.formats.dicom.header import KIND
 from scanside.formats.dicom.origin import header_of
 from scanside.formats.dicom.protocol import protocol_value
-from scanside.formats.dicom.series import Series, check_consecutive, listing
+from scanside.formats.dicom.series import Series, check_consecutive
 from scanside.formats.files.outgoing import Encoded
+from scanside.formats.parts.series_choice import listing
 from scanside.formats.t1rho.times import TimeTag, same_times
 from scanside.jobs.scans import ScanRules, check_stated_slices
 from scanside.jobs.t1rho.options import T1rhoRequest
@@ -67,7 +68,7 @@ class T1rhoScans(ScanRules[T1rhoRequest]):
 
 
 def _label(series: Series) -> tuple[object, ...]:
-    return series.first.description, series.first.echo_ms, series.first.tagged_ms
+    return series.facts.description, series.first.echo_ms, series.first.tagged_ms
 
 
 def _check_times(scan: Sequence[Series], times_ms: tuple[float, ...]) -> bool:

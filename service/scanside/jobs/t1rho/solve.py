@@ -8,6 +8,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from scanside.errors import InputError
 from scanside.formats.files.incoming import Source
 from scanside.formats.parts.overlays import read_overlay
 from scanside.formats.parts.request_files import RequestFiles
@@ -45,6 +46,8 @@ def prepare(parts: Mapping[str, Sequence[Source]], options: T1rhoRequest) -> Pre
         options = options.for_table()
     inputs = RequestFiles(parts, T1RHO.parts, options.variables)
     source = read_images(inputs, options.tsl_ms, time_tag(options), options.time_axis, options.series or ())
+    if source.t2_prep_ms or isinstance(source.spin_lock_hz, tuple):
+        raise InputError("images: hold T2 preparations or several spin-lock frequencies. Send one decay.")
     stack, tsl_ms = source.stack, source.times.ms
     overlays = {
         name: loader for name in ("mask", "labels") if (loader := read_overlay(inputs, name, stack.grid))
@@ -56,7 +59,7 @@ def prepare(parts: Mapping[str, Sequence[Source]], options: T1rhoRequest) -> Pre
         "tsl_ms": list(tsl_ms),
         "tsl_from": source.times.source,
     }
-    recognised |= {"parts": list(overlays), "series": source.origin.series_numbers if source.origin else []}
+    recognised |= {"parts": list(overlays), "series": source.series}
 
     def solve(run: Run) -> T1rhoResult:
         began = time.perf_counter()
