@@ -22,6 +22,7 @@ VOPS = _FACTORS @ _FACTORS.conj().swapaxes(1, 2)
 TIMED = {"b1_unit": "nT/V", "flip_angle_deg": "5", "pulse_ms": "2", "tr_ms": "900", "pulses_per_tr": "2"}
 PARTS = {"shim": {"b1": HEAD.b1, "mask": HEAD.mask}, "t1rho": {"images": KNEE.images}}
 OPTIONS = {"shim": {}, "t1rho": {"tsl_ms": ", ".join(map(str, KNEE.tsl_ms))}}
+MAPSS = {"tsl_ms": "0.05,0.6,1.6,6,0,0", "t2_prep_ms": "0,0,0,0,16,36"}
 
 
 class Doors:
@@ -88,6 +89,8 @@ def doors(tmp_path, http, capsys):
         ("shim", {}, {"objective": "worst-voxel", "mode": "slice", "max_channel_power_w": "9"} | TIMED),
         ("shim", {"vops": VOPS}, {"tradeoff": "sar", "tradeoff_points": "3", "max_amplitude": "50"}),
         ("t1rho", {}, {}),
+        ("t1rho", {}, MAPSS | {"uncertainty": "true", "bounds": "t2_ms=5:200"}),
+        ("t1rho", {}, {"spin_lock_hz": "100,500,100,500,100,500"}),
         ("t1rho", {"mask": KNEE.labels > 0}, {"model": "stretched", "bounds": "beta=0.3:1", "skip": "first"}),
         ("t1rho", {"labels": KNEE.labels}, {"model": "auto", "uncertainty": "true", "valid_ms": "0:100"}),
         ("t1rho", {}, {"model": "biexp", "method": "dl", "bounds": "paper", "motion": "none"}),
@@ -127,6 +130,19 @@ def test_every_door_gives_the_same_answer(doors, job, parts, options):
         ("t1rho", {}, {"tsl_ms": "0,.001,.002,.006,.016,.036"}, "tsl_ms: .*seconds"),
         ("t1rho", {}, {"tsl_ms": "1,1,1,9,9,9", "model": "stretched"}, "tsl_ms: .*distinct"),
         ("t1rho", {}, {"model": "auto", "method": "dl"}, "model: "),
+        ("t1rho", {}, {"model": "mono-offset", "method": "dl"}, "method: .*network"),
+        ("t1rho", {}, {"t2_prep_ms": "0,0,10"}, "t2_prep_ms: has 3 values"),
+        ("t1rho", {}, {"t2_prep_ms": "0,0,0,0,-5,10"}, "t2_prep_ms: .*from 0"),
+        ("t1rho", {}, MAPSS | {"t2_prep_ms": "0 0 0 0 0.02 0.04"}, "t2_prep_ms: .*seconds"),
+        ("t1rho", {}, MAPSS | {"t2_prep_ms": MAPSS["tsl_ms"]}, "t2_prep_ms: .*cannot tell"),
+        ("t1rho", {}, MAPSS | {"model": "biexp"}, "model: only mono"),
+        ("t1rho", {}, MAPSS | {"method": "dl"}, "method: .*no network"),
+        ("t1rho", {}, {"bounds": "t2_ms=5:50"}, "bounds: .*t2_ms.* for this series"),
+        ("t1rho", {}, {"spin_lock_hz": "100,500"}, "spin_lock_hz: has 2 values"),
+        ("t1rho", {}, {"spin_lock_hz": "high"}, "spin_lock_hz: .*Hz"),
+        ("t1rho", {}, {"spin_lock_hz": "0.1 0.1 0.1 0.4 0.4 0.4"}, "spin_lock_hz: .*kHz"),
+        ("t1rho", {}, {"spin_lock_hz": "100,200,300,400,500,600"}, "spin_lock_hz: .*cannot tell"),
+        ("t1rho", {}, {"spin_lock_hz": "100,100,100,500,500,500", "model": "auto"}, "model: only mono"),
         ("t1rho", {}, {"modle": "mono"}, "unknown option.*model"),
     ],
 )

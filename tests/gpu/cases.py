@@ -6,16 +6,20 @@ from importlib.util import find_spec
 import numpy as np
 
 from scanside.t1rho.fitter import Fitter
-from scanside.t1rho.models import TRAINED_MODELS
+from scanside.t1rho.models import MODELS, TRAINED_MODELS
+from scanside.t1rho.models.preparations import model_for
 from scanside.t1rho.noise_model import Noise
 from scanside.t1rho.protocol import Protocol
 from scanside.t1rho.status import Status
 from scanside.t1rho.tiles import normalised
 
 TSL_MS = np.array([0.05, 0.6, 1.6, 6, 16, 36])
+MIXED = Protocol(*np.array([[0, 20, 50, 20, 50, 0], [0, 0, 0, 0, 0, 30], [0, 100, 100, 500, 500, 0]], float))
 SIGMA = 0.02
 _TISSUE = {
     "t1rho_ms": (10, 120),
+    **dict.fromkeys(("t1rho_100hz_ms", "t1rho_500hz_ms", "t2_ms"), (20, 80)),
+    "offset_ratio": (0.1, 0.5),
     "beta": (0.5, 1),
     "long_ms": (20, 120),
     "short_ms": (0.5, 4),
@@ -34,6 +38,8 @@ class Case:
     cap: int = 200
     is_complex: bool = False
     regularised: bool = False
+    mixed: bool = False
+    """Two frequencies and T2 preparations."""
 
     method = "nls"
 
@@ -43,7 +49,14 @@ class Case:
 
     @property
     def signal_models(self):
-        return tuple(TRAINED_MODELS.values()) if self.model == "auto" else (TRAINED_MODELS[self.model],)
+        return tuple(TRAINED_MODELS.values()) if self.model == "auto" else (MODELS[self.model],)
+
+    @property
+    def protocol(self):
+        return MIXED if self.mixed else Protocol(TSL_MS)
+
+    def models_for(self, protocol):
+        return self.signal_models if protocol.is_one_decay else (model_for(protocol),)
 
     def bounds_for(self, model, protocol=None):
         return model.default_bounds
@@ -52,16 +65,16 @@ class Case:
         return self.cap
 
     def fitter(self):
-        fitter = Fitter(Protocol(TSL_MS), self, is_complex=self.is_complex)
+        fitter = Fitter(self.protocol, self, is_complex=self.is_complex)
         if self.regularised:  # Only now, because `rnls` would have loaded a network.
             fitter.options = _Regularised(**vars(self))
         return fitter
 
     def signals(self, voxels, seed=0):
         """`(voxels, times)`, of amplitude 1."""
-        rng, model = np.random.default_rng(seed), self.signal_models[-1]
+        rng, model = np.random.default_rng(seed), self.models_for(self.protocol)[-1]
         truth = [p.to_solver(rng.uniform(*_TISSUE[p.name], (voxels, 1))) for p in model.parameters]
-        signals = model.signal((1, *truth), Protocol(TSL_MS))
+        signals = model.signal((1, *truth), self.protocol)
         signals += rng.normal(0, SIGMA, signals.shape)
         if not self.is_complex:
             return signals.astype(np.float32)
@@ -76,6 +89,8 @@ class _Regularised(Case):
 EACH_MODEL = [Case(name) for name in TRAINED_MODELS]
 EACH_OPTION = [
     Case("auto", uncertainty=True),
+    Case("mono", mixed=True, uncertainty=True),
+    Case("mono-offset", uncertainty=True),
     Case("biexp", cap=0),
     Case("biexp", cap=3),
     Case("stretched", noise="rician"),

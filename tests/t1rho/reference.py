@@ -60,13 +60,13 @@ def simulate(model, shape, tsl_ms=PAPER_TSL_MS, noise=0.02, seed=0, **ranges):
     return (clean + noise * rng.standard_normal(clean.shape)).astype(np.float32), truth
 
 
-def scipy_fit(model, tsl_ms, signal, start=None, **tolerances):
+def scipy_fit(model, tsl_ms, signal, start=None, bounds=None, **tolerances):
     """One voxel by trust-region reflective least squares: its values, amplitude first, and its cost."""
     peak = np.abs(signal).max()
-    low, high = zip((0, np.inf), *BOUNDS[model].values(), strict=True)
+    low, high = zip((0, np.inf), *(bounds or BOUNDS[model]).values(), strict=True)
     found = least_squares(
         lambda values: curve(model, tsl_ms, *values) - signal / peak,
-        (1, *(USUAL_START[model] if start is None else start)),
+        np.clip((1, *(USUAL_START[model] if start is None else start)), low, high),
         lambda values: jacobian(model, tsl_ms, *values),
         bounds=(low, high),
         **tolerances,

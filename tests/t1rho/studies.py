@@ -44,11 +44,13 @@ def share_at_scipy_minimum(model, tsl_ms, signals, truth=None):
         [None] * len(signals),
         *([zip(*(truth[n] for n in BOUNDS[model]), strict=True)] if truth else []),
     ]
+    results = [fitted(signals[None], tsl_ms, model=model, method=method) for method in ("hybrid", "nls")]
+    bounds = results[0].summary["bounds"]
     costs = [
-        [scipy_fit(model, tsl_ms, s.astype(float), x)[1] for s, x in zip(signals, each, strict=True)]
+        [scipy_fit(model, tsl_ms, s.astype(float), x, bounds)[1] for s, x in zip(signals, each, strict=True)]
         for each in starts
     ]
-    found = (fitted(signals[None], tsl_ms, model=model, method=method).maps for method in ("hybrid", "nls"))
+    found = (result.maps for result in results)
     return [share_at_minimum(model, tsl_ms, signals[None], maps, np.min(costs, axis=0)) for maps in found]
 
 

@@ -76,7 +76,7 @@ def test_skip_is_the_fit_without_those_images(skip, dropped):
 @pytest.mark.parametrize(
     ("model", "tsl_ms", "options", "words"),
     [
-        ("biexp", [10, 20, 30, 45, 60, 80], {}, "cannot determine short_ms"),
+        ("biexp", [10, 20, 30, 45, 60, 80], {"bounds": "paper"}, "cannot determine short_ms"),
         ("biexp", [0, 1, 5, 40], {}, "only 4 distinct times"),
         ("biexp", [0, 0.01, 0.02, 7.9, 30, 60], {}, "short_ms cannot be determined in a typical"),
         ("mono", KNEE_TSL_MS, {"bounds": "t1rho_ms=1:50"}, "t1rho_ms ends on its upper bound"),

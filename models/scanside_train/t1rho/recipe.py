@@ -6,9 +6,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_
 
 from scanside.options import AnyCase, Numbers, Options
 from scanside.samples import PAPER_TSL_MS
-from scanside.t1rho.inputs import checked_times
+from scanside.t1rho.inputs import checked_protocol
 from scanside.t1rho.models import TRAINED_MODELS, Bounds, SignalModel
 from scanside.t1rho.options import T1rhoOptions
+from scanside.t1rho.protocol import Protocol
 from scanside_train.recipes import Seed, command_line
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ class Recipe(Options):
     tsl_ms: Annotated[Numbers, BeforeValidator(_as_typed), AfterValidator(_rising)] | None = None
     """The only times that the model will serve. By default any times; for `paper`, the paper's."""
     bounds: str | None = None
-    """The bounds to train within, written as for a fit. By default any; for `paper`, a fit's default."""
+    """The bounds to train within, written as for a fit. By default any; for `paper`, the model's own."""
     noise: Annotated[float, Field(gt=0, le=0.5)] = PAPER_NOISE
     """The noise's standard deviation over the amplitude. `adaptive` trains on 0.4 to 2.5 times this."""
     epochs: PositiveInt = 100
@@ -53,8 +54,7 @@ class Recipe(Options):
 
     @model_validator(mode="after")
     def _check_as_a_fit_would(self) -> Self:
-        checked_times(self.main_tsl_ms, self.signal_model)
-        self._fit_options()
+        checked_protocol(Protocol(self.main_tsl_ms), self._fit_options())
         return self
 
     def _fit_options(self) -> T1rhoOptions:

@@ -45,9 +45,9 @@ def advise(
 
 def _about_times(fitter: Fitter, sigma: float | None) -> Iterator[str]:
     model, distinct = max(fitter.models, key=lambda m: m.unknowns), np.unique(fitter.protocol.tsl_ms)
-    if len(distinct) == model.unknowns:
+    if fitter.protocol.distinct == model.unknowns:
         yield (
-            f"The {model.name} model has {model.unknowns} parameters and there are only {len(distinct)} "
+            f"The {model.name} model has {model.unknowns} parameters and there are only {model.unknowns} "
             "distinct times, so the data cannot check it, and its parameters follow the noise. Acquire more "
             f"times{'' if model.unknowns == 2 else ', or choose a simpler model'}."
         )

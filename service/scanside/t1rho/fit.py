@@ -20,6 +20,7 @@ from scanside.t1rho.gpu import choice
 from scanside.t1rho.models import TRAINED_MODELS
 from scanside.t1rho.noise import survey
 from scanside.t1rho.noise_model import Noise
+from scanside.t1rho.one_decay import refuse_mixed_decays
 from scanside.t1rho.options import T1rhoOptions
 from scanside.t1rho.protocol import Protocol
 from scanside.t1rho.regions import count_statuses, find_regions, summarise
@@ -46,7 +47,7 @@ class T1rhoFit:
 
 def fit(
     images: NDArray[Any],
-    tsl_ms: ArrayLike,
+    protocol: Protocol | ArrayLike,
     options: T1rhoOptions,
     run: Run,
     *,
@@ -56,20 +57,19 @@ def fit(
 ) -> T1rhoFit:
     """Fits `images`, `(x, y, z, n)` or `(x, y, n)`, which are left as they are.
 
-    `tsl_ms` has the n spin-lock times. `mask` and `labels` are on the images' grid, whose spacing is
-    `voxel_mm`. Raises `InputError` for anything that cannot be fitted.
+    `protocol` may be just the n spin-lock times. `mask` and `labels` are on the images' grid, whose
+    spacing is `voxel_mm`. Raises `InputError` for anything that cannot be fitted.
     """
     inputs.check_images(images)
-    times = inputs.checked_times(tsl_ms, options.largest_model)
-    inputs.check_count(images, times)
-    kept = inputs.kept_images(times, options.skip)
-    images, times = images[..., kept], inputs.checked_times(times[kept], options.largest_model)
+    given = protocol if isinstance(protocol, Protocol) else Protocol(protocol)
+    protocol, kept = inputs.checked_protocol(given, options, images.shape)
+    images, times = images[..., kept], protocol.elapsed_ms
     inside = None if mask is None else inputs.checked_mask(mask, images.shape[:-1])
     numbered = None if labels is None else inputs.checked_labels(labels, images.shape[:-1])
     is_complex = images.dtype.kind == "c"
     if is_complex and options.noise == "rician":
         raise InputError("noise: rician is for magnitude images, and these are complex. Leave it out.")
-    fitter = Fitter(Protocol(times), options, is_complex=is_complex)
+    fitter = Fitter(protocol, options, is_complex=is_complex)
     if numbered is None and options.valid_ms is not None:
         numbered = np.ones(images.shape[:-1], bool) if inside is None else inside
 
@@ -86,6 +86,8 @@ def fit(
     if aligned.inside is not None:
         found = None  # It was fitted without this mask.
         inside = aligned.inside if inside is None else inside & aligned.inside
+    if protocol.t2_prep_ms is None and protocol.is_one_decay:
+        refuse_mixed_decays(aligned.images, inside, times)
     found = found or _fit_aligned(aligned.images, inside, numbered, fitter, run)
     found.summary.update(motion=aligned.report, warnings=[*aligned.warnings, *found.summary["warnings"]])
     return found
@@ -118,7 +120,7 @@ def _fit_aligned(
     counts = {status: sum(part[status] for part in parts) for status in parts[0]}
     summary = {
         "options": options.model_dump(mode="json"),
-        "tsl_ms": fitter.protocol.tsl_ms.tolist(),
+        **fitter.protocol.described(),
         "bounds": {n: list(ends) for bounds in fitter.bounds.values() for n, ends in bounds.items()},
         "status_counts": counts,
         "noise_sigma": noise.typical,
@@ -170,15 +172,19 @@ def warm_up() -> None:
 
 
 def working_bytes(
-    shape: tuple[int, ...], dtype: DTypeLike, options: T1rhoOptions, *, labelled: bool = False
+    shape: tuple[int, ...],
+    dtype: DTypeLike,
+    options: T1rhoOptions,
+    *,
+    labelled: bool = False,
+    protocol: Protocol | None = None,
 ) -> int:
     """About the most memory that a fit of such images takes, beside the images themselves."""
     voxels, is_complex = math.prod(shape[:-1]), np.dtype(dtype).kind == "c"
     signal = 4 * shape[-1] * (1 + is_complex)
+    models = options.signal_models if protocol is None else options.models_for(protocol)
     stacks = (options.motion != "none") + bool(options.skip)
-    maps = (
-        4 * len(map_names(options.signal_models, is_complex=is_complex, uncertainty=options.uncertainty)) + 3
-    )
+    maps = 4 * len(map_names(models, is_complex=is_complex, uncertainty=options.uncertainty)) + 3
     tile = max(3 * TILE_VOXELS, 128 * shape[1]) if options.method == "rnls" else 2 * TILE_VOXELS
     in_flight = min(voxels, shared_pool().threads * tile) * (8 * signal + _TILE_BYTES_PER_VOXEL)
     regions = _REGION_BYTES_PER_VOXEL * (labelled or options.valid_ms is not None)

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from scanside.errors import InputError
 from scanside.runtime.simd.algebra import Vector
 from scanside.runtime.simd.cpu import Floats, compiled, rows, table
 from scanside.runtime.simd.tracing import leaves, rebuilt
@@ -14,7 +13,7 @@ from scanside.t1rho.kernels.descent import Solution, blank_solution
 from scanside.t1rho.kernels.floor import floor_table
 from scanside.t1rho.kernels.reporting import air_energy
 from scanside.t1rho.kernels.scaling import SIGMA
-from scanside.t1rho.models import SignalModel
+from scanside.t1rho.models import Bounds, SignalModel
 from scanside.t1rho.noise_model import UNKNOWN_NOISE, Noise
 from scanside.t1rho.program import Settings, Tables, Variant, fit_voxel
 from scanside.t1rho.protocol import Protocol
@@ -45,8 +44,8 @@ class Fitter:
 
     def __init__(self, protocol: Protocol, options: "T1rhoOptions", *, is_complex: bool) -> None:
         self.options, self.protocol, self.is_complex = options, protocol, is_complex
-        self.models = options.signal_models
-        self.bounds = {model: options.bounds_for(model) for model in self.models}
+        self.models = options.models_for(protocol)
+        self.bounds = {model: self._bounds(model) for model in self.models}
         self.starters = [self._starter(model) for model in self.models]
         """Per model, its network, or None for a start in closed form."""
         self.networks = [starter for starter in self.starters if starter]
@@ -137,11 +136,16 @@ class Fitter:
     def _starts(self, tile: Tile) -> list[Floats | tuple[()]]:
         return [starter(tile.parts[0]) if starter else () for starter in self.starters]
 
+    def _bounds(self, model: SignalModel) -> Bounds:
+        """They suit the protocol, unless the last word is that of a network made for fixed bounds."""
+        if self.options.method == "dl":
+            from scanside.runtime.networks import load_network
+
+            if load_network(f"t1rho-{model.name}").card.serves.get("bounds"):
+                return self.options.bounds_for(model)
+        return self.options.bounds_for(model, self.protocol)
+
     def _starter(self, model: SignalModel) -> "Starter | None":
-        if self.options.method == "dl" and not model.has_network:
-            raise InputError(
-                f"method: dl needs a network, and model={model.name} has none. Use method=hybrid."
-            )
         if self.options.method == "nls" or not model.has_network:
             return None
         from scanside.t1rho.network import starter

@@ -8,11 +8,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from scanside.errors import InputError
 from scanside.t1rho.models import SignalModel
+from scanside.t1rho.options import T1rhoOptions
+from scanside.t1rho.protocol import Protocol
 from scanside.wording import listed
 
-MOST_TIMES = 64
-_LOOKS_LIKE_SECONDS = 0.2
-_LONGEST_MS = 1e6
+MOST_TIMES, MOST_FREQUENCIES = 64, 8
+_LOOKS_LIKE_SECONDS, _LOOKS_LIKE_KILOHERTZ = 0.2, 10
+_LARGEST = 1e6
 _SKIP_TOLERANCE = 1e-4
 
 
@@ -26,36 +28,96 @@ def check_images(images: NDArray[Any]) -> None:
         )
 
 
-def checked_times(tsl_ms: ArrayLike, model: SignalModel) -> NDArray[np.float64]:
-    """The times as an array, if the model can be fitted at them."""
+def checked_protocol(
+    given: Protocol, options: T1rhoOptions, shape: tuple[int, ...] | None = None
+) -> tuple[Protocol, NDArray[np.intp] | slice]:
+    """The protocol of the images that `skip` leaves, as arrays, and an index of those images.
+
+    The columns of `given` are any lists; but for `tsl_ms`, one number stands for every image. `shape` is that
+    of the images, if known. Raises `InputError` unless the options can fit such a series.
+    """
+    tsl_ms, t2_prep_ms, spin_lock_hz = (_column(*column) for column in vars(given).items())
+    assert tsl_ms is not None
+    for name, column in (("t2_prep_ms", t2_prep_ms), ("spin_lock_hz", spin_lock_hz)):
+        if column is not None and len(column) not in (1, len(tsl_ms)):
+            raise InputError(
+                f"{name}: has {len(column)} values, and tsl_ms has {len(tsl_ms)}. Give one for each image, "
+                "in the same order, with 0 where an image has no such preparation."
+            )
+    whole = Protocol(
+        *(c if c is None else np.resize(c, len(tsl_ms)) for c in (tsl_ms, t2_prep_ms, spin_lock_hz))
+    )
+    _check_fittable(whole, options)
+    if shape is not None and len(whole) != shape[-1]:
+        raise InputError(
+            f"tsl_ms: has {len(whole)} times, but the last axis of the images {shape} has {shape[-1]}. "
+            "Give one time per image, and put the time axis last."
+        )
+    kept = kept_images(whole.elapsed_ms, options.skip)
+    if options.skip:
+        _check_fittable(whole[kept], options)
+    return whole[kept], kept
+
+
+def _column(name: str, values: ArrayLike | None) -> NDArray[np.float64] | None:
+    if values is None and name != "tsl_ms":
+        return None
+    what, unit, example = (
+        ("frequencies", "Hz", "500,500") if name.endswith("hz") else ("times", "ms", "1,10,30,60")
+    )
     try:
-        times = np.atleast_1d(np.squeeze(np.asarray(tsl_ms, np.float64)))
+        column = np.atleast_1d(np.squeeze(np.asarray(values, np.float64)))
     except (TypeError, ValueError):
-        raise InputError("tsl_ms: is not a list of numbers. Give the times in ms, as 1,10,30,60.") from None
-    if times.ndim != 1 or not np.all((times >= 0) & (times <= _LONGEST_MS)):
         raise InputError(
-            f"tsl_ms: must be a flat list of times from 0 to {_LONGEST_MS:.0f} ms. Check each one."
-        )
-    if len(times) > MOST_TIMES:
-        raise InputError(f"tsl_ms: has {len(times)} times. Give at most {MOST_TIMES}.")
-    if (distinct := len(set(times.tolist()))) < model.unknowns:
+            f"{name}: is not a list of numbers. Give the {what} in {unit}, as {example}."
+        ) from None
+    if column.ndim != 1 or not np.all((column >= 0) & (column <= _LARGEST)):
         raise InputError(
-            f"tsl_ms: has {distinct} distinct times to fit, and the {model.name} model has {model.unknowns} "
-            f"parameters. Give more times{'' if model.unknowns == 2 else ', or choose a simpler model'}."
+            f"{name}: must be a flat list of {what} from 0 to {_LARGEST:.0f} {unit}. Check each one."
         )
-    if times.max() < _LOOKS_LIKE_SECONDS:
-        raise InputError(
-            f"tsl_ms: times of {listed(times)} look like seconds. Give milliseconds: {listed(1e3 * times)}."
-        )
-    return times
+    if len(column) > MOST_TIMES:
+        raise InputError(f"{name}: has {len(column)} {what}. Give at most {MOST_TIMES}.")
+    return column
 
 
-def check_count(images: NDArray[Any], times: NDArray[np.float64]) -> None:
-    """Refuses a list that does not have one time per image."""
-    if len(times) != images.shape[-1]:
+def _check_fittable(protocol: Protocol, options: T1rhoOptions) -> None:
+    if (hz := protocol.spin_lock_hz) is not None and len(set(hz)) > 1 and hz.max() < _LOOKS_LIKE_KILOHERTZ:
+        raise InputError("spin_lock_hz: the frequencies look like kHz. Give Hz, as 500.")
+    if protocol.is_one_decay:
+        _check_distinct(protocol, max(options.signal_models, key=lambda model: model.unknowns))
+        options.models_for(protocol)
+    else:
+        _check_separable(protocol, options)
+    for name, times in (("tsl_ms", protocol.tsl_ms), ("t2_prep_ms", protocol.t2_prep_ms)):
+        if times is not None and 0 < times.max() < _LOOKS_LIKE_SECONDS:
+            raise InputError(
+                f"{name}: times of {listed(times)} look like seconds. "
+                f"Give milliseconds: {listed(1e3 * times)}."
+            )
+
+
+def _check_distinct(protocol: Protocol, model: SignalModel) -> None:
+    if protocol.distinct < model.unknowns:
         raise InputError(
-            f"tsl_ms: has {len(times)} times, but the last axis of the images {images.shape} has "
-            f"{images.shape[-1]}. Give one time per image, and put the time axis last."
+            f"tsl_ms: has {protocol.distinct} distinct times to fit, and the {model.name} model has "
+            f"{model.unknowns} parameters. "
+            f"Give more times{'' if model.unknowns == 2 else ', or choose a simpler model'}."
+        )
+
+
+def _check_separable(protocol: Protocol, options: T1rhoOptions) -> None:
+    """ln S is linear in ln A and the rates, so they are all determined if that system has full rank."""
+    if len(protocol.frequencies) > MOST_FREQUENCIES:
+        raise InputError(
+            f"spin_lock_hz: has {len(protocol.frequencies)} frequencies. "
+            f"Fit at most {MOST_FREQUENCIES} at once."
+        )
+    (model,) = options.models_for(protocol)
+    if np.linalg.matrix_rank([np.ones(len(protocol)), *model.columns(protocol)], rtol=1e-6) < model.unknowns:
+        raise InputError(
+            f"{'t2_prep_ms' if protocol.has_t2 else 'spin_lock_hz'}: these images cannot tell "
+            f"{', '.join(model.default_bounds)} and the amplitude apart. Each needs a time of its own, and "
+            "one of them two. Check the lists, and that each has 0 where an image lacks that preparation."
         )
 
 

@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
+from scanside.errors import InputError
 from scanside.options import AnyCase, Options, quoted, split_list
-from scanside.t1rho.models import MODELS, SignalModel
+from scanside.t1rho.models import MODELS, SignalModel, preparations
+from scanside.t1rho.protocol import Protocol
 
 if TYPE_CHECKING:
     ModelName = str
@@ -55,14 +57,14 @@ class T1rhoOptions(Options):
     """What to fit, and how. Each field's docstring is its help text at every door."""
 
     model: Annotated[ModelName, AnyCase] = "mono"
-    """The signal model. `auto` takes, per voxel, the simplest one that the data support."""
+    """The signal model. `auto` takes, per voxel, the simplest of the first three that the data support."""
     method: Annotated[Literal["hybrid", "dl", "nls", "rnls"], AnyCase] = "hybrid"
     """`hybrid`: the network's start, refined. `dl`: the network alone. `nls`: a closed-form start, refined.
     `rnls`: regularised by an in-voxel prior and an edge-preserving spatial penalty."""
     preset: Annotated[Literal["ultrafast", "superfast", "standard", "relaxed"], AnyCase] = "standard"
     """The iteration cap: 10, 50, 200 (300 for `stretched`) or 500."""
     bounds: dict[str, Range] | Literal["paper"] | None = None
-    """Per map, as `t1rho_ms=1:300,beta=0.3:1`; or `paper`, which stops every time at 300 ms."""
+    """Per map, as `t1rho_ms=1:300,beta=0.3:1`; or `paper`, for those of the HDNLS paper."""
     noise: Annotated[Literal["gaussian", "rician"], AnyCase] = "gaussian"
     """`rician` removes the noise floor's bias from magnitude images."""
     noise_sigma: Annotated[float, Field(gt=0, le=1e30)] | None = None
@@ -98,8 +100,11 @@ class T1rhoOptions(Options):
 
     @model_validator(mode="after")
     def _check_combination(self) -> Self:
-        if isinstance(self.bounds, Mapping):
-            self._check_bounds(self.bounds)
+        self._check_bounds(self.signal_models, protocol_known=False)
+        if self.method == "dl" and not all(model.has_network for model in self.signal_models):
+            raise ValueError(
+                f"method: dl needs a network, and model={self.model} has none. Use method=hybrid"
+            )
         for name in ("prior_weight", "spatial_weight"):
             if self.method != "rnls" and getattr(self, name) != 1:
                 raise ValueError(f"{name}: only method=rnls uses it. Choose that method, or leave it out")
@@ -112,18 +117,43 @@ class T1rhoOptions(Options):
             )
         return self
 
-    def _check_bounds(self, given: Mapping[str, tuple[float, float]]) -> None:
-        known = {p.name: p for model in self.signal_models for p in model.parameters}
-        for name, (low, high) in given.items():
-            if name not in known:
+    def _check_bounds(self, models: tuple[SignalModel, ...], *, protocol_known: bool) -> None:
+        if not isinstance(self.bounds, Mapping):
+            return
+        known = {p.name: p for model in (*self.signal_models, *models) for p in model.parameters}
+        for name, (low, high) in self.bounds.items():
+            may_come = self.model == "mono" and (
+                name == preparations.T2.name or preparations.frequency_in(name)
+            )
+            if name not in known and (protocol_known or not may_come):
                 raise ValueError(
-                    f"bounds: model={self.model} has no bound on {quoted(name)}. Use {', '.join(known)}"
+                    f"bounds: model={self.model} has no bound on {quoted(name)}"
+                    f"{' for this series' * protocol_known}. Use {', '.join(known)}"
                 )
-            lowest, highest = known[name].widest
+            lowest, highest = known.get(name, preparations.T2).widest
             if low < lowest or high > highest:
                 raise ValueError(f"bounds: {name} is out of range. Keep it within {lowest:g}:{highest:g}")
-        for model in self.signal_models:
+        for model in models:
             self.bounds_for(model)
+
+    def models_for(self, protocol: Protocol) -> tuple[SignalModel, ...]:
+        """The models to fit to such a series. Raises `InputError` if the options do not suit it."""
+        models = self.signal_models
+        if not protocol.is_one_decay:
+            series = "a series with T2 preparations" if protocol.has_t2 else "several spin-lock frequencies"
+            if self.model != "mono":
+                raise InputError(
+                    f"model: only mono can fit {series}. Use model=mono, or send the images of one "
+                    "preparation alone."
+                )
+            if self.method == "dl":
+                raise InputError(f"method: there is no network for {series}. Use method=hybrid.")
+            models = (preparations.model_for(protocol),)
+        try:
+            self._check_bounds(models, protocol_known=True)
+        except ValueError as error:
+            raise InputError(f"{error}.") from None
+        return models
 
     @property
     def signal_models(self) -> tuple[SignalModel, ...]:
@@ -132,18 +162,16 @@ class T1rhoOptions(Options):
             return tuple(model for model in MODELS.values() if model.auto_penalty is not None)
         return (MODELS[self.model],)
 
-    @property
-    def largest_model(self) -> SignalModel:
-        """Of `signal_models`, the one that needs the most images."""
-        return max(self.signal_models, key=lambda model: model.unknowns)
-
-    def bounds_for(self, model: SignalModel) -> dict[str, tuple[float, float]]:
-        """The bounds of each of the model's parameters, in its map's unit."""
+    def bounds_for(
+        self, model: SignalModel, protocol: Protocol | None = None
+    ) -> dict[str, tuple[float, float]]:
+        """The bounds of each of the model's parameters, in its map's unit, to suit the protocol if given."""
         bounds = model.default_bounds
         if self.bounds == "paper":
             return {name: (low, min(high, _PAPER_LONGEST_MS)) for name, (low, high) in bounds.items()}
-        given = {name: ends for name, ends in (self.bounds or {}).items() if name in bounds}
-        return {**bounds, **model.adjust_bounds(given, None), **given}
+        given = self.bounds or {}
+        adjusted = {**bounds, **model.adjust_bounds(given, protocol), **given}
+        return {name: adjusted[name] for name in bounds}
 
     def iteration_cap(self, model: SignalModel) -> int:
         """The most steps that one descent may take."""

@@ -1,12 +1,13 @@
 """A T1ρ request's options: the fit's own, and how to read its files and write its reply."""
 
+import math
 import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from scanside.jobs.options import AnyMicro, Axis, FileOptions, Positive
-from scanside.options import AnyCase, Numbers
+from scanside.jobs.options import AnyMicro, Axis, FileOptions
+from scanside.options import AnyCase, Numbers, split_list
 from scanside.t1rho.options import T1rhoOptions
 
 
@@ -23,6 +24,25 @@ def _read_times(value: Any) -> Any:
     return text
 
 
+def _read_frequencies(value: Any) -> Any:
+    if value is None:
+        return None
+    try:
+        numbers = [
+            float(item)
+            for item in split_list(
+                re.sub(r"(?i)(?<=\d) ?hz\b", "", value) if isinstance(value, str) else value
+            )
+        ]
+    except (TypeError, ValueError):
+        raise ValueError(
+            "is not a list of numbers. Give one frequency in Hz, or one per image, as 100,100,500,500"
+        ) from None
+    if isinstance(value, set | frozenset) or not (all(0 <= hz < math.inf for hz in numbers) and any(numbers)):
+        raise ValueError("must be a frequency above 0, or a list with one per image. Give Hz, as 500")
+    return numbers if numbers[1:] else numbers[0]
+
+
 class T1rhoRequest(FileOptions, T1rhoOptions):
     tsl_ms: Annotated[Numbers, BeforeValidator(_read_times)] | None = None
     """Spin-lock times in ms, in the images' order. By default from the files."""
@@ -36,8 +56,12 @@ class T1rhoRequest(FileOptions, T1rhoOptions):
     entry as `sWipMemBlock.alFree[3]`, or a key of the JSON sidecars."""
     tsl_unit: Annotated[Literal["s", "ms", "us"], AnyCase, AnyMicro] | None = None
     """The unit at `tsl_tag`. By default ms in DICOM and s in sidecars."""
-    spin_lock_hz: Positive | None = None
-    """The spin-lock frequency, to record with the maps. By default from the sidecars."""
+    t2_prep_ms: Annotated[Numbers, BeforeValidator(_read_times)] | None = None
+    """Each image's T2 preparation in ms, as in MAPSS, or 0 where it has none. Adds the map `t2_ms`. By
+    default from the files."""
+    spin_lock_hz: Annotated[float | tuple[float, ...] | None, BeforeValidator(_read_frequencies)] = None
+    """The spin-lock frequency, to record with the maps; or each image's, for a map per frequency. By default
+    from the files."""
     with_images: bool = False
     """Adds the images as they were fitted, after `skip` and motion correction, to an `npz` or `mat` reply."""
 

@@ -15,7 +15,8 @@ from scanside.jobs.t1rho.options import T1rhoRequest
 from scanside.jobs.t1rho.result import T1rhoResult
 from scanside.jobs.t1rho.solve import time_tag
 from scanside.runtime.run import Run
-from scanside.t1rho.inputs import checked_times, kept_images
+from scanside.t1rho.inputs import checked_protocol
+from scanside.t1rho.protocol import Protocol
 from scanside.wording import listed
 
 
@@ -25,8 +26,7 @@ class T1rhoScans(ScanRules[T1rhoRequest]):
     def check_options(self) -> None:
         """Checks the spin-lock times as a fit would."""
         if (options := self.options).tsl_ms is not None:
-            times = checked_times(options.tsl_ms, model := options.largest_model)
-            checked_times(times[kept_images(times, options.skip)], model)
+            checked_protocol(Protocol(options.tsl_ms, options.t2_prep_ms, options.spin_lock_hz), options)
 
     def time_tag(self) -> TimeTag | None:
         """The option `tsl_tag`, or the site's."""

@@ -25,6 +25,10 @@ from scanside.runtime.run import Run
 from scanside.settings import settings
 from scanside.t1rho.fit import fit, working_bytes
 from scanside.t1rho.fitter import map_names
+from scanside.t1rho.inputs import checked_protocol
+from scanside.t1rho.protocol import Protocol
+
+Column = float | tuple[float, ...] | None
 
 # Formats other than npz hold a copy of each float32 map while they are written.
 _COPIED_FORMATS = ("nifti", "dicom", "mat", "html")
@@ -45,16 +49,22 @@ def prepare(parts: Mapping[str, Sequence[Source]], options: T1rhoRequest) -> Pre
     if options.format == "csv":
         options = options.for_table()
     inputs = RequestFiles(parts, T1RHO.parts, options.variables)
-    source = read_images(inputs, options.tsl_ms, time_tag(options), options.time_axis, options.series or ())
-    if source.t2_prep_ms or isinstance(source.spin_lock_hz, tuple):
-        raise InputError("images: hold T2 preparations or several spin-lock frequencies. Send one decay.")
+    lists = (_per_image(options.t2_prep_ms), _per_image(options.spin_lock_hz))
+    source = read_images(
+        inputs, options.tsl_ms, time_tag(options), options.time_axis, options.series or (), *lists
+    )
     stack, tsl_ms = source.stack, source.times.ms
     overlays = {
         name: loader for name in ("mask", "labels") if (loader := read_overlay(inputs, name, stack.grid))
     }
     if options.format == "dicom":
         require_study(source.origin)
-    spin_lock_hz = options.spin_lock_hz or source.spin_lock_hz
+    protocol = Protocol(
+        tsl_ms,
+        _settled("t2_prep_ms", options.t2_prep_ms, source.t2_prep_ms),
+        _settled("spin_lock_hz", options.spin_lock_hz, source.spin_lock_hz),
+    )
+    fitted, _ = checked_protocol(protocol, options, stack.shape)
     recognised: dict[str, Any] = stack.recognised() | {
         "tsl_ms": list(tsl_ms),
         "tsl_from": source.times.source,
@@ -66,27 +76,39 @@ def prepare(parts: Mapping[str, Sequence[Source]], options: T1rhoRequest) -> Pre
         with run.stage("read"):
             images = stack.load(run)
             arrays = {name: load(run) for name, load in overlays.items()}
-            screening = Screening(images, tsl_ms, options.skip, inputs.reading)
+            elapsed_ms = np.add(tsl_ms, protocol.t2_prep_ms or 0).tolist()
+            screening = Screening(
+                images, elapsed_ms, options.skip, inputs.reading, is_one_decay=fitted.is_one_decay
+            )
             images, gaps = screening.screened(source.paired_by_order)
-        outcome = fit(
-            images, np.array(tsl_ms), options, run, voxel_mm=stack.grid.voxel_mm, **_without(gaps, arrays)
-        )
-        summary = finished(outcome.summary, recognised, inputs.reading, began) | {
-            "spin_lock_hz": spin_lock_hz
-        }
+        outcome = fit(images, protocol, options, run, voxel_mm=stack.grid.voxel_mm, **_without(gaps, arrays))
+        summary = finished(outcome.summary, recognised, inputs.reading, began)
         result = T1rhoResult(outcome.maps, summary, stack.grid.affine, outcome.images, source.origin)
         result.read_from = [path.absolute() for path in inputs.reading.paths]
         return result
 
     memory_bytes = inputs.reading.memory_bytes + working_bytes(
-        stack.shape, stack.dtype, options, labelled="labels" in overlays
+        stack.shape, stack.dtype, options, labelled="labels" in overlays, protocol=fitted
     )
     if stack.dtype.kind == "c":  # Its magnitudes may be fitted in its place.
         memory_bytes += math.prod(stack.shape) * stack.dtype.itemsize // 2
     if options.format in _COPIED_FORMATS:
-        names = map_names(options.signal_models, is_complex=True, uncertainty=True)
+        names = map_names(options.models_for(fitted), is_complex=True, uncertainty=True)
         memory_bytes += 4 * len(names) * math.prod(stack.grid.shape)
     return Prepared(memory_bytes, recognised, solve)
+
+
+def _per_image(column: Column) -> tuple[float, ...] | None:
+    return column if isinstance(column, tuple) and len(column) > 1 else None
+
+
+def _settled(name: str, given: Column, recorded: Column) -> Column:
+    """The option goes before the files, but one value never hides that they record several."""
+    if given is not None and not _per_image(given) and len(set(_per_image(recorded) or ())) > 1:
+        raise InputError(
+            f"{name}: is one value, but the files record several. Leave it out, or give one per image."
+        )
+    return recorded if given is None else given
 
 
 def _without(gaps: NDArray[np.bool_] | None, arrays: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:

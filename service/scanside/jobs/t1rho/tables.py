@@ -8,9 +8,13 @@ from scanside.jobs.tables import Row, Summary, cell, framed, table
 
 def describe(summary: Summary) -> str:
     """The count of each status, then each region's statistics."""
-    times = ", ".join(f"{time:g}" for time in summary["tsl_ms"])
+    protocol = f"at {_listed(summary['tsl_ms'])} ms"
+    if isinstance(summary["spin_lock_hz"], list):
+        protocol += f" and {_listed(summary['spin_lock_hz'])} Hz"
+    if summary.get("t2_prep_ms"):
+        protocol += f", with T2 preparations of {_listed(summary['t2_prep_ms'])} ms"
     blocks = [
-        f"Model {summary['options']['model']} at {times} ms. Noise sigma {cell(summary['noise_sigma'])}.",
+        f"Model {summary['options']['model']} {protocol}. Noise sigma {cell(summary['noise_sigma'])}.",
         table(["status", "voxels"], list(summary["status_counts"].items())),
     ]
     statistics = ("mean", "sd", "median")
@@ -31,6 +35,10 @@ def region_rows(summary: Summary) -> list[Row]:
         nested = {key: value for key, value in region.items() if key not in ("maps", "mean_signal")}
         rows.append(dict(_flattened({**nested, **region["maps"]})) | {"warnings": warnings})
     return rows
+
+
+def _listed(numbers: list[float]) -> str:
+    return ", ".join(f"{number:g}" for number in numbers)
 
 
 def _flattened(fields: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

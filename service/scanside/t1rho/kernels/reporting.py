@@ -113,7 +113,8 @@ def _choose(
 ) -> dict[str, Number]:
     """The maps of the model with the lowest cost / σ² + penalty, and NaN for those that it lacks.
 
-    The first model's main map holds the main time of whichever is chosen.
+    A model that the data determine goes before any that they do not. The first model's main map holds the
+    main time of whichever is chosen.
     """
     main = models[0].parameters[0].name
     chosen, lowest = described[0] | {"model_choice": 1}, solutions[0].cost
@@ -121,7 +122,8 @@ def _choose(
         if number:
             time, score = model.parameters[0].name, solution.cost + model.auto_penalty * variance
             rival = maps | {"model_choice": number + 1, main: maps[time], f"{main}_se": maps[f"{time}_se"]}
-            wins = score < lowest
+            is_open, was_open = (abs(each["status"] - Status.UNDETERMINED) < 0.5 for each in (rival, chosen))
+            wins = (was_open & ~is_open) | ((score < lowest) & (was_open | ~is_open))
             lowest = where(wins, score, lowest)
             chosen = {n: where(wins, rival.get(n, math.nan), chosen.get(n, math.nan)) for n in chosen | rival}
     return chosen

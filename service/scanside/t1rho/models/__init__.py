@@ -11,6 +11,7 @@ _FILES = (
     "mono",
     "stretched",
     "biexp",
+    "mono_offset",
 )
 
 MODELS: dict[str, SignalModel] = {

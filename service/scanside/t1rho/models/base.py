@@ -130,4 +130,6 @@ class SignalModel:
     ) -> tuple[Number, tuple[Number, ...]]:
         """The decay, and its derivative by each of the parameters, which are in the solver's units."""
         decay = self.decay(*columns, *self.in_map_units(unknowns(tuple(parameters))))
-        return decay.value, gradient(decay, len(parameters))
+        # A constant derivative gets the decay's shape.
+        slopes = gradient(decay, len(parameters))
+        return decay.value, tuple(0 * decay.value + s if isinstance(s, float) else s for s in slopes)
