@@ -18,8 +18,12 @@ from scipy.io import loadmat, savemat
 
 from benchmarks.harness import compare
 from scanside.formats.files.incoming import Upload
+from scanside.formats.parts.overlays import read_unplaced
+from scanside.formats.parts.request_files import RequestFiles
+from scanside.runtime.run import Run
+from scanside.volume import Grid
 from tests import measured
-from tests.formats import scans
+from tests.formats import other_tools, scans
 from tests.formats.reading import t1rho_input
 
 AFFINE = scans.affine_of("sagittal")
@@ -173,7 +177,7 @@ TFL_RFMAP = Files(_tfl_rfmap, "-xe")
 
 
 def run():
-    """The reader alone, on a clinical knee. The matrix has the formats within whole jobs."""
+    """The readers alone, on a clinical knee. The matrix has the formats within whole jobs."""
     slab = scans.decays((512, 512, 4))[0]
     files = scans.uploads(scans.one_series(np.tile(slab, (1, 1, 20, 1)), AFFINE))
     with tempfile.TemporaryDirectory() as name:
@@ -186,3 +190,56 @@ def run():
             repeats=3,
             cost_at_most=1.5,
         )
+    yield from _other_readers(slab[:256, :256].repeat(6, 2))
+
+
+def _other_readers(images):
+    """Each against its library's own load of the same file."""
+    import metaimageio
+    import nrrd
+
+    x, y, _ = np.indices(images.shape[:3])
+    labels = ((np.hypot(x - 128, y - 128) // 12 - 3) * (np.hypot(x - 128, y - 128) // 48 == 1)).astype(
+        np.uint8
+    )
+    layers = np.stack([labels * (labels < 3), labels * (labels > 2)], -1)
+    names = other_tools.slicer_segments(*((f"s{n}", n // 3, n) for n in range(1, 5)))
+
+    def as_labels(path):
+        inputs = RequestFiles({"images": [images], "labels": [path]}, ("images", "labels"), None)
+        values = read_unplaced(inputs, "labels", Grid(labels.shape)).load(Run())
+        assert values.shape == labels.shape
+
+    def by_nibabel(path):
+        return nibabel.parrec.load(path, scaling="fp").get_fdata(dtype=np.float32)
+
+    for what, files, ours, peer, theirs in (
+        (
+            "NRRD labels",
+            other_tools.by_itk(labels, AFFINE, "a.nrrd"),
+            as_labels,
+            "pynrrd",
+            lambda path: nrrd.read(str(path)),
+        ),
+        (
+            "Slicer's layers",
+            other_tools.by_itk(layers, AFFINE, "a.seg.nrrd", **names),
+            as_labels,
+            "pynrrd",
+            lambda path: nrrd.read(str(path)),
+        ),
+        (
+            "MetaImage labels",
+            other_tools.by_itk(labels, AFFINE, "a.mha"),
+            as_labels,
+            "metaimageio",
+            metaimageio.read,
+        ),
+        ("a DICOM SEG", other_tools.by_highdicom(labels, AFFINE), as_labels, "pydicom", _read_dicom),
+        ("a PAR/REC knee", other_tools.parrec(images, scans.TSL_MS), t1rho_input, "nibabel", by_nibabel),
+    ):
+        with tempfile.TemporaryDirectory() as name:
+            path = scans.folder_of(files, Path(name)) / files[0].name
+            yield compare(
+                f"Read {what}, 256×256×24", partial(ours, path), peer, partial(theirs, path), cost_at_most=1.5
+            )

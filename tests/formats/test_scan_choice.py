@@ -84,6 +84,16 @@ def test_another_series_on_the_same_slices_is_no_echo(tags, layout, read, images
         assert found.tsl_ms == TSL_MS
 
 
+def test_a_localiser_in_a_dcm2niix_folder_is_passed_over(images, affine):
+    files = converted(one_series(images, affine))
+    for name in ("axial", "sagittal", "coronal"):
+        files += [
+            nifti(images[..., 0], scans.affine_of(name), f"{name}.nii"),
+            sidecar(f"{name}.json", SeriesNumber=1, EchoTime=0.005),
+        ]
+    np.testing.assert_array_equal(t1rho_input(scans.zipped(files)).values, images)
+
+
 def test_two_scans_are_chosen_between_by_number(read, images, affine):
     datasets = one_series(images // 2, affine) + one_series(images, affine, series=9)
     refused(r"could be meant: 7 \(.*; 9 \(.*with series", read, datasets)

@@ -21,10 +21,12 @@ class Reading:
     """What reading takes beyond the uploads themselves."""
 
     def warn(self, sentence: str) -> None:
+        """Adds a warning to the reply, once."""
         if sentence not in self.warnings:
             self.warnings.append(sentence)
 
     def count_files(self, part: str, count: int) -> None:
+        """Adds files or frames. Raises `LimitError` past `SCANSIDE_MAX_FILES`."""
         self.files += count
         if self.files > settings().max_files:
             raise LimitError(
@@ -33,16 +35,19 @@ class Reading:
             )
 
     def count_unpacked(self, part: str, size: int) -> None:
+        """Adds the bytes that an archive would unpack to. Raises `LimitError` past the limit."""
         self.unpacked_bytes += size
         check_size(part, "archives would unpack", self.unpacked_bytes)
 
     def count_array(self, part: str, size: int, memory_bytes: int) -> None:
+        """Adds an array's bytes, which are limited, and the memory that loading it takes."""
         self.decoded_bytes += size
         self.memory_bytes += memory_bytes
         check_size(part, "arrays would decode", self.decoded_bytes)
 
 
 def check_size(part: str, what: str, size: int) -> None:
+    """Raises `LimitError` if `size` bytes are over `SCANSIDE_MAX_DECODED_BYTES`."""
     if size > settings().max_decoded_bytes:
         raise LimitError(
             f"{part}: the request's {what} to more than the limit of {settings().max_decoded_bytes:,} bytes. "

@@ -40,6 +40,7 @@ Element = tuple[int, memoryview]
 
 
 def read(file: File, reading: Reading) -> Holder:
+    """The file's numeric variables. Structs are unpacked to find theirs; other values are not yet."""
     reading.count_unpacked(file.part, file.size)
     reading.memory_bytes += 0 if file.in_memory else file.size
     arrays: dict[str, LazyArray] = {}

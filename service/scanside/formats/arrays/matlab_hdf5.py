@@ -21,6 +21,7 @@ _EAGER_BYTES_PER_FILE_BYTE = 4
 
 
 def read(file: File, reading: Reading) -> Holder:
+    """The file's numeric variables, with their axes in MATLAB's order."""
     reading.count_unpacked(file.part, file.size)
     room = min(_EAGER_BYTES_PER_FILE_BYTE * file.size, settings().max_decoded_bytes)
     reading.memory_bytes += 3 * file.size + room

@@ -23,10 +23,12 @@ _BINARY = "application/octet-stream"
 
 
 def read(file: File, reading: Reading) -> Holder:
+    """The one array of an .npy."""
     return Holder("npy", file.label, {"": _array(file)})
 
 
 def read_npz(archive: File, entries: Sequence[File]) -> Holder:
+    """The arrays of an .npz, from its archive's entries."""
     arrays = {entry.stem.removeprefix(f"{archive.name}/"): _array(entry) for entry in entries}
     return Holder("npz", archive.label, arrays)
 

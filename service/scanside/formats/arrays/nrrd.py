@@ -60,7 +60,7 @@ def read(file: File, data_file: File | None, reading: Reading) -> Holder:
             raise file.damaged(_KIND)
     layers = cache(array.admit(file.part, reading).load)
     return with_segments(
-        holder, segments, shape, lambda index: layers().reshape(*shape, -1)[..., index], file
+        holder, segments, shape, lambda index: [(0, layers().reshape(*shape, -1)[..., index])], file
     )
 
 

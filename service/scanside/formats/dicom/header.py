@@ -93,18 +93,24 @@ class Header:
         stream, form = _BoundedStream(element.value), (element.is_implicit_VR, element.is_little_endian)
         return list(map(Header.of, read_sequence(stream, *form, len(element.value), default_encoding)))
 
-    def frames(self) -> Iterator["Header"]:
-        """One flat header per frame: its functional groups, over the shared ones, over the file's own."""
+    def frames(self, only: Sequence[Tag] = ()) -> Iterator["Header"]:
+        """One flat header per frame: its functional groups, over the shared ones, over the file's own.
+
+        With `only`, no other groups are parsed.
+        """
         shared = dict(self.elements)
         for groups in self.items("SharedFunctionalGroupsSequence")[:1]:
-            shared |= groups._flattened()
+            shared |= groups._flattened(only)
         for groups in self.items("PerFrameFunctionalGroupsSequence"):
-            yield Header(shared | groups._flattened())
+            yield Header(shared | groups._flattened(only))
 
-    def _flattened(self) -> dict[int, DataElement | RawDataElement]:
+    def _flattened(self, only: Sequence[Tag]) -> dict[int, DataElement | RawDataElement]:
         elements: dict[int, DataElement | RawDataElement] = {}
         # Private groups first, so that the standard's values win over a vendor's copies of them.
-        for tag in sorted(self.elements, key=lambda tag: not tag >> 16 & 1):
+        for tag in sorted(
+            self.elements.keys() & map(_number_of, only) if only else self.elements,
+            key=lambda tag: not tag >> 16 & 1,
+        ):
             if self.elements[tag].VR == "SQ" or self.raw(tag).startswith(b"\xfe\xff\0\xe0"):
                 for item in self.items(tag)[:1]:
                     elements |= item.elements

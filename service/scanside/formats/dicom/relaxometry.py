@@ -15,7 +15,7 @@ from scanside.formats.limits import Reading
 from scanside.formats.parts.components import combined, half_turn_of_rescale
 from scanside.formats.parts.image_types import PHASE
 from scanside.formats.parts.series_choice import listing
-from scanside.formats.t1rho.preparations import Timing, frequency_in, names_both_preparations
+from scanside.formats.t1rho.preparations import Timing, frequency_in
 from scanside.formats.t1rho.recording import Recording
 from scanside.formats.t1rho.scan_choice import choose_scan
 from scanside.formats.t1rho.times import ECHO_TIME, Times, same_times
@@ -34,7 +34,7 @@ def read_series(
     frames = list(owners)
     clock, source = _clock(frames, timing)
     rank = {number: index for index, number in enumerate(dict.fromkeys(series.number for series in chosen))}
-    as_acquired = timing.has_columns or names_both_preparations(chosen[0].facts)
+    as_acquired = timing.keeps_order(chosen[0].facts, len(rank))
 
     def order(frame: Frame) -> tuple[float, ...]:
         acquired = rank[frame.facts.number], *frame.order

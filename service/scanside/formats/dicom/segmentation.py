@@ -1,6 +1,6 @@
 """DICOM segmentations: binary, fractional or label map, with empty slices left out or not."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 
 import numpy as np
@@ -19,6 +19,12 @@ from scanside.volume import LPS_TO_RAS, Affine, spans_space
 
 _KIND = "DICOM SEG"
 _CLASSES = (SegmentationStorage, "1.2.840.10008.5.1.4.1.1.66.7")
+_GROUPS = (
+    "PlanePositionSequence",
+    "PlaneOrientationSequence",
+    "PixelMeasuresSequence",
+    "SegmentIdentificationSequence",
+)
 _SAME_SLICE_MM = 0.05
 _OFF_GRID_VOXELS = 0.1
 
@@ -32,12 +38,12 @@ def read(file: File, reading: Reading) -> Holder | None:
         header, pixels = image.header, pixel_layout(file, image)
         reading.count_files(file.part, pixels.frames - 1)
         reading.count_array(file.part, pixels.nbytes, file.size + 2 * pixels.nbytes)
-        frames = list(header.frames())
+        frames = list(header.frames(_GROUPS))
         if len(frames) != pixels.frames:
             raise file.damaged(_KIND)
         affine, slices = _geometry(frames, file)
         is_label_map = header.text("SegmentationType") == "LABELMAP"
-        threshold = header.number("MaximumFractionalValue") / 2
+        threshold = int(header.number("MaximumFractionalValue")) // 2
         layers = [0 if is_label_map else int(frame.number("ReferencedSegmentNumber")) for frame in frames]
         encodings = convert_encodings(header.text("SpecificCharacterSet").split("\\"))
         names = {
@@ -54,14 +60,12 @@ def read(file: File, reading: Reading) -> Holder | None:
     shape = pixels.columns, pixels.rows, max(slices) + 1
     stored = cache(lambda: next(stored_values([pixels])))
 
-    def layer(index: int) -> NDArray[np.integer]:
-        volume = np.zeros(shape[::-1], pixels.dtype.newbyteorder("="))
-        for plane, z, own in zip(stored(), slices, layers, strict=True):
-            if own == index:
-                volume[z] = plane if is_label_map else plane > threshold
-        return volume.T
+    def slabs(layer: int) -> Iterator[tuple[int, NDArray[np.integer]]]:
+        for index in np.flatnonzero(np.equal(layers, layer)):
+            plane = stored()[index].T
+            yield slices[index], plane if is_label_map else (plane > threshold).view(np.uint8)
 
-    return with_segments(holder, segments, shape, layer, file)
+    return with_segments(holder, segments, shape, slabs, file)
 
 
 def _geometry(frames: Sequence[Header], file: File) -> tuple[Affine, list[int]]:

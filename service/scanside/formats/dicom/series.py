@@ -28,6 +28,7 @@ class Series(BaseSeries):
 
     @property
     def facts(self) -> SeriesFacts:
+        """Those of its first frame."""
         return self.first.facts
 
     @cached_property
@@ -38,33 +39,44 @@ class Series(BaseSeries):
     @cached_property
     def places(self) -> set[tuple[float, ...]]:
         """Each slice's position and orientation, rounded."""
-        return set(map(_place, self.frames))
+        return set(self._places_in_order)
+
+    @cached_property
+    def _places_in_order(self) -> list[tuple[float, ...]]:
+        return [
+            tuple(round(value, 1) for value in frame.position + frame.orientation) for frame in self.frames
+        ]
 
     @cached_property
     def volumes(self) -> int:
+        """The images of each slice and component, rounded up."""
         images = {(frame.uid, frame.instance, frame.index) for frame in self.frames}
         return math.ceil(len(images) / (len(self.places) * len(self.components)))
 
     @property
     def is_leading(self) -> bool:
+        """Whether it has magnitude or real images."""
         return bool(self.components & {MAGNITUDE, REAL})
 
     @property
     def is_localiser(self) -> bool:
+        """Whether its slices lie in three planes or more."""
         return len({place[3:] for place in self.places}) > 2
 
     @property
     def records_spin_lock(self) -> bool:
+        """Whether it has a time at `tsl_tag`."""
         return self.first.tagged_ms is not None
 
     @cached_property
     def is_field_map(self) -> bool:
+        """Whether its text, its type or its order shows B1+ maps."""
         said = " ".join({frame.comments for frame in self.frames})
         is_phase_half = "phase map" in said and "tfl" in self.facts.sequence + self.facts.description
         if is_phase_half or says_field_map(self.first.image_type, said or self.facts.description):
             return True
         # Any TurboFLASH of 16 lines has tfl_rfmap's name. Only tfl_rfmap goes through its slices twice.
-        passes = sum(1 for _ in itertools.groupby(map(_place, self.frames))) / len(self.places)
+        passes = sum(1 for _ in itertools.groupby(self._places_in_order)) / len(self.places)
         return self.has_field_map_sequence and self.volumes >= 4 and passes == 2
 
     @property
@@ -73,10 +85,12 @@ class Series(BaseSeries):
         return not self.first.comments and bool(re.search(r"tfl2d1_16(?!\d)", self.facts.sequence))
 
     def shares_grid_with(self, other: "Series") -> bool:
+        """Whether both are of one exam, with the same planes and a slice in common."""
         same_planes = plane_difference(self.first, other.first) is None
         return same_planes and self.facts.exam.is_same(other.facts.exam) and bool(self.places & other.places)
 
     def describe(self) -> str:
+        """As `7 (20 images of 12×10 in 5 slices)`."""
         size = f"{self.first.pixels.columns}×{self.first.pixels.rows}"
         phase = " phase" if self.components == {PHASE} else ""
         return f"{self.number} ({len(self.frames)}{phase} images of {size} in {len(self.places)} slices)"
@@ -118,7 +132,3 @@ def _rejoined(groups: list[list[Frame]]) -> Iterable[list[Frame]]:
             yield [group[0] for group in same_number]
         else:
             yield from same_number
-
-
-def _place(frame: Frame) -> tuple[float, ...]:
-    return tuple(round(value, 1) for value in frame.position + frame.orientation)

@@ -5,9 +5,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from scanside.errors import InputError, ScansideError
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
 
 # No deflate stream expands by more than this, so a header that claims more is lying.
 MOST_DEFLATE_RATIO = 1040
@@ -83,17 +86,22 @@ class MemoryStream(io.RawIOBase):
         self._position = 0
 
     def readable(self) -> bool:
+        """True."""
         return True
 
     def seekable(self) -> bool:
+        """True."""
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        """Moves, but not before the start, and returns the position."""
         self._position = max(0, (0, self._position, len(self._view))[whence] + offset)
         return self._position
 
-    def readinto(self, buffer: Any) -> int:
-        chunk = self._view[self._position : self._position + len(buffer)]
-        buffer[: len(chunk)] = chunk
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        """Copies as much as fits, and returns its length."""
+        room = memoryview(buffer)
+        chunk = self._view[self._position : self._position + len(room)]
+        room[: len(chunk)] = chunk
         self._position += len(chunk)
         return len(chunk)

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from pydantic_core import to_json
 
 if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
     from scanside.runtime.run import Run
 
 _SLAB_ROWS = 16
@@ -25,6 +27,7 @@ class Encoded:
 
     @property
     def size(self) -> int:
+        """In bytes."""
         return sum(memoryview(chunk).nbytes for chunk in self.chunks)
 
     def pieces(self, most_bytes: int = 2**19) -> Iterator[memoryview]:
@@ -49,9 +52,10 @@ class ChunkStream(io.RawIOBase):
         """What has been written, in order."""
         return list(self._by_offset.values())
 
-    def write(self, chunk: Any) -> int:
+    def write(self, chunk: "ReadableBuffer") -> int:
+        """Keeps the chunk, which must not change afterwards. Raises `StoppedError` if the run has stopped."""
         self._run.check()
-        view = memoryview(chunk).cast("B") if len(chunk) else b""
+        view = memoryview(chunk).cast("B")
         if len(self._by_offset.get(self._position) or view) != len(view):
             raise OSError("A chunk can be replaced only by one of its size.")
         self._by_offset[self._position] = view
@@ -59,11 +63,13 @@ class ChunkStream(io.RawIOBase):
         return len(view)
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        """Moves from the start or from the present position, and returns the new one."""
         self._position = offset + (self._position if whence == io.SEEK_CUR else 0)
         return self._position
 
 
 def json_file(fields: Mapping[str, Any], filename: str, indent: int | None = None) -> Encoded:
+    """The fields as JSON, with null for NaN and infinity."""
     return Encoded(
         "application/json", filename, [to_json(fields, indent=indent, inf_nan_mode="null") + b"\n"]
     )

@@ -21,5 +21,5 @@ def write_csv(rows: Sequence[Mapping[str, Any]], filename: str) -> Encoded:
     return Encoded("text/csv; charset=utf-8", filename, [text.getvalue().encode("utf-8-sig")])
 
 
-def _cell(value: Any) -> Any:
+def _cell(value: object) -> object:
     return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS) else value

@@ -34,10 +34,10 @@ def variable(name: str, contents: Sequence[bytes]) -> Iterator[NDArray[Any]]:
     yield _read(_datasets(contents[0])[name])
 
 
-def _datasets(content: bytes) -> dict[str, Any]:
-    found: dict[str, Any] = {}
+def _datasets(content: bytes) -> dict[str, h5py.Dataset]:
+    found: dict[str, h5py.Dataset] = {}
 
-    def visit(group: Any, prefix: str) -> None:
+    def visit(group: h5py.Group, prefix: str) -> None:
         for name in list(group)[:_MOST_VARIABLES]:
             # Links, external storage and virtual datasets name other files, and are never followed.
             if name.startswith("#") or not isinstance(group.get(name, getlink=True), h5py.HardLink):
@@ -53,20 +53,20 @@ def _datasets(content: bytes) -> dict[str, Any]:
     return found
 
 
-def _is_numeric(dataset: Any) -> bool:
+def _is_numeric(dataset: h5py.Dataset) -> bool:
     if "MATLAB_empty" in dataset.attrs or "MATLAB_object_decode" in dataset.attrs:
         return False
     return dataset.attrs.get("MATLAB_class") not in (b"char", "char") and _dtype(dataset).kind in "biufc"
 
 
-def _dtype(dataset: Any) -> np.dtype[Any]:
+def _dtype(dataset: h5py.Dataset) -> np.dtype[Any]:
     if dataset.dtype.names == ("real", "imag"):
         return np.result_type(dataset.dtype["real"], np.complex64)
     dtype: np.dtype[Any] = dataset.dtype.newbyteorder("=")
     return dtype
 
 
-def _read(dataset: Any) -> NDArray[Any]:
+def _read(dataset: h5py.Dataset) -> NDArray[Any]:
     stored = _inflated(dataset) if _is_plainly_deflated(dataset) else dataset[()]
     if not dataset.dtype.names:
         return np.asarray(stored, _dtype(dataset))
@@ -75,7 +75,7 @@ def _read(dataset: Any) -> NDArray[Any]:
     return values
 
 
-def _is_plainly_deflated(dataset: Any) -> bool:
+def _is_plainly_deflated(dataset: h5py.Dataset) -> bool:
     """As MATLAB writes it: no other filter, values as NumPy lays them out, and every chunk there."""
     if dataset.compression != "gzip" or dataset.id.get_create_plist().get_nfilters() != 1:
         return False
@@ -85,7 +85,7 @@ def _is_plainly_deflated(dataset: Any) -> bool:
     )
 
 
-def _inflated(dataset: Any) -> NDArray[Any]:
+def _inflated(dataset: h5py.Dataset) -> NDArray[Any]:
     """By ISA-L, which is twice as quick as the library's own zlib."""
     values, steps = np.empty(dataset.shape, dataset.dtype), dataset.chunks
     for corner in itertools.product(*map(range, [0] * values.ndim, values.shape, steps)):

@@ -78,7 +78,7 @@ _idle: dict[str, list[_Child]] = defaultdict(list)
 
 
 def run_isolated(
-    function: str, argument: Any, contents: Sequence[memoryview], size: int
+    function: str, argument: object, contents: Sequence[memoryview], size: int
 ) -> list[NDArray[np.uint8]]:
     """The bytes of each array that a `module:function` of this package yields, about `size` in all.
 

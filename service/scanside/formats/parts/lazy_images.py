@@ -23,9 +23,11 @@ class LazyImages:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """`(x, y, z, count)` or `(x, y, count)`."""
         return (*self.grid.shape, self.count)
 
     def recognised(self) -> dict[str, Any]:
+        """What the reply's `input` says of them."""
         voxel_mm = self.grid.voxel_mm
         return {
             "kind": self.kind,

@@ -126,11 +126,11 @@ def refuse_several_patients(part: str, available: Sequence[BaseSeries]) -> None:
 def the_only(part: str, candidates: Sequence[Sequence[AnySeries]]) -> list[AnySeries]:
     """The one candidate. Raises `InputError` with a list if there are several."""
     if len(candidates) > 1:
+        remedy = "Choose by number with series"
         if len({group[0].number for group in candidates}) < len(candidates):  # No number tells them apart.
             refuse_several_patients(part, [group[0] for group in candidates])
-        raise InputError(
-            f"{part}: several series could be meant: {listing(candidates)}. Choose by number with series."
-        )
+            remedy = "Send the files of one"
+        raise InputError(f"{part}: several series could be meant: {listing(candidates)}. {remedy}.")
     return list(candidates[0])
 
 

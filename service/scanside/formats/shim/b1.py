@@ -29,6 +29,8 @@ _SAMPLES_PER_AXIS = 8
 
 @dataclass(frozen=True)
 class B1Maps:
+    """Complex `(x, y, z, channels)` maps that are ready to load, in `unit` where the files give one."""
+
     stack: LazyImages
     unit: str | None = None
     default_shim: NDArray[Any] | None = None
@@ -39,6 +41,7 @@ class B1Maps:
 
 
 def read_b1(inputs: RequestFiles, axis: int | None, series: Sequence[int], numbering: str | None) -> B1Maps:
+    """Finds the maps from headers alone. The arguments are `channel_axis`, `series` and `slice_numbering`."""
     if frames := inputs.frames():
         from scanside.formats.dicom.field_maps import read_series
 
@@ -169,5 +172,6 @@ def _measured(raw: LazyImages, volts: float | None, inputs: RequestFiles) -> B1M
 
 
 def unit_named(text: str) -> str | None:
+    """`nT/V` or `uT/V`, from any spelling of it. None for other text."""
     plain = text.lower().replace("µ", "u").replace("μ", "u")
     return next((unit for unit in TESLA_PER_UNIT if unit.lower() == plain), None)

@@ -14,11 +14,12 @@ from scanside.formats.parts.image_types import MAGNITUDE, REAL, is_acquired, say
 from scanside.formats.parts.request_files import Fits, Found, RequestFiles, refuse_option
 from scanside.formats.parts.series_choice import BaseSeries, Exam, SeriesFacts
 from scanside.formats.parts.stacking import StackAxis, by_component, stack_components
-from scanside.formats.t1rho.preparations import Timing, frequency_in, names_both_preparations
+from scanside.formats.t1rho.preparations import Timing, frequency_in
 from scanside.formats.t1rho.recording import Recording
 from scanside.formats.t1rho.scan_choice import choose_scan, field_maps_error
 from scanside.formats.t1rho.time_sources import recorded_times
 from scanside.formats.t1rho.times import ECHO_TIME, SPIN_LOCK_TIME, same_times
+from scanside.volume import Grid
 
 _TIME_AXIS = StackAxis("time_axis", "times", count_is_checked=True)
 _BIDS_MAP = re.compile(r"sub-[^/]*_(?:[TRSM][012](?:star)?|PD|Chi|TB1|RB1)map$")
@@ -33,6 +34,7 @@ class ConvertedSeries(BaseSeries):
 
     @cached_property
     def facts(self) -> SeriesFacts:
+        """Those of its first sidecar."""
         return _facts(self.files[0].holder.sidecar)
 
     @cached_property
@@ -41,25 +43,41 @@ class ConvertedSeries(BaseSeries):
 
     @property
     def volumes(self) -> int:
-        return max(sum(map(_volumes, group)) for group in self._components.values())
+        """The volumes of its commonest component that lie on its first file's grid."""
+        grid = _grid(self.files[0])
+        return max(
+            sum(_volumes(found) for found in group if grid.matches(_grid(found)))
+            for group in self._components.values()
+        )
+
+    @property
+    def is_localiser(self) -> bool:
+        """Whether it has several planes, each of which dcm2niix writes as a file."""
+        return len(self.files) > 2 and self.volumes == len(self._components) == 1
 
     @property
     def is_leading(self) -> bool:
+        """Whether it has magnitude or real images."""
         return MAGNITUDE in self._components or REAL in self._components
 
     @property
     def is_field_map(self) -> bool:
+        """Whether a sidecar's text, type or unit shows B1+ maps."""
         return any(map(_is_field_map, self.files))
 
     @property
     def records_spin_lock(self) -> bool:
+        """Whether its sidecar has `SpinLockTime`, or the key that `tsl_tag` names."""
         return not {self.time_key, SPIN_LOCK_TIME}.isdisjoint(self.files[0].holder.sidecar)
 
     def shares_grid_with(self, other: "ConvertedSeries") -> bool:
-        ours, theirs = (holder.grid(array.shape[:3]) for holder, array in (self.files[0], other.files[0]))
-        return self.facts.exam.is_same(other.facts.exam) and ours.matches(theirs)
+        """Whether both are one patient's, on one grid."""
+        return self.facts.exam.is_same(other.facts.exam) and _grid(self.files[0]).matches(
+            _grid(other.files[0])
+        )
 
     def describe(self) -> str:
+        """As `7 (4 images of 12×10×5)`."""
         return f"{self.number} ({self.volumes} images of {'×'.join(map(str, self.files[0].array.shape[:3]))})"
 
 
@@ -75,7 +93,10 @@ def read_arrays(inputs: RequestFiles, numbers: Sequence[int], timing: Timing, ax
             "Convert them with dcm2niix -p y, or send the DICOM."
         )
     facts = _facts(arrays[0].holder.sidecar)
-    groups = {name: _in_order(group, facts, timing, inputs) for name, group in by_component(arrays).items()}
+    as_acquired = timing.keeps_order(facts, len(series))
+    groups = {
+        name: _in_order(group, as_acquired, timing, inputs) for name, group in by_component(arrays).items()
+    }
     known = [times for group in groups.values() if (times := recorded_times(inputs, group, timing))]
     # Files that are sorted by their times no longer pair with those that keep the order sent.
     unpaired = 0 < len(known) < len(groups) and len(arrays) > len(groups)
@@ -176,8 +197,8 @@ def _chosen(
     return files, [series.number for series in chosen if series.number]
 
 
-def _in_order(files: list[Found], facts: SeriesFacts, timing: Timing, inputs: RequestFiles) -> list[Found]:
-    if timing.has_columns or names_both_preparations(facts):
+def _in_order(files: list[Found], as_acquired: bool, timing: Timing, inputs: RequestFiles) -> list[Found]:
+    if as_acquired:
         return sorted(files, key=_echo) if all(_echo(found)[1] for found in files) else files
     times, given = recorded_times(inputs, files, timing), timing.given
     if (
@@ -226,6 +247,10 @@ def _is_field_map(found: Found) -> bool:
     said = " ".join(str(_sidecar(found, key)) for key in ("ImageComments", "PulseSequenceDetails"))
     per_volt = str(_sidecar(found, "Units")).upper().endswith("T/V")
     return per_volt or says_field_map(_image_type(found.holder.sidecar), said)
+
+
+def _grid(found: Found) -> Grid:
+    return found.holder.grid(found.array.shape[:3])
 
 
 def _echo(found: Found) -> tuple[int, int]:

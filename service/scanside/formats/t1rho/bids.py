@@ -22,7 +22,9 @@ from scanside.volume import Grid
 
 _BIDS_NAME = re.compile(r"(sub-.*?)(?:_desc-([^_]+))?_(T1rho|T2map|T2starmap)")
 # BIDS has no suffix for errors and shape parameters, so those keep the main map's, and differ in `desc`.
-_BIDS_SUFFIXES = {"status": "dseg", "model_choice": "dseg", "amplitude": "S0map", "t2": "T2map"}
+_BIDS_SUFFIXES = {"amplitude": "S0map", "t2": "T2map"} | dict.fromkeys(
+    ("status", "model_choice", "regions", "layers"), "dseg"
+)
 
 
 def write_maps(

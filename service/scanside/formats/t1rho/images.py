@@ -13,7 +13,7 @@ from scanside.formats.t1rho.ordering import check_names, refuse_several_series
 from scanside.formats.t1rho.preparations import (
     Timing,
     frequencies_of,
-    names_both_preparations,
+    may_be_mapss,
     names_spin_lock,
     with_t2_preparations,
 )
@@ -79,7 +79,7 @@ def read_images(
     paired_by_order = times is timing.given and not scan.is_one_array
     if paired_by_order and scan.names and not timing.has_columns:
         check_names(scan.names, times.ms, inputs.main.ordered_by_name, inputs.reading)
-    times = with_t2_preparations(times, timing, names_both_preparations(scan.facts), inputs.reading)
+    times = with_t2_preparations(times, timing, may_be_mapss(scan.facts, len(scan.series)), inputs.reading)
     frequencies = None if spin_lock_hz else frequencies_of(scan.frequencies, times.ms)
     return Images(
         scan.stack, times, paired_by_order, frequencies, _excitations(scan), scan.series, scan.origin

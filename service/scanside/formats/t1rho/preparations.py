@@ -32,8 +32,12 @@ class Timing:
 
     @property
     def has_columns(self) -> bool:
-        """Whether it lists more than times, in which case the images keep the order of acquisition."""
+        """Whether it lists more than times."""
         return self.t2_prep_ms is not None or self.has_frequencies
+
+    def keeps_order(self, facts: SeriesFacts, series_count: int) -> bool:
+        """Whether the images stay in the order of acquisition, since their times alone give none."""
+        return self.has_columns or may_be_mapss(facts, series_count)
 
 
 def names_spin_lock(facts: SeriesFacts) -> bool:
@@ -41,10 +45,11 @@ def names_spin_lock(facts: SeriesFacts) -> bool:
     return bool(re.search(f"{_T1RHO}|mapss", _name(facts)))
 
 
-def names_both_preparations(facts: SeriesFacts) -> bool:
-    """Whether the series calls itself T1ρ and T2 at once, as MAPSS is unless it says T1ρ alone."""
+def may_be_mapss(facts: SeriesFacts, series_count: int) -> bool:
+    """Whether the scan is one series that calls itself both T1ρ and T2, or MAPSS and not T1ρ alone."""
     name = _name(facts)
-    return bool(re.search(r"t2(?![\d*])", name)) if re.search(_T1RHO, name) else "mapss" in name
+    has_both = re.search(r"t2(?![\d*])", name) if re.search(_T1RHO, name) else "mapss" in name
+    return series_count < 2 and bool(has_both)
 
 
 def frequency_in(facts: SeriesFacts) -> float | None:
@@ -79,7 +84,7 @@ def with_t2_preparations(times: Times, timing: Timing, is_mapss: bool, reading: 
     t2_ms = timing.t2_prep_ms
     if t2_ms is None and times.t2_prep_ms is None and is_mapss:
         restarts = [n for n, (one, next_one) in enumerate(itertools.pairwise(times.ms), 1) if next_one < one]
-        if len(restarts) == 1 and any(rest := times.ms[restarts[0] :]):
+        if len(restarts) == 1 and restarts[0] > 2 and any(rest := times.ms[restarts[0] :]):
             t2_ms = (0.0,) * restarts[0] + rest
             reading.warn(
                 f"By its name and order this is MAPSS, so {listed(times.ms[: restarts[0]])} were taken as "
