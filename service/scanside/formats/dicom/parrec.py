@@ -27,7 +27,7 @@ _LINES_OF_PREAMBLE = 120
 
 
 def read_frames(par: File, rec: File | None, tag: TimeTag | None, reading: Reading) -> list[Frame]:
-    """One frame per image line. A survey, whose stacks lie in several planes, gives none."""
+    """One frame per image line. A survey in several planes, or a file of calculated maps, gives none."""
     if rec is None:
         raise par.error("is a PAR header without its pixels. Send the .REC of the same name with it.")
     with par.parsing(_KIND), np.errstate(all="ignore"):
@@ -38,10 +38,8 @@ def read_frames(par: File, rec: File | None, tag: TimeTag | None, reading: Readi
         if not re.search(r"image export tool +V4(\.[12])?\s*\n", text):
             raise par.error("is a PAR header of a version other than 4 to 4.2. Export the series as DICOM.")
         general, images = parse_PAR_header(io.StringIO(text))
-        if (
-            len(np.unique(np.column_stack([images["image angulation"], images["slice orientation"]]), axis=0))
-            > 1
-        ):
+        planes = np.unique(np.column_stack([images["image angulation"], images["slice orientation"]]), axis=0)
+        if len(planes) > 1 or _COMPONENTS.keys().isdisjoint(images["image_type_mr"].tolist()):
             return []
         header = PARRECHeader(general, images)
         columns, rows, count = map(int, header.get_rec_shape())

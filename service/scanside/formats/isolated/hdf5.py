@@ -1,7 +1,6 @@
 """The numeric variables of a MATLAB -v7.3 file."""
 
 import io
-import itertools
 import json
 import math
 from collections.abc import Iterator, Sequence
@@ -9,7 +8,6 @@ from typing import Any
 
 import h5py
 import numpy as np
-from isal import isal_zlib
 from numpy.typing import NDArray
 
 _MOST_VARIABLES = 2000
@@ -67,30 +65,9 @@ def _dtype(dataset: h5py.Dataset) -> np.dtype[Any]:
 
 
 def _read(dataset: h5py.Dataset) -> NDArray[Any]:
-    stored = _inflated(dataset) if _is_plainly_deflated(dataset) else dataset[()]
+    stored = dataset[()]
     if not dataset.dtype.names:
         return np.asarray(stored, _dtype(dataset))
     values = np.empty(stored.shape, _dtype(dataset))
     values.real, values.imag = stored["real"], stored["imag"]
-    return values
-
-
-def _is_plainly_deflated(dataset: h5py.Dataset) -> bool:
-    """As MATLAB writes it: no other filter, values as NumPy lays them out, and every chunk there."""
-    if dataset.compression != "gzip" or dataset.id.get_create_plist().get_nfilters() != 1:
-        return False
-    chunks = math.prod(-(-size // step) for size, step in zip(dataset.shape, dataset.chunks, strict=True))
-    return bool(
-        dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype) and dataset.id.get_num_chunks() == chunks
-    )
-
-
-def _inflated(dataset: h5py.Dataset) -> NDArray[Any]:
-    """By ISA-L, which is twice as quick as the library's own zlib."""
-    values, steps = np.empty(dataset.shape, dataset.dtype), dataset.chunks
-    for corner in itertools.product(*map(range, [0] * values.ndim, values.shape, steps)):
-        is_plain, packed = dataset.id.read_direct_chunk(corner)
-        chunk = np.frombuffer(packed if is_plain else isal_zlib.decompress(packed), values.dtype)
-        place = values[tuple(map(slice, corner, np.add(corner, steps)))]
-        place[...] = chunk.reshape(steps)[tuple(map(slice, place.shape))]
     return values

@@ -221,7 +221,7 @@ def frames_in(
     frames = [frame for pair in contents.parrec for frame in parrec.read_frames(*pair, tag, reading)]
     if required and not frames:
         raise InputError(
-            f"{contents.part}: the PAR/REC slices lie in several planes. Send one stack of slices."
+            f"{contents.part}: the PAR/REC files hold only surveys or maps. Send the scan's own images."
         )
     return frames
 
