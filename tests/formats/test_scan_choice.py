@@ -143,6 +143,11 @@ def test_a_field_map_without_its_text_is_known_by_its_order(affine):
     assert b1_input(uploads(datasets)).values.shape == (12, 10, 5, 4)
 
 
+def test_a_coil_with_ever_weaker_channels_is_no_decay():
+    b1 = samples.head((32, 32, 4), channels=4).b1 * np.float32([1, 0.8, 0.6, 0.05])
+    np.testing.assert_array_equal(b1_input(b1).values, b1)
+
+
 def test_each_job_points_to_the_other(images, affine):
     b1 = samples.head((32, 32, 4), channels=4).b1
     for sent, options in (

@@ -159,12 +159,17 @@ def _check_separate_channels(files: Sequence[Found], axis: int | None, reading: 
 
 @np.errstate(all="ignore")
 def _refuse_decay(maps: NDArray[np.complexfloating]) -> None:
-    """Each channel of a coil is the strongest somewhere. In a decay, every image is fainter than the last."""
-    sample = np.abs(maps[tuple(slice(None, None, size // _SAMPLES_PER_AXIS + 1) for size in maps.shape[:-1])])
-    sample = np.nan_to_num(sample.reshape(-1, maps.shape[-1]), posinf=0)
-    bright = sample[sample.max(axis=1) > 0.3 * sample.max()]
-    if len(bright) >= 16 and maps.shape[-1] > 2 and (np.diff(bright) < 0).mean(axis=0).min() > 0.9:
-        raise InputError(f"b1: falls from each channel to the next, everywhere, as a decay does. {OTHER_JOB}")
+    """A coil's channels differ in phase from place to place. A decay's images only get fainter."""
+    sample = maps[tuple(slice(None, None, size // _SAMPLES_PER_AXIS + 1) for size in maps.shape[:-1])]
+    sample = sample.reshape(-1, maps.shape[-1])
+    peaks = np.nan_to_num(np.abs(sample).max(axis=1), posinf=0)
+    bright = sample[peaks > 0.3 * peaks.max()] / peaks.max()
+    if len(bright) < 16 or maps.shape[-1] < 3:
+        return
+    products = bright[:, 1:] * bright[:, :1].conj()
+    in_phase = (np.abs(products.sum(axis=0)) > 0.95 * np.abs(products).sum(axis=0)).all()
+    if in_phase and np.mean(np.abs(bright[:, -1]) < np.abs(bright[:, 0])) > 0.9:
+        raise InputError(f"b1: its channels only get fainter, as the images of a decay do. {OTHER_JOB}")
 
 
 def _measured(raw: LazyImages, volts: float | None, inputs: RequestFiles) -> B1Maps:

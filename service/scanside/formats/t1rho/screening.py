@@ -125,11 +125,14 @@ class Screening:
         outshone = bright & (peaks > _CHANNEL_CONTRAST * planes[..., 0])
         if np.count_nonzero(outshone) < max(_FEWEST_SAMPLES, 0.3 * np.count_nonzero(bright)):
             return False
-        # In noise the brightest image changes from voxel to voxel; in a wrong order it is always the same.
+        # In noise the lead is lost two voxels on. In a wrong order, one image has it everywhere.
         nearby = np.abs(self._stack[np.ix_((xs + 2) % len(self._stack), ys, zs)][..., self._order] * 1.0)
         brightest = planes.argmax(axis=-1)
-        is_smooth = (brightest == nearby.reshape(planes.shape).argmax(axis=-1))[outshone].mean() > 0.7
-        return bool(is_smooth and np.bincount(brightest[bright]).max() < 0.6 * np.count_nonzero(bright))
+        nearby = nearby.reshape(planes.shape)
+        persists = np.take_along_axis(nearby, brightest[..., None], -1)[..., 0] > nearby[..., 0]
+        return bool(
+            persists[outshone].mean() > 0.85 and np.bincount(brightest[bright]).max() < 0.6 * bright.sum()
+        )
 
     def _check_decay(self, sample: NDArray[np.float64], refuse: bool) -> None:
         """Signal falls with time. With `refuse`, a clear rise is an error, and otherwise a warning."""
