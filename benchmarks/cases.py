@@ -118,6 +118,8 @@ T1RHO_CASES = [
     fit("biexp, ultrafast", model="biexp", preset="ultrafast"),
     fit("superfast, the paper's bounds", preset="superfast", bounds="paper"),
     fit("stretched, relaxed, bounds", model="stretched", preset="relaxed", bounds="beta=0.3:1"),
+    fit("no floor removed", noise="gaussian"),
+    fit("a given floor", noise_coils=1),
     fit("Rician", noise="rician", at_most=2.5),
     fit("stretched, Rician, known noise", model="stretched", noise="rician", noise_sigma=20, at_most=2.5),
     fit("uncertainty", uncertainty=True, at_most=1.3),

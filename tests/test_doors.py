@@ -95,6 +95,7 @@ def doors(tmp_path, http, capsys):
         ("t1rho", {"labels": KNEE.labels}, {"model": "auto", "uncertainty": "true", "valid_ms": "0:100"}),
         ("t1rho", {}, {"model": "biexp", "method": "dl", "bounds": "paper", "motion": "none"}),
         ("t1rho", {}, {"method": "nls", "preset": "ultrafast", "noise": "rician", "noise_sigma": "20"}),
+        ("t1rho", {}, {"noise_coils": "1.5"}),
         ("t1rho", {}, {"method": "rnls", "prior_weight": "2", "spatial_weight": "0.5", "motion": "rigid"}),
     ],
 )

@@ -76,9 +76,7 @@ def test_the_phantoms_from_dicom(vendor, measured):
     result = scanside.fit_t1rho(folder / f"{vendor}_dicom.zip", labels=spheres, skip="first")
     published = np.load(spheres)["published_ms"]
     fitted = np.array([region.mean_signal_fit.t1rho_ms for region in result.regions])
-    # On GE's shortest sphere SciPy also gives 20.32 ms, 3.04% above the published 19.72.
-    tolerance = np.where(published == 19.72, 0.0305, 0.03)
-    assert (np.abs(fitted / published - 1) < tolerance)[published <= 1000].all()
+    assert fitted == pytest.approx(published, rel=0.03)
     # The published values come from a Rician model whose noise is at most 20.
     options = {"skip": "first", "noise": "rician", "noise_sigma": 20}
     like_theirs = scanside.fit_t1rho(folder / f"{vendor}_dicom.zip", labels=spheres, **options)

@@ -25,7 +25,9 @@ def test_autos_maps_are_those_of_the_chosen_model():
         chosen, alone = auto["model_choice"] == number, fitted(images, model=model, noise_sigma=0.02).maps
         assert chosen.sum() > 100
         alone.setdefault("t1rho_ms", alone.get("long_ms"))
-        for name in auto.keys() - {"model_choice"}:
+        # Whether a voxel is misfit also depends on its neighbours' fits.
+        assert np.mean(auto["status"][chosen] == alone["status"][chosen]) > 0.98
+        for name in auto.keys() - {"model_choice", "status"}:
             expected = alone[name][chosen] if name in alone else np.nan
             np.testing.assert_allclose(auto[name][chosen], expected, rtol=1e-6, err_msg=name)
 

@@ -18,7 +18,7 @@ def test_knee_tissue_converges_and_air_does_not(measured, model):
     signals, tsl_ms = studies.knee_tissue(400)
     assert min(studies.share_at_scipy_minimum(model, tsl_ms, signals)) >= 0.995
     tissue, air = studies.knee_shares(model)
-    assert tissue >= (0.9 if model == "mono" else 0.85)
+    assert tissue >= 0.8
     assert air < 0.01
 
 

@@ -23,6 +23,8 @@ def test_a_regions_statistics_leave_out_and_count_what_cannot_be_trusted():
         "stopped": 0,
         "failed": 30,
         "undetermined": 30,
+        "misfit": 0,
+        "misaligned": 0,
     }
     assert first["status_counts"] == expected
     times = result.maps["t1rho_ms"][4:20].astype(float)
@@ -103,8 +105,8 @@ def test_a_noise_level_given_as_a_fraction_is_warned_of():
         warnings = fitted(images, noise_sigma=noise_sigma).summary["warnings"]
         return [warning for warning in warnings if warning.startswith("noise_sigma")]
 
-    assert "scatter by about 20." in doubts(0.02)[0]
-    assert not doubts(20) and not doubts(10)
+    assert float(doubts(0.02)[0].split("about ")[1].split(".")[0]) == pytest.approx(20, abs=1)
+    assert doubts(5) and not doubts(20) and not doubts(12)
 
 
 @pytest.mark.parametrize("model", ["mono", "stretched", "biexp"])

@@ -4,28 +4,37 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from scanside.t1rho.fitter import Fitter
 from scanside.t1rho.kernels.reporting import UNDETERMINED_ERROR
 from scanside.t1rho.models import SignalModel
-from scanside.t1rho.noise import Survey
+from scanside.t1rho.noise.survey import Survey
 from scanside.t1rho.protocol import Protocol
-from scanside.t1rho.regions import on_bound
+from scanside.t1rho.regions import Maps, on_bound
 from scanside.t1rho.status import Status
 
-_MANY_ON_BOUND, _MANY_STOPPED, _MANY_UNDETERMINED = 0.15, 0.05, 0.25
-# Factors. A model that misfits can raise the residuals a few times over the noise.
-_MOST_MISFIT, _MOST_BIAS = 5, 1.1
+_MANY_ON_BOUND, _MANY_STOPPED, _MANY_UNDETERMINED, _MANY_MISFIT = 0.15, 0.05, 0.25, 0.05
+# Factors: of the measured σ over a given one, and of the network's time over that of least squares.
+_MOST_SCATTER, _MOST_BIAS = 2, 1.1
+_MANY_LEFT_OUT, _MOST_REGIONS_NAMED = 0.25, 8
+# Why a region's voxels are left out, by the key that counts them.
+_LEFT_OUT = {
+    "not_fitted": "were not fitted",
+    "failed": "failed",
+    "undetermined": "are undetermined",
+    "misfit": "do not follow the model",
+    "misaligned": "moved between the images",
+    "time_on_bound": "have their time on a bound",
+    "outside_valid_ms": "lie outside valid_ms",
+    "outliers": "are gross outliers",
+}
 # After twice its time constant, a component has lost 86% of its signal.
 _VISIBLE_TIME_CONSTANTS = 2
 
 
-def advise(
-    maps: dict[str, NDArray[Any]], counts: dict[str, int], survey: Survey, fitter: Fitter
-) -> list[str]:
-    """`maps` are flat, in the stack's memory order."""
-    warnings = [*_about_times(fitter, survey.noise.typical), *_about_options(survey, fitter)]
+def advise(maps: Maps, counts: dict[str, int], survey: Survey, fitter: Fitter) -> list[str]:
+    """The warnings about a fit as a whole. `counts` are those of its statuses."""
+    warnings = [*_about_times(fitter, survey.sigma), *_about_options(survey, fitter)]
     if counts["failed"]:
         warnings.append(
             f"{counts['failed']} voxels failed (status 4), as happens where an image holds NaN or infinity. "
@@ -36,11 +45,28 @@ def advise(
     sample = {name: values[survey.tissue] for name, values in maps.items()}
     if sample["status"].size == 0:
         warnings.append(
-            "No tissue stands clear of the noise, or of the fit's misfit. "
+            "No tissue stands clear of the noise. "
             "Check that the times are in the images' order, and noise_sigma if you gave it."
         )
         return warnings
-    return [*warnings, *_about_tissue(sample, fitter, survey.noise.typical)]
+    return [*warnings, *_about_tissue(sample, fitter, survey.sigma)]
+
+
+def about_regions(regions: list[dict[str, Any]]) -> list[str]:
+    """A warning for each of the summary's regions that lost over a quarter of its voxels, with the causes."""
+    warnings = []
+    depleted = [each for each in regions if each["counted"] < (1 - _MANY_LEFT_OUT) * each["voxels"]]
+    for region in depleted[:_MOST_REGIONS_NAMED]:
+        counts = region | region["status_counts"]
+        causes = sorted((key for key in _LEFT_OUT if counts[key]), key=lambda key: -counts[key])
+        warnings.append(
+            f"Region {region['label']} leaves out {1 - region['counted'] / region['voxels']:.0%} of its "
+            f"{region['voxels']} voxels: {', '.join(f'{counts[key]} {_LEFT_OUT[key]}' for key in causes)}. "
+            "Its statistics may not stand for the whole region."
+        )
+    if others := len(depleted) - len(warnings):
+        warnings.append(f"{others} more regions leave out over a quarter of their voxels. See their counts.")
+    return warnings
 
 
 def _about_times(fitter: Fitter, sigma: float | None) -> Iterator[str]:
@@ -70,11 +96,14 @@ def _about_times(fitter: Fitter, sigma: float | None) -> Iterator[str]:
 def _about_options(survey: Survey, fitter: Fitter) -> Iterator[str]:
     """Where the sample's own least-squares fit gainsays what the user chose to trust."""
     given = fitter.options.noise_sigma
-    if given is not None and (survey.scatter or 0) > _MOST_MISFIT * given:
+    if given is not None and (survey.measured_sigma or 0) > _MOST_SCATTER * given:
         yield (
-            f"noise_sigma is {given:g}, but the residuals scatter by about {survey.scatter:.2g}. Air may "
-            "pass for tissue, and standard errors are too small. Use the images' unit, or leave it out."
+            f"noise_sigma is {given:g}, but the residuals scatter by about {survey.measured_sigma:.2g}. Air "
+            "may pass for tissue, and standard errors are too small. Use the images' unit, or leave it out."
         )
+    if survey.floor == "not_removable":
+        remedy = "Use method=hybrid" if fitter.options.method == "dl" else "Give noise_sigma"
+        yield f"This fit cannot remove the images' noise floor, so short times read high. {remedy}."
     if not 1 / _MOST_BIAS < survey.network_bias < _MOST_BIAS:
         yield (
             f"In typical tissue, the network's {fitter.names[0]} is {survey.network_bias:.2f} times that of "
@@ -82,13 +111,18 @@ def _about_options(survey: Survey, fitter: Fitter) -> Iterator[str]:
         )
 
 
-def _about_tissue(sample: dict[str, NDArray[Any]], fitter: Fitter, sigma: float | None) -> Iterator[str]:
+def _about_tissue(sample: Maps, fitter: Fitter, sigma: float | None) -> Iterator[str]:
     status, main = sample["status"], fitter.names[0]
     if (share := np.mean(status == Status.UNDETERMINED.value)) > _MANY_UNDETERMINED:
         yield (
             f"{main} is undetermined (status 5) in {share:.0%} of the tissue. Check that the times are in "
             "the images' order and that they reach the tissue's own time; else use a simpler model, "
             "method=rnls, or labels for the fit of a region's mean."
+        )
+    if (share := np.mean(status == Status.MISFIT.value)) > _MANY_MISFIT:
+        yield (
+            f"The model does not fit {share:.0%} of the tissue (status 6). Look there in the images for "
+            "banding, motion, or one image that is too dim or too bright; else choose a richer model."
         )
     if fitter.options.method != "dl" and (share := np.mean(status == Status.STOPPED.value)) > _MANY_STOPPED:
         yield f"{share:.0%} of the tissue stopped at the iteration cap (status 3). Choose a slower preset."
@@ -112,7 +146,9 @@ def _about_tissue(sample: dict[str, NDArray[Any]], fitter: Fitter, sigma: float 
             )
 
 
-def _beyond_reach(model: SignalModel, protocol: Protocol, typical: list[Any], sigma: float) -> list[str]:
+def _beyond_reach(
+    model: SignalModel, protocol: Protocol, typical: list[np.floating], sigma: float
+) -> list[str]:
     """The parameters whose Cramér–Rao bound at `typical`, amplitude first, is over half their value."""
     amplitude, *values = map(float, typical)
     solved = [parameter.to_solver(value) for parameter, value in zip(model.parameters, values, strict=True)]

@@ -14,17 +14,20 @@ from scanside.runtime.networks import load_network
 from scanside.runtime.pool import shared_pool
 from scanside.runtime.run import Run
 from scanside.t1rho import inputs, motion
-from scanside.t1rho.advice import advise
+from scanside.t1rho.advice import about_regions, advise
 from scanside.t1rho.fitter import Fitter, map_names
 from scanside.t1rho.gpu import choice
 from scanside.t1rho.models import TRAINED_MODELS
-from scanside.t1rho.noise import survey
+from scanside.t1rho.noise.neighbours import judge_by_size, settle_misfit
+from scanside.t1rho.noise.segments import LENGTH
+from scanside.t1rho.noise.survey import survey
 from scanside.t1rho.noise_model import Noise
 from scanside.t1rho.one_decay import refuse_mixed_decays
 from scanside.t1rho.options import T1rhoOptions
 from scanside.t1rho.protocol import Protocol
-from scanside.t1rho.regions import count_statuses, find_regions, summarise
+from scanside.t1rho.regions import find_regions, summarise
 from scanside.t1rho.spatial import Bands
+from scanside.t1rho.status import count_statuses
 from scanside.t1rho.tiles import TILE_VOXELS, FlatMaps, Stack, normalised
 
 _TILE_BYTES_PER_VOXEL = 300
@@ -67,8 +70,10 @@ def fit(
     inside = None if mask is None else inputs.checked_mask(mask, images.shape[:-1])
     numbered = None if labels is None else inputs.checked_labels(labels, images.shape[:-1])
     is_complex = images.dtype.kind == "c"
-    if is_complex and options.noise == "rician":
-        raise InputError("noise: rician is for magnitude images, and these are complex. Leave it out.")
+    if is_complex and (option := options.floor_option):
+        raise InputError(
+            f"{option}: only magnitude images have a noise floor, and these are complex. Leave it out."
+        )
     fitter = Fitter(protocol, options, is_complex=is_complex)
     if numbered is None and options.valid_ms is not None:
         numbered = np.ones(images.shape[:-1], bool) if inside is None else inside
@@ -111,6 +116,9 @@ def _fit_aligned(
     with run.stage("fit"):
         gpu = choice.attempt(stack, fitter, noise, run)
         flat = gpu.maps or _fit_tiles(stack, fitter, noise, run)
+        settle_misfit(stack.volume(flat["status"]), surveyed.correlation, run)
+        if not options.noise_sigma and (stack.size if inside is None else np.count_nonzero(inside)) < LENGTH:
+            judge_by_size(flat["status"], flat["nrmsr"])
     described = []
     if regions:
         with run.stage("regions"):
@@ -123,9 +131,10 @@ def _fit_aligned(
         **fitter.protocol.described(),
         "bounds": {n: list(ends) for bounds in fitter.bounds.values() for n, ends in bounds.items()},
         "status_counts": counts,
-        "noise_sigma": noise.typical,
+        "noise_sigma": surveyed.sigma,
+        "noise": surveyed.report(),
         "regions": described,
-        "warnings": [*advise(flat, counts, surveyed, fitter), *gpu.warnings],
+        "warnings": [*advise(flat, counts, surveyed, fitter), *about_regions(described), *gpu.warnings],
         "device": gpu.device,
         "cpu_fallback": gpu.fallback,
         "model": ", ".join(network.identity for network in fitter.networks) or None,
@@ -135,11 +144,10 @@ def _fit_aligned(
 
 
 def _refuse_without_noise(options: T1rhoOptions) -> None:
-    if options.method == "rnls" or options.noise == "rician":
-        option = "method=rnls" if options.method == "rnls" else "noise=rician"
+    if option := "method" if options.method == "rnls" else options.floor_option:
         raise InputError(
-            f"noise_sigma: {option} needs the noise's level, and no time point is spare to estimate it from. "
-            "Give noise_sigma, or choose a simpler model."
+            f"noise_sigma: {option}={getattr(options, option)} needs the noise's level, and no time "
+            "point is spare to estimate it from. Give noise_sigma, or choose a simpler model."
         )
 
 
@@ -150,8 +158,8 @@ def _fit_tiles(stack: Stack, fitter: Fitter, noise: Noise, run: Run) -> dict[str
     def fit_tile(span: slice) -> None:
         if (voxels := maps.to_fit(span)) is None:
             return
-        if isinstance(stack, Bands) and (sigma := noise.typical):
-            tile, pooled = stack.with_pooled(span, voxels, sigma, fitter.options.spatial_weight)
+        if isinstance(stack, Bands) and noise.is_present:
+            tile, pooled = stack.with_pooled(span, voxels, noise, fitter.options.spatial_weight)
         else:
             tile, pooled = normalised(stack.signals(voxels)), None
         maps.store(voxels, fitter.fit(tile, noise.at(voxels), pooled))
@@ -161,13 +169,14 @@ def _fit_tiles(stack: Stack, fitter: Fitter, noise: Noise, run: Run) -> dict[str
 
 
 def warm_up() -> None:
-    """Loads the networks, and the kernels of each model's default fit."""
+    """Loads the networks, and the kernels of each model's default fit, with a noise floor and without."""
     motion.warm_up()
     for name in TRAINED_MODELS:
         # A site's model may serve one list of times only.
         times = np.array(load_network(f"t1rho-{name}").card.serves.get("tsl_ms") or [0.0, 2, 10, 30, 60])
         options = T1rhoOptions.parse({"model": name})
-        fit(np.exp(-times / 40).reshape(1, 1, -1), times, options, Run())
+        fit(images := np.exp(-times / 40).reshape(1, 1, -1), times, options, Run())
+        fit(images, times, options.model_copy(update={"noise_coils": 1, "noise_sigma": 0.01}), Run())
         choice.warm_up(Fitter(Protocol(times), options, is_complex=False))
 
 

@@ -14,7 +14,7 @@ from scanside.t1rho.kernels.floor import floor_table
 from scanside.t1rho.kernels.reporting import air_energy
 from scanside.t1rho.kernels.scaling import SIGMA
 from scanside.t1rho.models import Bounds, SignalModel
-from scanside.t1rho.noise_model import UNKNOWN_NOISE, Noise
+from scanside.t1rho.noise_model import UNKNOWN_NOISE, Noise, SigmaMap
 from scanside.t1rho.program import Settings, Tables, Variant, fit_voxel
 from scanside.t1rho.protocol import Protocol
 from scanside.t1rho.tiles import Tile
@@ -23,8 +23,6 @@ from scanside.t1rho.tiles import Tile
 if TYPE_CHECKING:
     from scanside.t1rho.network import Starter
     from scanside.t1rho.options import T1rhoOptions
-
-_AIR_MARGIN = 2.0
 
 
 def map_names(models: Sequence[SignalModel], *, is_complex: bool, uncertainty: bool) -> tuple[str, ...]:
@@ -36,6 +34,7 @@ def map_names(models: Sequence[SignalModel], *, is_complex: bool, uncertainty: b
 
 def write_sigma(row: Floats, noise: Noise, count: int) -> None:
     """Fills the `SIGMA` row of a tile that has `count` voxels before its padding."""
+    assert not isinstance(noise.sigma, SigmaMap), "Give the noise at the tile's voxels."
     row[:count], row[count:] = math.nan if noise.sigma is None else noise.sigma, math.nan
 
 
@@ -105,7 +104,11 @@ class Fitter:
             images, options = len(self.protocol), self.options
             caps = tuple(options.iteration_cap(model) if cap is None else cap for model in self.models)
             self._tables[key] = (
-                table(*leaves(Settings(images, air_energy(images, _AIR_MARGIN), options.prior_weight, caps))),
+                table(
+                    *leaves(
+                        Settings(images, air_energy(images, noise.coils or 1), options.prior_weight, caps)
+                    )
+                ),
                 table(*self.protocol.elapsed_ms),
                 table(*floor_table(noise.coils or 1)),
                 tuple(map(self._model_tables, self.models)),

@@ -10,23 +10,49 @@ from numpy.typing import NDArray
 from scanside.runtime.simd.cpu import Floats
 
 
+class SigmaMap:
+    """σ over a stack, read by position in the stack's memory order, and stored on a coarser grid."""
+
+    def __init__(self, values: Floats, cells: tuple[NDArray[np.intp], ...]) -> None:
+        """`cells` gives, per axis of `values`, the cell of each voxel along it. The slowest axis is first."""
+        self._values = values.ravel()
+        steps = np.cumprod((1, *values.shape[:0:-1]))[::-1]
+        *across, self._along = (
+            (cell * step).astype(np.int32) for cell, step in zip(cells, steps, strict=True)
+        )
+        self._lines = np.ravel(sum(np.ix_(*across)))
+
+    def __getitem__(self, voxels: slice | NDArray[np.intp]) -> Floats:
+        length = len(self._along)
+        if not isinstance(voxels, slice):
+            lines = voxels // length
+            cells = self._lines[lines] + self._along[voxels - lines * length]
+        else:
+            first, skipped = divmod(voxels.start, length)
+            cells = self._lines[first : -(-voxels.stop // length), None] + self._along
+            cells = cells.ravel()[skipped : skipped + voxels.stop - voxels.start]
+        sigmas: Floats = self._values.take(cells)
+        return sigmas
+
+
 @dataclass(frozen=True, eq=False)
 class Noise:
     """The noise of a whole stack, or of some of its voxels."""
 
-    sigma: float | Floats | None
+    sigma: float | Floats | SigmaMap | None
     """Per real component, in the images' unit: for all voxels, or for each. None if it is unknown."""
     coils: float = 0
     """The count of channels whose magnitudes make the noise floor; 0 to fit with no floor."""
+    floor_error: float = 0
+    """The relative standard error of the floor's power, 2 × coils × σ²."""
+    correlation: NDArray[np.float64] | None = None
+    """`(axes, lags)`: ρ along each axis of the grid, from a distance of 0 voxels on. None for white noise."""
 
     def at(self, voxels: slice | NDArray[np.intp]) -> Noise:
         """The noise of the voxels at these positions."""
-        return replace(self, sigma=self.sigma[voxels]) if isinstance(self.sigma, np.ndarray) else self
-
-    @property
-    def typical(self) -> float | None:
-        """One σ for all these voxels."""
-        return float(np.median(self.sigma)) if isinstance(self.sigma, np.ndarray) else self.sigma
+        if isinstance(self.sigma, np.ndarray | SigmaMap):
+            return replace(self, sigma=self.sigma[voxels])
+        return self
 
     @property
     def is_present(self) -> bool:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 else:
     ModelName = Literal[*MODELS, "auto"]
 
+MOST_COILS = 128
 _PAPER_LONGEST_MS = 300.0
 _ITERATION_CAPS = {"ultrafast": 10, "superfast": 50, "relaxed": 500}
 
@@ -65,8 +66,11 @@ class T1rhoOptions(Options):
     """The iteration cap: 10, 50, 200 (300 for `stretched`) or 500."""
     bounds: dict[str, Range] | Literal["paper"] | None = None
     """Per map, as `t1rho_ms=1:300,beta=0.3:1`; or `paper`, for those of the HDNLS paper."""
-    noise: Annotated[Literal["gaussian", "rician"], AnyCase] = "gaussian"
-    """`rician` removes the noise floor's bias from magnitude images."""
+    noise: Annotated[Literal["auto", "gaussian", "rician"], AnyCase] = "auto"
+    """`auto` measures the noise floor of magnitudes, and removes it where the images show one. `gaussian`
+    removes none, and `rician` that of one channel."""
+    noise_coils: Annotated[float, Field(ge=1, le=MOST_COILS)] | None = None
+    """The effective count of channels in a root-sum-of-squares floor. By default it is measured in air."""
     noise_sigma: Annotated[float, Field(gt=0, le=1e30)] | None = None
     """The noise's standard deviation per real component, in the images' unit. By default it is estimated."""
     uncertainty: bool = False
@@ -108,8 +112,12 @@ class T1rhoOptions(Options):
         for name in ("prior_weight", "spatial_weight"):
             if self.method != "rnls" and getattr(self, name) != 1:
                 raise ValueError(f"{name}: only method=rnls uses it. Choose that method, or leave it out")
-        if self.method == "dl" and self.noise == "rician":
-            raise ValueError("noise: the network alone cannot remove the noise floor. Use method=hybrid")
+        if self.noise_coils and self.noise != "auto":
+            raise ValueError(
+                f"noise_coils: noise={self.noise} sets the floor itself. Leave out one of the two"
+            )
+        if self.method == "dl" and (option := self.floor_option):
+            raise ValueError(f"{option}: the network alone cannot remove the noise floor. Use method=hybrid")
         if self.method in ("dl", "rnls") and self.model == "auto":
             raise ValueError(
                 f"model: auto compares least-squares minima, which method={self.method} does not give. "
@@ -154,6 +162,11 @@ class T1rhoOptions(Options):
         except ValueError as error:
             raise InputError(f"{error}.") from None
         return models
+
+    @property
+    def floor_option(self) -> str | None:
+        """The name of the option that insists on a noise floor, if one does."""
+        return "noise_coils" if self.noise_coils else "noise" if self.noise == "rician" else None
 
     @property
     def signal_models(self) -> tuple[SignalModel, ...]:

@@ -21,7 +21,7 @@ from scanside.runtime.simd.language import (
 from scanside.t1rho.kernels.descent import Solution, descend
 from scanside.t1rho.kernels.reporting import Ends, report
 from scanside.t1rho.kernels.residuals import Problem
-from scanside.t1rho.kernels.scaling import NOISE_SHARE, PEAK, SIGMA, relative_variance
+from scanside.t1rho.kernels.scaling import ENERGY, NOISE_SHARE, PEAK, SIGMA, relative_variance
 from scanside.t1rho.models import SignalModel
 
 Signal: TypeAlias = tuple[Rows, tuple[Rows, ...]]
@@ -32,6 +32,8 @@ Tables: TypeAlias = tuple[Rows, Rows, Rows, tuple[tuple[tuple[Rows, ...], Rows],
 # A time is loose when its standard error is this share of its bounds' span, both as logarithms.
 _LOOSE = 0.6
 _CLEARLY_BETTER = 2e-3
+# The main time's relative standard error, from which on removing the floor cannot make it determined.
+_HOPELESS_ERROR = 0.7
 # Costs: as a share of the signal's energy, and in units of its peak.
 _MOSTLY_NOISE, _USUAL_COST = 0.02, 1e-4
 # A prior of this weight holds a parameter to its last bit.
@@ -54,7 +56,7 @@ class Settings(NamedTuple):
 
     images: Number
     air_energy: Number
-    """The most Σ signal² / σ² that a pooled voxel of air has."""
+    """The most Σ signal² / σ² that a voxel of air has."""
     prior_weight: Number
     iteration_caps: Vector
     """Per model."""
@@ -80,7 +82,7 @@ def fit_voxel(
     variance, own_variance = (
         relative_variance(scales[SIGMA], each[PEAK]) for each in (fitted_scales, scales)
     )
-    solutions, all_ends = [], []
+    problems, solutions, all_ends = [], [], []
     for at, model in enumerate(variant.models):
         zeros, (columns, bounds) = (0.0,) * len(model.parameters), per_model[at]
         all_ends.append(ends := read(bounds, Ends(*[zeros] * 4)))
@@ -91,14 +93,27 @@ def fit_voxel(
             found = _search(model, problem, read(starts[at], zeros))
         if variant.above_floor:
             problem = problem._replace(floor=(variance, floor_table))
-            found = _resume(model, problem, found)
+            # Air would take most of the steps, and stay undetermined. It keeps its plain fit.
+            clear = fitted_scales[ENERGY] > settings.air_energy * variance
+            decays = variance * scales[NOISE_SHARE] < _HOPELESS_ERROR**2 * found.curvature[0][0]
+            found = _resume(model, problem, found, clear & decays)
         if variant.regularised:
             found = _with_prior(model, problem, found, settings.prior_weight * variance * scales[NOISE_SHARE])
             floor = (own_variance, floor_table) if variant.above_floor else ()
-            found = _amplitude_alone(model, problem._replace(parts=parts, floor=floor), found)
+            problem = problem._replace(parts=parts, floor=floor)
+            found = _amplitude_alone(model, problem, found)
+        problems.append(problem)
         solutions.append(found)
     if variant.names:
-        maps = report(variant.models, solutions, all_ends, scales, settings.air_energy)
+        maps = report(
+            variant.models,
+            problems,
+            solutions,
+            all_ends,
+            scales,
+            settings.air_energy,
+            regularised=variant.regularised,
+        )
         write(out, tuple(maps[name] for name in variant.names))
     else:
         write(out, tuple(solutions))

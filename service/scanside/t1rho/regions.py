@@ -1,8 +1,9 @@
 """Statistics per labelled region."""
 
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,20 +11,40 @@ from numpy.typing import NDArray
 from scanside.errors import LimitError
 from scanside.runtime.run import Run
 from scanside.t1rho.fitter import Fitter
+from scanside.t1rho.kernels.floor import floor_table, mean_magnitude
 from scanside.t1rho.kernels.scaling import NOISE_SHARE
+from scanside.t1rho.noise.correlation import variance_inflation
 from scanside.t1rho.noise_model import Noise
-from scanside.t1rho.status import Status
+from scanside.t1rho.status import SUSPECT, Status, count_statuses
 from scanside.t1rho.tiles import TILE_VOXELS, Stack, normalised
 
 MOST_REGIONS = 4096
 
+Key = TypeVar("Key", bound=Hashable)
+Maps: TypeAlias = dict[str, NDArray[Any]]
+"""A fit's maps by name, each flat, in the stack's memory order."""
 
-def count_statuses(status: NDArray[np.uint8]) -> dict[str, int]:
-    return {each.name.lower(): int(np.count_nonzero(status == each.value)) for each in Status}
+# A gross outlier's main time is this many interquartile ranges beyond the quartiles, as logarithms (Tukey's
+# far fence), and also this factor from the median, which keeps lesions in.
+_FAR_OUT, _GROSS_FACTOR = 3.0, 2.5
+_FEWEST_FOR_OUTLIERS = 8
+_COUNTED = np.isin(np.arange(len(Status)), (Status.CONVERGED, Status.ON_BOUND, Status.STOPPED))
+_IN_MEAN_SIGNAL = _COUNTED | (np.arange(len(Status)) == Status.UNDETERMINED)
+
+
+class _Mean(NamedTuple):
+    """A region's mean signal, and its noise."""
+
+    signal: NDArray[np.float64]
+    """Per image."""
+    sigma: float
+    """The RMS σ of its voxels. NaN if unknown."""
+    share: float
+    """The mean's variance, over σ²."""
 
 
 def find_regions(labels: NDArray[Any]) -> dict[int, NDArray[np.intp]]:
-    """Each label's positions in the flat `labels`."""
+    """Each label's positions in the flat `labels`. 0 is the background."""
     positions = np.flatnonzero(labels != 0)
     numbers = labels[positions]
     # Sixteen-bit keys get NumPy's radix sort.
@@ -40,39 +61,49 @@ def find_regions(labels: NDArray[Any]) -> dict[int, NDArray[np.intp]]:
 
 
 def summarise(
-    regions: dict[int, NDArray[np.intp]],
-    maps: dict[str, NDArray[Any]],
-    stack: Stack,
-    fitter: Fitter,
-    noise: Noise,
-    run: Run,
+    regions: Mapping[Key, NDArray[np.intp]], maps: Maps, stack: Stack, fitter: Fitter, noise: Noise, run: Run
 ) -> list[dict[str, Any]]:
-    """`maps` are flat, in the stack's memory order."""
+    """The summary's `regions`: for each, its counts, its maps' statistics, and the fit of its mean signal.
 
-    def describe(voxels: NDArray[np.intp]) -> tuple[dict[str, Any], NDArray[Any], int]:
+    `regions` gives each one's positions in the stack, by its `label`. They may overlap.
+    """
+
+    def describe(voxels: NDArray[np.intp]) -> tuple[dict[str, Any], _Mean]:
         status = maps["status"][voxels]
-        fitted = voxels[(status != Status.NOT_FITTED.value) & (status != Status.FAILED.value)]
+        entry, outliers = _statistics(voxels[_COUNTED[status]], maps, fitter)
+        averaged = np.setdiff1d(voxels[_IN_MEAN_SIGNAL[status]], outliers, assume_unique=True)
         counts = {"voxels": len(voxels), "status_counts": count_statuses(status)}
-        return counts | _statistics(fitted, maps, fitter), _mean_signal(fitted, maps, stack), len(fitted)
+        inflation = 1.0
+        if noise.correlation is not None:
+            inflation = variance_inflation(stack.index(averaged), noise.correlation)
+        entry["independent_voxels"] = entry["counted"] / inflation
+        return counts | entry, _mean(averaged, maps, stack, noise, inflation)
 
-    entries, signals, counts = zip(*run.map(describe, list(regions.values())), strict=True)
-    fits = _fit_means(np.array(signals), np.array(counts), fitter, noise)
-    return [
-        {"label": label, **entry, "mean_signal": [_number(value) for value in signal], "mean_signal_fit": fit}
-        for label, entry, signal, fit in zip(regions, entries, signals, fits, strict=True)
-    ]
+    entries, means = zip(*run.map(describe, list(regions.values())), strict=True)
+    fits, described = _fit_means(means, fitter, noise), []
+    for label, entry, mean, fit in zip(regions, entries, means, fits, strict=True):
+        signals = {"mean_signal": mean.signal, "fitted_signal": _curve(fit, mean.sigma, fitter, noise)}
+        listed = {name: [*map(_number, values)] for name, values in signals.items()}
+        described.append({"label": label, **entry, **listed, "mean_signal_fit": fit})
+    return described
 
 
-def _statistics(fitted: NDArray[np.intp], maps: dict[str, NDArray[Any]], fitter: Fitter) -> dict[str, Any]:
-    options = fitter.options
-    determined = fitted[maps["status"][fitted] != Status.UNDETERMINED.value]
-    times = maps[fitter.names[0]][determined]
-    free = ~on_bound(fitter.names[0], determined, maps, fitter).any(axis=0)
-    low, high = options.valid_ms or (0, math.inf)
-    counted = determined[free & (times >= low) & (times <= high)]
+def _statistics(
+    determined: NDArray[np.intp], maps: Maps, fitter: Fitter
+) -> tuple[dict[str, Any], NDArray[np.intp]]:
+    """The statistics of those of these voxels that count; and the outliers, which do not."""
+    main, valid_ms = fitter.names[0], fitter.options.valid_ms
+    ends = [on_bound(name, determined, maps, fitter) for name in fitter.names[: fitter.models[0].main_times]]
+    free = determined[~np.any(ends, axis=(0, 1))]
+    times = maps[main][free]
+    # A range from the user takes the place of the rule for outliers.
+    low, high = valid_ms or _fences(times)
+    inside = (times >= low) & (times <= high)
+    counted, outliers = free[inside], free[:0] if valid_ms else free[~inside]
     entry: dict[str, Any] = {
-        "time_on_bound": int(np.count_nonzero(~free)),
-        "outside_valid_ms": int(np.count_nonzero(free)) - len(counted),
+        "time_on_bound": len(determined) - len(free),
+        "outside_valid_ms": len(free) - len(counted) - len(outliers),
+        "outliers": len(outliers),
         "counted": len(counted),
         "maps": {
             name: _spread(maps[name][counted])
@@ -82,14 +113,21 @@ def _statistics(fitted: NDArray[np.intp], maps: dict[str, NDArray[Any]], fitter:
         },
     }
     if "model_choice" in maps:
-        choices = np.bincount(maps["model_choice"][counted], minlength=1 + len(fitter.models))[1:].tolist()
-        entry["model_counts"] = dict(zip((m.name for m in fitter.models), choices, strict=True))
-    return entry
+        choices = np.bincount(maps["model_choice"][counted], minlength=len(fitter.models) + 1)[1:].tolist()
+        entry["model_counts"] = dict(zip((model.name for model in fitter.models), choices, strict=True))
+    return entry, outliers
 
 
-def on_bound(
-    name: str, voxels: NDArray[np.intp], maps: dict[str, NDArray[Any]], fitter: Fitter
-) -> NDArray[np.bool_]:
+def _fences(times: NDArray[np.float32]) -> tuple[float, float]:
+    """The range outside which one of these times is a gross outlier."""
+    if len(times) < _FEWEST_FOR_OUTLIERS:
+        return 0.0, math.inf
+    q1, median, q3 = _quartiles(np.sort(times))
+    reach = (q3 / q1) ** _FAR_OUT
+    return min(q1 / reach, median / _GROSS_FACTOR), max(q3 * reach, median * _GROSS_FACTOR)
+
+
+def on_bound(name: str, voxels: NDArray[np.intp], maps: Maps, fitter: Fitter) -> NDArray[np.bool_]:
     """`(2, voxels)`: whether the map is on its lower and on its upper bound."""
     found = np.zeros((2, len(voxels)), bool)
     for choice, model in enumerate(fitter.models, 1):
@@ -103,13 +141,17 @@ def on_bound(
     return found
 
 
+def _quartiles(ordered: NDArray[np.floating]) -> list[float]:
+    places = np.array([0.25, 0.5, 0.75]) * (ordered.size - 1)
+    below, above = ordered[np.floor(places).astype(int)], ordered[np.ceil(places).astype(int)]
+    return [*map(float, below + (above - below) * (places % 1))]
+
+
 def _spread(values: NDArray[np.float32]) -> dict[str, float | None]:
     ordered = np.sort(values[np.isfinite(values)]).astype(np.float64)
     if ordered.size == 0:
         return dict.fromkeys(("mean", "sd", "median", "q1", "q3")) | {"count": 0}
-    places = np.array([0.25, 0.5, 0.75]) * (ordered.size - 1)
-    below, above = ordered[np.floor(places).astype(int)], ordered[np.ceil(places).astype(int)]
-    q1, median, q3 = (below + (above - below) * (places % 1)).tolist()
+    q1, median, q3 = _quartiles(ordered)
     sd = float(ordered.std(ddof=1)) if ordered.size > 1 else None
     return {
         "mean": float(ordered.mean()),
@@ -121,33 +163,56 @@ def _spread(values: NDArray[np.float32]) -> dict[str, float | None]:
     }
 
 
-def _mean_signal(fitted: NDArray[np.intp], maps: dict[str, NDArray[Any]], stack: Stack) -> NDArray[Any]:
+def _mean(voxels: NDArray[np.intp], maps: Maps, stack: Stack, noise: Noise, inflation: float) -> _Mean:
     """Complex voxels are first turned to their own phase, or they would cancel."""
     summed = np.zeros(stack.images.shape[-1])
-    for start in range(0, len(fitted), TILE_VOXELS):
-        voxels = fitted[start : start + TILE_VOXELS]
-        signals = stack.signals(voxels)
+    if not len(voxels):
+        return _Mean(summed + math.nan, math.nan, 1.0)
+    for start in range(0, len(voxels), TILE_VOXELS):
+        some = voxels[start : start + TILE_VOXELS]
+        signals = stack.signals(some)
         if "phase_deg" in maps:
-            signals = (signals * np.exp(-1j * np.radians(maps["phase_deg"][voxels]))[:, None]).real
+            signals = (signals * np.exp(-1j * np.radians(maps["phase_deg"][some]))[:, None]).real
         summed += np.ascontiguousarray(signals.T, np.float64).sum(axis=1)
-    return summed / (len(fitted) or math.nan)
+    sigmas = np.asarray(noise.at(voxels).sigma, np.float64)
+    return _Mean(summed / len(voxels), math.sqrt(np.mean(np.square(sigmas))), inflation / len(voxels))
 
 
-def _fit_means(
-    signals: NDArray[Any], counts: NDArray[Any], fitter: Fitter, noise: Noise
-) -> Iterator[dict[str, float | None]]:
+def _fit_means(means: tuple[_Mean, ...], fitter: Fitter, noise: Noise) -> Iterator[dict[str, float | None]]:
     """By converged least squares, whatever the method: a mean signal needs no regularising."""
     method = "nls" if fitter.options.method == "nls" else "hybrid"
     options = fitter.options.model_copy(update={"method": method, "preset": "relaxed"})
     plain = Fitter(fitter.protocol, options, is_complex=False)
+    signals, sigmas, shares = map(np.array, zip(*means, strict=True))
     tile = normalised(np.nan_to_num(signals))
-    tile.scales[NOISE_SHARE, : tile.count] = 1 / np.maximum(counts, 1)
-    for column in plain.fit(tile, noise).T:
-        values = dict(zip((*plain.names, *plain.codes), column, strict=True))
-        yield {name: _number(values[name]) for name in plain.names} | {
-            name: int(np.nan_to_num(values[name])) for name in plain.codes
+    tile.scales[NOISE_SHARE, : tile.count] = shares
+    noise = replace(noise, sigma=sigmas.astype(np.float32) if noise.is_present else noise.sigma)
+    fits = dict(zip((*plain.names, *plain.codes), plain.fit(tile, noise), strict=True))
+    if noise.floor_error and options.uncertainty:
+        # Averaging does not lower the error that comes from the floor's level.
+        higher = plain.fit(tile, replace(noise, coils=noise.coils * (1 + noise.floor_error)))
+        for name, values in zip(plain.names, higher, strict=False):
+            if (error := f"{name}_se") in fits:
+                fits[error] = np.hypot(fits[error], np.nan_to_num(values - fits[name]))
+    # A mean has no neighbours to confirm a suspicion.
+    fits["status"] %= SUSPECT
+    for at in range(tile.count):
+        yield {name: _number(fits[name][at]) for name in plain.names} | {
+            name: int(np.nan_to_num(fits[name][at])) for name in plain.codes
         }
 
 
-def _number(value: Any) -> float | None:
+def _curve(fit: dict[str, float | None], sigma: float, fitter: Fitter, noise: Noise) -> NDArray[np.float64]:
+    """What the fit of a mean signal expects in each image, noise floor included."""
+    if fit["amplitude"] is None:
+        return np.full(len(fitter.protocol), math.nan)
+    model = fitter.models[int(fit.get("model_choice") or 1) - 1]
+    solved = (parameter.to_solver(fit[parameter.name]) for parameter in model.parameters)
+    curve: NDArray[np.float64] = model.signal((fit["amplitude"], *solved), fitter.protocol)
+    if noise.coils and sigma > 0:
+        curve = mean_magnitude(curve, sigma * sigma, floor_table(noise.coils))[0]
+    return curve
+
+
+def _number(value: float) -> float | None:
     return float(value) if math.isfinite(value) else None

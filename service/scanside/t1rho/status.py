@@ -2,8 +2,13 @@
 
 from enum import IntEnum
 
+import numpy as np
+from numpy.typing import NDArray
+
 
 class Status(IntEnum):
+    """The values of the `status` map."""
+
     CONVERGED = 0
     NOT_FITTED = 1
     """Outside the mask, or no signal. The maps hold NaN."""
@@ -13,4 +18,17 @@ class Status(IntEnum):
     FAILED = 4
     """As on non-finite input. The maps hold NaN."""
     UNDETERMINED = 5
-    """The main time's standard error is over half its value. Goes before 0, 2 and 3."""
+    """The main time's standard error is over half its value. Goes before 0, 2, 3 and 6."""
+    MISFIT = 6
+    """The residual is both beyond noise and large. Goes before 0, 2 and 3, unless a bound holds the time."""
+    MISALIGNED = 7
+    """Motion is left that could not be corrected. The maps hold the fit."""
+
+
+SUSPECT = 8
+"""The kernels add this to the status of a voxel that is likely misfit, until its neighbours settle it."""
+
+
+def count_statuses(status: NDArray[np.uint8]) -> dict[str, int]:
+    """How many voxels have each status, by its name in a summary."""
+    return {each.name.lower(): int(np.count_nonzero(status == each.value)) for each in Status}

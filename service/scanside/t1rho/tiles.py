@@ -57,8 +57,8 @@ class Stack:
         self.images, self.mask = images, mask
         self.shape: tuple[int, ...] = images.shape[:-1]
         self.size = math.prod(self.shape)
-        self._axes = axes or sorted(range(len(self.shape)), key=lambda axis: -abs(images.strides[axis]))
-        self._ordered = images.transpose(*self._axes, -1)
+        self.axes = axes or sorted(range(len(self.shape)), key=lambda axis: -abs(images.strides[axis]))
+        self._ordered = images.transpose(*self.axes, -1)
         self._signals = None
         with suppress(ValueError):  # A view with gaps, such as a crop, cannot be flattened in place.
             self._signals = self._ordered.reshape(self.size, -1, copy=False)
@@ -66,17 +66,20 @@ class Stack:
 
     def flat(self, volume: NDArray[Any]) -> NDArray[Any]:
         """A volume on the stack's grid, in the stack's memory order."""
-        return volume.transpose(self._axes).ravel()
+        return volume.transpose(self.axes).ravel()
 
     def positions(self, index: tuple[NDArray[np.intp], ...]) -> NDArray[np.intp]:
         """The positions of the voxels at a NumPy index into the grid."""
-        return np.asarray(
-            np.ravel_multi_index([index[axis] for axis in self._axes], self._ordered.shape[:-1])
-        )
+        return np.asarray(np.ravel_multi_index([index[axis] for axis in self.axes], self._ordered.shape[:-1]))
+
+    def index(self, positions: NDArray[np.intp]) -> tuple[NDArray[np.intp], ...]:
+        """The reverse of `positions`."""
+        ordered = np.unravel_index(positions, self._ordered.shape[:-1])
+        return tuple(ordered[place] for place in np.argsort(self.axes))
 
     def volume(self, flat: NDArray[Any]) -> NDArray[Any]:
         """The reverse of `flat`, as a view."""
-        return flat.reshape(self._ordered.shape[:-1]).transpose(np.argsort(self._axes))
+        return flat.reshape(self._ordered.shape[:-1]).transpose(np.argsort(self.axes))
 
     def spans(self, unknowns: int) -> list[slice]:
         """Tiles of about the same memory for every model; smaller where that keeps several workers busy."""

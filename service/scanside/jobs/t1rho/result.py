@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class _T1rhoRecord(Record):
-    array_fields = ("tsl_ms", "mean_signal")
+    array_fields = ("tsl_ms", "mean_signal", "fitted_signal")
 
 
 class T1rhoResult(BaseResult):

@@ -32,7 +32,9 @@ def region_rows(summary: Summary) -> list[Row]:
     warnings = " ".join(summary["warnings"])
     rows = []
     for region in summary["regions"]:
-        nested = {key: value for key, value in region.items() if key not in ("maps", "mean_signal")}
+        nested = {
+            key: value for key, value in region.items() if key not in ("maps", "mean_signal", "fitted_signal")
+        }
         rows.append(dict(_flattened({**nested, **region["maps"]})) | {"warnings": warnings})
     return rows
 

@@ -65,11 +65,12 @@ def attempt(stack: Stack, fitter: Fitter, noise: Noise, run: Run) -> Attempt:
 
 
 def warm_up(fitter: Fitter) -> None:
-    """Compiles and checks the fitter's kernel, so that `auto` need not wait for a job that is worth it."""
+    """Compiles and checks the fitter's kernels, so that `auto` need not wait for a job that is worth it."""
     if (index := device.gpu_index()) is not None and not _uncovered(None, fitter):
         card = _card(index)
         with suppress(*() if device.is_forced() else (DeviceError,)), card.guarded():
-            card.checked(fitter, UNKNOWN_NOISE)
+            for noise in (UNKNOWN_NOISE, Noise(1.0, coils=1)):
+                card.checked(fitter, noise)
 
 
 def refuse_after_fault(index: int) -> None:

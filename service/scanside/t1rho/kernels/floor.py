@@ -1,22 +1,44 @@
-"""The noise floor of magnitude images."""
+"""The mean of a magnitude in noise, which is what a fit above the noise floor compares with the data.
+
+A root sum of squares over n channels, each with complex noise of variance σ² per component, is σ times a
+noncentral χ variable with 2n degrees of freedom. For n = 1 that is the Rician distribution. Its mean m for a
+signal s has m² = s² + σ² g, where g falls from about 2n − ½ at s = 0 to 2n − 1 far above the floor.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
 
 from scanside.runtime.simd.language import Number, Rows, polynomial, sqrt
 
-# (mean² − signal²) / σ² of a Rician magnitude, in u = 1 / (1 + signal² / 8σ²). The mean is off by 4e-5 σ.
-_SERIES = (-0.863091, 2.10021, -0.993553, 0.274581, 0.052548, 1.0)
-_SLOPE_SERIES = tuple(term * (5 - place) for place, term in enumerate(_SERIES[:-1]))
+# Of g as a polynomial in u = 1 / (1 + s² / kσ²), with k = 2n + 6. The mean is then off by under 1e-4 σ.
+_DEGREE = 5
+_LOG_STEP = 0.4
 
 
+@lru_cache(maxsize=16)
 def floor_table(coils: float) -> tuple[float, ...]:
-    """The numbers that `mean_magnitude` needs. So far they are those of one channel."""
-    return (*_SERIES, *_SLOPE_SERIES)
+    """For `mean_magnitude`: k, the coefficients of g, and those of dg/du / k, highest power first.
+
+    g is exact at the Chebyshev points of u. There, m = ∫ (1 − E e^(−t m²)) t^(−3/2) dt / 2√π over t > 0,
+    with E e^(−t m²) = (1 + 2t)^(−n) exp(−s² t / (1 + 2t)) in units of σ, summed in even steps of ln t.
+    """
+    knee = 2 * coils + 6
+    nearness = (1 - np.cos(np.pi * np.arange(1, _DEGREE + 1) / _DEGREE)) / 2
+    power, t = knee * (1 / nearness - 1), np.exp(np.arange(-60, 60, _LOG_STEP))[:, None]
+    integrand = -np.expm1(-coils * np.log1p(2 * t) - power * t / (1 + 2 * t)) / np.sqrt(t)
+    mean = _LOG_STEP / (2 * math.sqrt(math.pi)) * integrand.sum(axis=0)
+    series = np.linalg.solve(np.vander([0, *nearness]), [2 * coils - 1, *(mean * mean - power)])
+    return (knee, *series.tolist(), *(np.polyder(series) / knee).tolist())
 
 
-def mean_magnitude(signal: Number, variance: Number, table: Rows) -> tuple[Number, Number]:
-    """E|signal + noise| for complex noise of this variance per component, and its derivative by `signal`."""
-    terms = [table[at] for at in range(len(_SERIES) + len(_SLOPE_SERIES))]
+def mean_magnitude(signal: Number, variance: Number, table: Rows | Sequence[float]) -> tuple[Number, Number]:
+    """The mean magnitude of `signal` in noise of this σ², and its derivative by `signal`."""
+    knee, *terms = (table[at] for at in range(2 * _DEGREE + 2))
     power = signal * signal
-    nearness = 8 * variance / (8 * variance + power)
-    mean = sqrt(power + variance * polynomial(terms[: len(_SERIES)], nearness))
-    slope = 1 - 0.125 * nearness * nearness * polynomial(terms[len(_SERIES) :], nearness)
+    nearness = knee * variance / (knee * variance + power)
+    mean = sqrt(power + variance * polynomial(terms[: _DEGREE + 1], nearness))
+    slope = 1 - nearness * nearness * polynomial(terms[_DEGREE + 1 :], nearness)
     return mean, signal * slope / mean

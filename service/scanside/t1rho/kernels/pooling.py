@@ -21,8 +21,8 @@ def pool_neighbours(
 ) -> None:
     """Each tuple holds the voxel itself, whose weight is 1, then its neighbours.
 
-    Signals are in units of σ. The guides are the estimates so far, and a share is the part of the noise's
-    variance that an estimate still has; NaN for a voxel that takes no part.
+    The guides are the estimates so far, and their shares are their variances, in the signals' unit; NaN for a
+    voxel that takes no part. `pooled_share` gets the part of independent noise's variance that the mean has.
     """
     weights: list[Number] = [1.0]
     for first in range(1, len(guides), _AT_ONCE):

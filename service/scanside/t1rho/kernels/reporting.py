@@ -11,9 +11,11 @@ from scanside.runtime.simd.algebra import TINY, Vector, inverse_diagonal, solve
 from scanside.runtime.simd.dual import Dual, gradient, unknowns
 from scanside.runtime.simd.language import Number, Rows, angle, at_least, clip, dot, either, sqrt, where
 from scanside.t1rho.kernels.descent import Solution
+from scanside.t1rho.kernels.misfit import misfit
+from scanside.t1rho.kernels.residuals import Problem
 from scanside.t1rho.kernels.scaling import COSINE, ENERGY, NOISE_SHARE, PEAK, SIGMA, SINE
 from scanside.t1rho.models import Derived, SignalModel
-from scanside.t1rho.status import Status
+from scanside.t1rho.status import SUSPECT, Status
 
 UNDETERMINED_ERROR = 0.5
 """The relative standard error of a main time above which a voxel is undetermined."""
@@ -33,23 +35,36 @@ class Ends(NamedTuple):
     map_high: Vector
 
 
-def air_energy(times: int, margin: float) -> float:
-    """Air's summed squared magnitude over σ², a χ² with two terms a time, this many SDs above its mean."""
-    return 2 * times + margin * 2 * math.sqrt(times)
+def air_energy(images: int, coils: float) -> float:
+    """Air's Σ signal² / σ², a χ² with two terms per image and channel, two SDs above its mean."""
+    return 2 * images * coils + 4 * math.sqrt(images * coils)
 
 
 def report(
-    models: Sequence[SignalModel], solutions: list[Solution], ends: list[Ends], scales: Rows, air: Number
+    models: Sequence[SignalModel],
+    problems: list[Problem],
+    solutions: list[Solution],
+    ends: list[Ends],
+    scales: Rows,
+    air: Number,
+    *,
+    regularised: bool,
 ) -> dict[str, Number]:
-    """Every map of the voxel by name. A pooled voxel whose Σ signal² / σ² is under `air` is undetermined."""
+    """Every map of the voxel by name.
+
+    `problems` hold the voxel's own signal. If `regularised`, only the amplitudes were fitted to that. Where
+    there is a floor or pooling, a voxel whose Σ signal² / σ² is under `air` is undetermined.
+    """
     peak = scales[PEAK]
     sigma = scales[SIGMA] / peak
     variance = at_least(sigma * sigma, _LEAST_NOISE**2)
-    described = [_describe(*each, scales, variance) for each in zip(models, solutions, ends, strict=True)]
+    fits = zip(models, problems, solutions, ends, strict=True)
+    described = [_describe(*each, scales, variance, regularised=regularised) for each in fits]
     found = _choose(models, described, solutions, variance * scales[NOISE_SHARE])
 
     # Pooling makes air's noise floor look like a precise, slow decay.
-    is_air = (scales[NOISE_SHARE] < 1) & (scales[ENERGY] < air * variance)
+    is_air = scales[ENERGY] < air * variance
+    is_air = is_air if problems[0].floor else is_air & (scales[NOISE_SHARE] < 1)
     found["status"] = where(is_air, Status.UNDETERMINED, found["status"])
     fitted = (peak > 0) & (found["amplitude"] < math.inf) & (found["nrmsr"] < math.inf)
     with_error = fitted & (sigma >= 0)
@@ -61,13 +76,22 @@ def report(
 
 
 def _describe(
-    model: SignalModel, best: Solution, ends: Ends, scales: Rows, variance: Number
+    model: SignalModel,
+    problem: Problem,
+    best: Solution,
+    ends: Ends,
+    scales: Rows,
+    variance: Number,
+    *,
+    regularised: bool,
 ) -> dict[str, Number]:
-    """One model's maps. `variance` is that of the voxel's own signal, in units of its peak."""
+    """One model's maps. `variance` is that of one voxel's signal, in units of this one's peak."""
     power = dot(best.amplitudes, best.amplitudes)
     amplitude = sqrt(power) if len(best.amplitudes) == 2 else best.amplitudes[0]
     pooled = variance * scales[NOISE_SHARE]
-    # The amplitude is always fitted to the voxel's own signal, and inherits the other parameters' errors.
+    # A regularised voxel keeps its own signal and noise, but a region's mean signal is itself pooled.
+    variance = variance if regularised else pooled
+    # The amplitude is always fitted to that signal, and inherits the other parameters' errors.
     own = variance / at_least(best.decay_energy, TINY)
     found = {"nrmsr": sqrt(abs(best.cost) / scales[ENERGY])}
     if len(best.amplitudes) == 2:
@@ -101,6 +125,10 @@ def _describe(
 
     status = where(either(on_bound), Status.ON_BOUND, Status.CONVERGED)
     status = where(best.stopped > 0, Status.STOPPED, status)
+    certain, likely = misfit(model, problem, best, variance, scales[ENERGY], pooled=regularised)
+    # Where a bound holds the main time, that is the cause of the residual, and the status should name it.
+    free = ~either(on_bound[: model.main_times])
+    status = where(free & certain, Status.MISFIT, where(free & likely, status + SUSPECT, status))
     undetermined = either(~(error <= UNDETERMINED_ERROR) for error in errors[: model.main_times])
     return found | {"status": where(undetermined, Status.UNDETERMINED, status)}
 

@@ -1,0 +1,1 @@
+"""Measures a series' noise from a sample of its voxels: its level, its correlation and its floor."""

@@ -1,0 +1,73 @@
+"""Finds air in magnitude images, and from it the number of channels that make their noise floor.
+
+In a root sum of squares over n channels, air's squared magnitude is Gamma distributed with shape n and mean
+2nσ². Each image's share of a voxel's summed squares is then Dirichlet distributed, whatever σ is, and over N
+images the shares' squares sum to (n + 1) / (Nn + 1) on average. So n comes out right even where σ varies or
+neighbours' noise is correlated. Ghosts that decay and blanked values both lower it, which is the safe side.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scanside.t1rho.noise.level import typical
+from scanside.t1rho.noise.segments import LENGTH
+from scanside.t1rho.options import MOST_COILS
+
+# Under this, the values scatter more than any magnitude of noise does.
+_FEWEST_COILS = 0.75
+_FEWEST_SEGMENTS = 8
+# In standard errors of one segment: how much it may decay, and how much the median of them all may.
+_FLAT_SEGMENT, _FLAT_MEDIAN = 3.0, 0.6
+# Air is the dimmest of what is flat: up to this many times the power of the dimmest tenth.
+_DIM = 2.0
+
+
+class Air(NamedTuple):
+    """What the air of a series shows."""
+
+    coils: float
+    """The effective number of channels, 1 or more."""
+    variance: float
+    """σ² there, per real component of one channel, in the signals' unit."""
+
+
+def flat_segments(signals: NDArray[np.float32], elapsed_ms: NDArray[np.float64]) -> NDArray[np.float32]:
+    """Of the segments that could be air, `(3, segments)`: mean power, shares' excess scatter, and decay.
+
+    `signals` is `(images, LENGTH, segments)`. The excess
+    scatter is (N − 1) / (Nn + 1) for air, and the decay is in standard errors.
+    """
+    images = len(signals)
+    # Squares of squares must fit float32, and a voxel this far from the tissue's level is not air.
+    power = np.square(np.clip(signals, -1e4, 1e4))
+    sums = power.sum(axis=0)
+    usable = (signals.min(axis=(0, 1)) >= 0) & (sums.min(axis=0) > 1e-15)
+    shares = power[..., usable] / sums[:, usable]
+    scatter = images * np.einsum("ils,ils->s", shares, shares) / LENGTH - 1
+    order = np.sign(np.median(elapsed_ms) - elapsed_ms)
+    contrast = (order - order.mean()).astype(np.float32)
+    # Each share's variance is the excess scatter over N², and they sum to 1.
+    error = np.sqrt(np.maximum(scatter, 1e-12) * (contrast @ contrast) / (images * (images - 1) * LENGTH))
+    decay = contrast @ shares.mean(axis=1) / error
+    flat = (np.abs(decay) < _FLAT_SEGMENT) & (scatter > (images - 1) / (2 * images * MOST_COILS))
+    return np.array([sums[:, usable].mean(axis=0) / images, scatter, decay])[:, flat]
+
+
+def measure_air(flat: NDArray[np.float32], images: int) -> Air | None:
+    """The air among the columns of `flat_segments`, or None if they do not behave as air does."""
+    if flat.shape[1] < _FEWEST_SEGMENTS:
+        return None
+    dim = flat[0] <= _DIM * np.sort(flat[0])[flat.shape[1] // 10]
+    power, scatter, decay = flat[:, dim].astype(np.float64)
+    if len(power) < _FEWEST_SEGMENTS:
+        return None
+    # A segment that ends in tissue can still be dim and flat, but it scatters far more than the others.
+    coils = ((images - 1) / typical(scatter, np.ones(len(scatter))) - 1) / images
+    if not _FEWEST_COILS < coils < MOST_COILS:
+        return None
+    if abs(np.median(decay)) > _FLAT_MEDIAN + 2 / np.sqrt(len(decay)):
+        return None
+    coils = max(coils, 1.0)
+    return Air(coils, typical(power, np.ones(len(power))) / (2 * coils))

@@ -1,0 +1,98 @@
+"""How alike the noise is in neighbouring voxels, and what that does to a mean over many.
+
+Scanners zero-fill and filter k-space, so along each axis the noise's spectrum is taken as a band with a
+Gaussian taper: S(f) = exp(−taper · (2f / band)²) for |f| < band / 2, in cycles per voxel. The correlation
+ρ(d) is its cosine transform. The variogram is then σ² (1 − ρ(d)), plus about m·d² from smooth misfit.
+"""
+
+import itertools
+import math
+from functools import cache, reduce
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scanside.t1rho.noise.segments import LAGS
+
+REACH = 8
+"""Voxels further apart than this along an axis count as independent."""
+WHITE = np.eye(REACH + 1)[0]
+"""ρ at 0 to `REACH` voxels, of noise with no correlation."""
+
+_BANDS, _TAPERS = np.linspace(1, 0.2, 33), (0, 0.25, 0.5, 1, 1.5, 2, 3, 4, 6, 9)
+# Noise whose correlation is still over this at four voxels could not be told from misfit.
+_MOST_AT_FOUR = 0.3
+# A correlation counts from this many standard errors on, and from this value on.
+_SIGNIFICANT, _LEAST = 3.5, 0.04
+_NEGLIGIBLE = 0.003
+_SAMPLED_VOXELS = 400
+
+
+@cache
+def _candidates() -> NDArray[np.float64]:
+    """`(spectra, REACH + 1)`: ρ for each band and taper, the white one first."""
+    across = (np.arange(32) + 0.5) / 32
+    waves = np.cos(np.pi * _BANDS[:, None, None] * np.arange(REACH + 1)[:, None] * across)
+    spectra = np.exp(-np.outer(np.square(across), _TAPERS))
+    curves: NDArray[np.float64] = np.moveaxis(waves @ (spectra / spectra.sum(axis=0)), 1, 2)
+    curves = curves.reshape(-1, REACH + 1)
+    return np.asarray(curves[curves[:, 4] < _MOST_AT_FOUR])
+
+
+def fit_correlation(
+    squares: NDArray[np.floating], freedom: NDArray[np.floating], *, in_sigmas: bool = False
+) -> NDArray[np.float64]:
+    """ρ at 0 to `REACH` voxels along one axis, from the sums of its variogram at `LAGS`.
+
+    With `in_sigmas` the squares are in units of σ², so that even one lag tells the correlation.
+    """
+    seen = freedom > 0
+    if not seen[0] or not squares[0] > 0 or np.count_nonzero(seen) < (1 if in_sigmas else 4):
+        return WHITE
+    measured, lags, curves = squares[seen] / freedom[seen], LAGS[seen], _candidates()
+    # Each lag counts by its relative error.
+    weights = np.sqrt(freedom[seen]) / np.maximum(measured, measured[0])
+    target, noise, misfit = measured * weights, (1 - curves[:, lags]) * weights, lags**2 * weights
+    if in_sigmas:
+        left = target - noise
+    else:
+        # The level that suits each spectrum, with misfit if that comes out positive and else without.
+        apart = noise - np.outer(noise @ misfit / (misfit @ misfit), misfit)
+        level, alone = ((each @ target) / np.sum(each * each, axis=1) for each in (apart, noise))
+        level = np.where((target - level[:, None] * noise) @ misfit > 0, level, alone)
+        left = target - np.maximum(level, 0)[:, None] * noise
+    left -= np.outer(np.maximum(left @ misfit / (misfit @ misfit), 0), misfit)
+    # Of spectra that fit alike, as all do with a single lag, take the one that misfit helps least.
+    costs = np.sum(left * left, axis=1) + 1e-3 * in_sigmas * np.sum(np.square(target - noise), axis=1)
+    best: NDArray[np.float64] = curves[np.argmin(costs)]
+    return best if best[1] > max(_LEAST, _SIGNIFICANT * math.sqrt(4 / freedom[0])) else WHITE
+
+
+def independent_lags(correlation: NDArray[np.float64]) -> NDArray[np.intp]:
+    """The places in `LAGS` of the two shortest distances at which the noise is nearly independent."""
+    return np.flatnonzero(correlation[LAGS] < _MOST_AT_FOUR)[:2]
+
+
+def variance_inflation(index: tuple[NDArray[np.intp], ...], correlation: NDArray[np.float64]) -> float:
+    """The variance of the mean over the voxels at `index`, over what independent noise would give.
+
+    That is the mean over voxels v of Σ_w ρ(v − w), here over a sample of v. `correlation` is
+    `(axes, REACH + 1)`, and ρ is the product of the axes'.
+    """
+    if not correlation[:, 1].any() or len(index[0]) < 2:
+        return 1.0
+    reach = np.arange(-REACH, REACH + 1)
+    weights = reduce(np.multiply.outer, correlation[:, np.abs(reach)])
+    # Half of the offsets serve, since ρ is even.
+    near = np.argwhere(np.abs(weights) > _NEGLIGIBLE)
+    near = near[len(near) // 2 + 1 :]
+    # On a grid with a margin, no offset wraps round to another line.
+    strides = [
+        *itertools.accumulate((int(axis.max()) + REACH + 1 for axis in index[:0:-1]), int.__mul__, initial=1)
+    ][::-1]
+    members = np.sort(sum(axis * stride for axis, stride in zip(index, strides, strict=True)))
+    count = min(len(members), _SAMPLED_VOXELS)
+    sample = members[np.sort(np.random.default_rng(0).choice(len(members), count, replace=False))]
+    wanted = ((near - REACH) @ strides)[:, None] + sample
+    found = members.take(np.searchsorted(members, wanted), mode="clip") == wanted
+    return max(1 + 2 * float(weights[tuple(near.T)] @ found.mean(axis=1)), 1.0)

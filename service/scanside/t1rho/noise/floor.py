@@ -1,0 +1,115 @@
+"""Decides whether the fit removes a noise floor, and of how many channels.
+
+Air tells the number of channels n, and the tissue's own residuals tell σ, so the floor 2nσ² follows the noise
+map into the body, where parallel imaging raises it. Each way in which air can mislead leads to no floor.
+"""
+
+import math
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scanside.errors import InputError
+from scanside.runtime.run import Run
+from scanside.t1rho.kernels.scaling import ENERGY, PEAK
+from scanside.t1rho.noise.air import Air, flat_segments, measure_air
+from scanside.t1rho.noise.measure import Level
+from scanside.t1rho.noise.pilot import Pilot
+from scanside.t1rho.noise.segments import draw
+from scanside.t1rho.noise_model import Noise
+from scanside.t1rho.tiles import normalised
+
+# Magnitudes that were resampled can have a few negative values, but not this share.
+_SIGNED = 0.02
+# Air is sought in the first many segments and, if any is seen, measured in two batches of the second.
+_GLANCE, _AIR_BATCH = 320, 1280
+# The tissue's σ over the air's. Outside this range, the scanner has treated the air in a way of its own.
+_PLAUSIBLE_RATIO = (1 / 3, 4.0)
+# Where σ² is even and this near to the air's, the air tells it better: no fit comes into it.
+_SAME_NOISE = 0.15
+# A floor that raises the tissue's mean cost by this many σ², and standard errors on top, is not there.
+_WORSE_FIT, _SIGNIFICANT, _LARGEST_CHANGE = 0.02, 3.0, 4.0
+# Where the model misfits anyway, even a true floor can raise the cost: by up to this share of the misfit.
+_BY_MISFIT = 0.2
+_TRIAL_VOXELS = 4096
+
+Finding: TypeAlias = Literal[
+    "measured", "given", "ignored", "not_magnitude", "no_air", "implausible", "not_removable"
+]
+"""Why a floor is removed, which is so for the first two, or why none is."""
+
+
+class Floor(NamedTuple):
+    """What became of the noise floor."""
+
+    finding: Finding
+    coils: float
+    """The number of channels whose floor the fit removes; 0 for none."""
+    level: Level | None
+    """The noise that goes with it. None if it is unknown."""
+
+
+def find_floor(pilot: Pilot, run: Run) -> Floor:
+    """Follows the options `noise`, `noise_coils` and `noise_sigma`, and measures what they leave open."""
+    options, sample = pilot.fitter.options, pilot.sample
+
+    def floor(finding: Finding, coils: float = 0) -> Floor:
+        given = options.noise_sigma and Level(min(options.noise_sigma / sample.unit, 1e15) ** 2)
+        return Floor(finding, coils, given or pilot.level(coils))
+
+    is_signed = np.count_nonzero(sample.signals < 0) > _SIGNED * np.count_nonzero(sample.signals)
+    if options.noise_coils and is_signed:
+        raise InputError(
+            "noise_coils: is for magnitude images, and these have negative values. Leave it out."
+        )
+    if options.floor_option:
+        return floor("given", options.noise_coils or 1.0)
+    if options.noise == "gaussian":
+        return floor("ignored")
+    if pilot.fitter.is_complex or is_signed:
+        return floor("not_magnitude")
+    if not pilot.tissue.any() or (air := _find_air(pilot, run)) is None:
+        return floor("no_air")
+    if options.method == "dl" or (level := floor("measured", air.coils).level) is None:
+        return floor("not_removable")
+    ratio, (low, high) = level.typical / air.variance, _PLAUSIBLE_RATIO
+    if level.field is None and not options.noise_sigma and abs(ratio - 1) < _SAME_NOISE:
+        level = Level(air.variance)
+    if not low**2 < ratio < high**2 or _fits_worse(pilot, level, air.coils):
+        return floor("implausible")
+    return Floor("measured", air.coils, level)
+
+
+def _find_air(pilot: Pilot, run: Run) -> Air | None:
+    """Air counts wherever it lies, inside the mask or not."""
+    stack, elapsed_ms = pilot.stack, pilot.fitter.protocol.elapsed_ms
+
+    def flat_in(batch: int) -> NDArray[np.float32]:
+        segments = draw(stack.shape, None, min(_AIR_BATCH if batch else _GLANCE, stack.size // 8 + 1), batch)
+        voxels = stack.positions(segments.grid_index)[:, segments.on_grid[-1]]
+        with np.errstate(over="ignore"):
+            signals = np.divide(
+                stack.signals(voxels.ravel()).T, pilot.sample.unit, dtype=np.float32, order="C"
+            )
+        return flat_segments(signals.reshape(len(signals), *voxels.shape), elapsed_ms)
+
+    if not (flat := flat_in(0)).size:
+        return None
+    return measure_air(np.concatenate([flat, *run.map(flat_in, (1, 2))], axis=1), len(elapsed_ms))
+
+
+def _fits_worse(pilot: Pilot, level: Level, coils: float) -> bool:
+    """Whether the tissue contradicts this floor, as it does by decaying to below it."""
+    sample, fitter = pilot.sample, pilot.fitter
+    some = slice(None, None, -(-np.count_nonzero(pilot.tissue) // _TRIAL_VOXELS))
+    tile = normalised(pilot.stack.signals(sample.voxels[pilot.tissue][some]))
+    sigmas = sample.unit * np.sqrt(level.at(sample.segments.grid_index)[pilot.tissue][some], dtype=np.float64)
+    energies = tile.scales[ENERGY, : tile.count] * np.square(tile.scales[PEAK, : tile.count] / sigmas)
+    fits = (fitter.fit(tile, Noise(sigmas.astype(np.float32), each)) for each in (coils, 0))
+    floored, plain = (energies * np.square(maps[fitter.names.index("nrmsr")]) for maps in fits)
+    rise = np.clip(floored - plain, -_LARGEST_CHANGE, _LARGEST_CHANGE)
+    spare = len(fitter.protocol) - fitter.models[0].unknowns
+    misfit = max(float(np.minimum(plain - spare, 10 * max(spare, 1)).mean()), 0.0)
+    chance = _SIGNIFICANT * rise.std() / math.sqrt(len(rise))
+    return bool(rise.mean() > _WORSE_FIT + chance + _BY_MISFIT * misfit)

@@ -1,0 +1,130 @@
+"""The noise's correlation and level, from the variogram of a sample's residuals."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scanside.t1rho.kernels.floor import floor_table, mean_magnitude
+from scanside.t1rho.noise.correlation import WHITE, fit_correlation, independent_lags
+from scanside.t1rho.noise.level import Estimates, Field, local_means, typical, variance_map, varies
+from scanside.t1rho.noise.segments import LAGS, LENGTH, Variogram, in_plane
+
+# Some of any misfit changes within a few voxels, and passes for noise. A segment counts half when its misfit
+# is this many times σ², or twice the usual misfit if that is more.
+_TOLERATED_MISFIT = 10.0
+# Segments with this many times the median's scatter cross an edge, and have no say in the correlation. Short
+# ones scatter more by chance, so the second over their degrees of freedom is added.
+_ROUGH, _ROUGH_IF_SHORT = 5.0, 40.0
+_FLOOR_ROUNDS, _FAR_ABOVE_FLOOR = 3, 1e4
+
+
+class Level(NamedTuple):
+    """σ² over the images' grid, in the square of the sample's unit."""
+
+    typical: float
+    """The median over the tissue."""
+    field: Field | None = None
+    """None where it is the same everywhere."""
+
+    def at(self, index: tuple[NDArray[np.intp], ...]) -> NDArray[np.float32]:
+        """At an index into the grid."""
+        return (
+            np.full(index[0].shape, self.typical, np.float32) if self.field is None else self.field.at(index)
+        )
+
+
+class Measurement:
+    """What a variogram says of the noise. It has nothing to say unless `is_usable`."""
+
+    def __init__(
+        self, found: Variogram, shape: tuple[int, ...], rough_variance: float, density: float
+    ) -> None:
+        """`density` is how often the sample holds each voxel of the tissue, on average."""
+        found = found.paired()
+        self._found, self._shape, self._plane = found, shape, in_plane(shape)
+        self._squares = found.squares.astype(np.float64)
+        self._correlation = np.tile(WHITE, (len(shape), 1))
+        self.is_usable = np.count_nonzero(np.isin(found.axes, self._plane) & (self._squares[0] > 0)) >= LENGTH
+        if not self.is_usable:
+            return
+        tolerated = max(_TOLERATED_MISFIT * rough_variance, 2 * float(np.median(found.repeating)), 1e-30)
+        self._trust = 1 / (1 + np.square(found.repeating.astype(np.float64) / tolerated))
+        for axis in self._plane:
+            self._correlation[axis] = fit_correlation(*self._summed(axis, self._squares))
+        # Segments that cross or lie side by side share their noise, the more so the more it is correlated.
+        self._overlap = 1 + density * np.sqrt(np.prod(2 * np.square(self._correlation).sum(axis=1) - 1))
+
+        # Each segment gives σ² at the shortest lags at which the noise along its axis is nearly independent.
+        use = np.zeros((len(LAGS), len(shape)))
+        for axis in self._plane:
+            use[independent_lags(self._correlation[axis]), axis] = 1
+        use = use[:, found.axes]
+        squares = np.sum(use * self._squares, axis=0)
+        self._kept = squares > 0
+        self.is_usable = np.count_nonzero(self._kept) >= LENGTH
+        expected = np.sum(use * found.freedom * (1 - self._correlation[:, LAGS].T[:, found.axes]), axis=0)
+        self._variances = squares[self._kept] / expected[self._kept]
+        self._weights = (expected * self._trust)[self._kept]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the noise is white in the plane and the same everywhere, so that a small sample will do."""
+        return not self._correlation[:, 1].any() and not self._varies
+
+    def level(self) -> Level:
+        """The variance of the images' values, which is σ² if they have no floor."""
+        return self._smoothed(self._variances, uneven=self._varies)
+
+    def level_above_floor(self, coils: float, shares: NDArray[np.float64]) -> Level:
+        """σ² of magnitudes, whose variance falls from σ² to about half of that at the floor.
+
+        `shares` are those of each image's noise in the residuals, and sum to 1.
+        """
+        power, table = self._found.power[:, self._kept], floor_table(coils)
+        nearby, lowered = self._nearby[self._kept], np.ones(len(self._weights))
+        for _ in range(_FLOOR_ROUNDS):
+            signal_power = np.clip(power * (lowered / nearby) - 2 * coils, 0, _FAR_ABOVE_FLOOR * coils)
+            mean = mean_magnitude(np.sqrt(signal_power), 1.0, table)[0]
+            lowered = shares @ (signal_power + 2 * coils - mean * mean)
+        variances = self._variances / lowered
+        return self._smoothed(variances, uneven=varies(self._estimates(variances), self._plane))
+
+    def correlation(self) -> NDArray[np.float64]:
+        """`(axes, REACH + 1)`: ρ along each axis."""
+        correlation = self._correlation.copy()
+        for axis in set(self._found.axes.tolist()) - set(self._plane):
+            # There may be few slices, so the level at which the variogram ends comes from the plane.
+            summed = self._summed(axis, self._squares / self._nearby)
+            correlation[axis] = fit_correlation(*(each / self._overlap for each in summed), in_sigmas=True)
+        return correlation
+
+    @cached_property
+    def _varies(self) -> bool:
+        return varies(self._estimates(self._variances), self._plane)
+
+    @cached_property
+    def _nearby(self) -> NDArray[np.float64]:
+        """Roughly, the variance of the images' values around each segment."""
+        if not self._varies:
+            return np.full(len(self._kept), self.level().typical)
+        return local_means(self._estimates(self._variances), self._found.centres, self._plane)
+
+    def _summed(self, axis: int, squares: NDArray[np.float64]) -> tuple[NDArray[np.float64], ...]:
+        """The squares and their degrees of freedom per lag, over the segments along `axis`."""
+        along = self._found.axes == axis
+        squares, freedom, trust = squares[:, along], self._found.freedom[:, along], self._trust[along]
+        scatter = squares.sum(axis=0) / freedom.sum(axis=0)
+        most = np.median(scatter) * (_ROUGH + _ROUGH_IF_SHORT / freedom.sum(axis=0)) if along.any() else 0
+        weights = trust * (scatter <= most)
+        return squares @ weights, freedom @ weights
+
+    def _estimates(self, variances: NDArray[np.float64]) -> Estimates:
+        return Estimates(variances, self._weights, self._found.centres[:, self._kept], self._overlap)
+
+    def _smoothed(self, variances: NDArray[np.float64], *, uneven: bool) -> Level:
+        if not uneven:
+            return Level(typical(variances, self._weights))
+        field = variance_map(estimates := self._estimates(variances), self._shape, self._plane)
+        return Level(float(np.median(field.at(tuple(np.rint(estimates.places).astype(np.intp))))), field)

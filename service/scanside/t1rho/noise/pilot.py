@@ -1,0 +1,95 @@
+"""The first sample of a stack, and the further ones that its noise calls for."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scanside.runtime.run import Run
+from scanside.t1rho.fitter import Fitter
+from scanside.t1rho.noise.measure import Level, Measurement
+from scanside.t1rho.noise.sample import Sample
+from scanside.t1rho.noise.segments import LENGTH, Variogram, draw, joined
+from scanside.t1rho.tiles import Stack
+
+# A batch has the first many segments over each voxel's spare images, and no fewer than the second.
+_BATCH, _SMALLEST_BATCH = 2560, 320
+# Further batches: one for this many voxels, within these counts.
+_VOXELS_PER_BATCH, _MORE_BATCHES = 2**19, (3, 12)
+# More of them would only sample the same voxels again.
+_MOST_DENSITY = 3.0
+# Where fewer of the segments hold tissue, the sample is drawn again from the bright voxels.
+_SPARSE_TISSUE = 0.2
+# Of `auto`'s models, a richer one gives the residuals only if it lowers σ² to this share.
+_CLEARLY_LOWER = 0.8
+# σ² in the sample's unit, under which the residuals are only rounding.
+_NOISE_FREE = 1e-11
+
+
+class Pilot:
+    """Samples the tissue of a stack until its noise is known. Variances are in units of `sample.unit`²."""
+
+    def __init__(self, stack: Stack, fitter: Fitter, run: Run) -> None:
+        self.stack, self.fitter = stack, fitter
+        self._first_batch(stack.mask)
+        if np.mean(self.tissue.any(axis=0)) < _SPARSE_TISSUE and (bright := self._bright_voxels()).any():
+            run.check()
+            self._first_batch(bright)
+        self.measurement = self._measured(run)
+        """None where the images are free of noise, no image is spare, or too few voxels have neighbours."""
+
+    def level(self, coils: float = 0) -> Level | None:
+        """σ² by the residuals, under the floor of this many channels. None if no image is spare."""
+        if self.measurement is None:
+            return None if self.variance is None else Level(self.variance)
+        if not coils:
+            return self.measurement.level()
+        return self.measurement.level_above_floor(
+            coils, self.sample.residual_shares(self._place, self.tissue)
+        )
+
+    def _first_batch(self, candidates: NDArray[np.bool_] | None) -> None:
+        """Fits segments centred on the candidates, and finds a model, a rough σ² and the tissue."""
+        voxels = self.stack.size if candidates is None else int(np.count_nonzero(candidates))
+        values = (1 + self.fitter.is_complex) * (len(self.fitter.protocol) - 1)
+        spare = [values - len(model.parameters) for model in self.fitter.models]
+        count = min(max(_BATCH // max(spare[0], 2), _SMALLEST_BATCH), voxels // 2 + 3 * LENGTH)
+        sample = Sample(self.stack, draw(self.stack.shape, candidates, count), self.fitter)
+        place, fitted, variance = 0, sample.fitted(0), None
+        if spare[0] > 0 and sample.present.any():
+            variance = sample.rough_variance(fitted)
+            for other in (at for at in range(1, len(spare)) if spare[at] > 0):
+                lower = sample.rough_variance(richer := sample.fitted(other))
+                if lower < _CLEARLY_LOWER * variance:
+                    place, fitted, variance = other, richer, lower
+        self._candidates, self._voxels, self._place = candidates, voxels, place
+        self.sample, self.fitted, self.variance = sample, fitted, variance
+        self.tissue = sample.present if variance is None else sample.tissue(fitted, variance)
+
+    def _bright_voxels(self) -> NDArray[np.bool_]:
+        """The mask's voxels that are about as bright as the tissue seen so far, or brighter than all."""
+        peaks, mask = self.sample.peaks, self.stack.mask
+        least = np.median(peaks[self.tissue]) / 2 if self.tissue.any() else peaks.max(initial=0)
+        image = self.stack.images[..., np.argmin(self.fitter.protocol.elapsed_ms)]
+        bright: NDArray[np.bool_] = np.abs(image) > np.float64(least) * self.sample.unit
+        bright &= np.isfinite(image)
+        return bright if mask is None else bright & mask
+
+    def _measured(self, run: Run) -> Measurement | None:
+        """From the first batch, and from more unless its noise is white and even."""
+        if (variance := self.variance) is None or variance <= _NOISE_FREE or not self.tissue.any():
+            return None
+        shape, count = self.stack.shape, self.tissue.shape[1]
+        density = count * self.tissue.sum() / np.count_nonzero(self.tissue.any(axis=0)) / self._voxels
+        found = self.sample.variogram(self.fitted, self.tissue)
+        measurement = Measurement(found, shape, variance, density)
+        wanted = int(np.clip(self._voxels // _VOXELS_PER_BATCH, *_MORE_BATCHES))
+        more = min(wanted, int(_MOST_DENSITY / density) - 1)
+
+        def another(batch: int) -> Variogram:
+            segments = draw(shape, self._candidates, count, batch)
+            sample = Sample(self.stack, segments, self.fitter, self.sample.unit)
+            return sample.variogram(fitted := sample.fitted(self._place), sample.tissue(fitted, variance))
+
+        if measurement.is_usable and more > 0 and not measurement.is_plain:
+            found = joined([found, *run.map(another, range(1, 1 + more))])
+            measurement = Measurement(found, shape, variance, density * (1 + more))
+        return measurement if measurement.is_usable else None

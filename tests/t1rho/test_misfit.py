@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+
+from tests.t1rho import noise_studies as studies
+from tests.t1rho.noise_studies import SHAPE
+from tests.t1rho.noisy import TSL_MS, decays, disc, rotary_echo, scanned
+from tests.t1rho.studies import fitted
+
+TISSUE = disc(SHAPE)
+
+
+@pytest.mark.parametrize("zero_fill", [1, 2])
+@pytest.mark.parametrize(("image", "snr"), [(0, 30), (1, 30), (2, 30), (3, 100)])
+def test_a_half_bright_image_is_caught_and_the_tissue_beside_it_is_kept(image, snr, zero_fill):
+    inside, beside = studies.dim_image(image, snr, zero_fill=zero_fill)
+    assert inside < 0.05
+    assert beside > 0.99
+
+
+@pytest.mark.parametrize("shape", [(2, 2), (8, 8, 2)])
+def test_a_curve_that_levels_off_is_misfit_however_few_voxels_have_it(shape):
+    result = fitted(np.broadcast_to([1027.0, 249, 208, 213], (*shape, 4)), [0, 10, 30, 50])
+    assert (result.maps["status"] == 6).all()
+    assert np.isfinite(result.maps["t1rho_ms"]).all()
+    assert any("does not fit 100% of the tissue" in warning for warning in result.summary["warnings"])
+
+
+def test_a_lone_curve_is_judged_by_the_size_of_its_residual():
+    for dimmed, status in ((0.9, 0), (0.5, 6)):
+        assert fitted(decays([[100]], 40) * [1, 1, dimmed, 1], TSL_MS).maps["status"] == status
+
+
+def test_the_small_residual_of_cartilage_is_no_misfit_at_any_snr():
+    clean = decays(900.0 * TISSUE, 45) + decays(100.0 * TISSUE, 6)
+    maps = fitted(scanned(clean, 1, 1), TSL_MS).maps
+    assert 0.015 < np.median(maps["nrmsr"][TISSUE]) < 0.04
+    assert (maps["status"][TISSUE] == 0).all()
+
+
+@pytest.mark.parametrize("zero_fill", [1, 2])
+def test_a_large_residual_of_noise_is_no_misfit(zero_fill):
+    maps = fitted(scanned(decays(10.0 * TISSUE, 40), 1, 1, zero_fill), TSL_MS).maps
+    assert np.median(maps["nrmsr"][TISSUE]) > 0.075
+    assert np.mean(maps["status"] == 6) < 0.003
+    assert maps["status"].max() <= 6
+
+
+def test_banding_is_mostly_caught():
+    np.testing.assert_allclose(rotary_echo(np.zeros(1), np.ones(1))[0], np.exp(-TSL_MS / 40))
+    _, caught, kept = studies.banding(50)
+    assert caught > 0.6
+    assert kept > 0.85
+
+
+def test_the_slabs_in_which_neighbours_vote_leave_no_seam(monkeypatch):
+    clean = decays(20.0 * TISSUE, 40)
+    clean[20:70, 30:60, :, 2] /= 2
+    whole = fitted(images := scanned(clean), TSL_MS).maps["status"]
+    monkeypatch.setattr("scanside.t1rho.noise.neighbours._SLAB_VOXELS", 1)
+    np.testing.assert_array_equal(fitted(images, TSL_MS).maps["status"], whole)
