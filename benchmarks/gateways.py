@@ -1,10 +1,14 @@
 """A clinical knee through the DICOM node, in its two halves, and over MRD. The matrix has the rest."""
 
 import shutil
+import socket
 import statistics
 import sys
+import tempfile
 import time
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -14,7 +18,8 @@ from benchmarks.site import HAS_DCMTK, mrd_map, mrd_stream, open_site
 from scanside.gateways.dicom.spool import write_safely
 from tests import measured
 from tests.formats import scans
-from tests.gateways.peers import storescu
+from tests.gateways.peers import LOOPBACK, storescu
+from tests.servers import free_port, running, until
 
 _REPEATS = 3
 _UNTIL_HANDED_BACK_S = 3
@@ -35,6 +40,41 @@ def run():
             assert mrd_map(send(), "t1rho_ms").shape == images.shape[:3]
         (ours.seconds,) = seconds(send, repeats=_REPEATS)
         yield Comparison.of(f"MRD, first image to last map: {what}", ours, "the fit of an array", fit)
+        if HAS_DCMTK:
+            yield _large_images(site)
+    yield _openrecon_start()
+
+
+def _large_images(site):
+    files = []
+    for patient in range(5):
+        image = scans.image(np.ones((8192, 8192), np.uint16), scans.affine_of(), 0, PatientID=str(patient))
+        image.save_as(path := site.folder / f"large{patient}.dcm", enforce_file_format=True)
+        files.append(path)
+    with site.watching() as used:
+        senders = [storescu(site.dicom_port, path, calling="MR0") for path in files]
+        assert {sender.wait() for sender in senders} == {0}
+    assert len(list(site.folder.glob("spool/*/*.dcm"))) == len(files)
+    what = "DICOM, memory to take five images of 128 MiB at once"
+    return Comparison(what, used.peak_bytes, "one image", 2**27, cost_at_most=1, unit="B")
+
+
+def _openrecon_start():
+    def is_open():
+        with suppress(ConnectionRefusedError), socket.create_connection((LOOPBACK, port)):
+            return True
+
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "site.toml")).write_text(
+            f'[mrd]\nhost = "{LOOPBACK}"\nport = {(port := free_port())}'
+        )
+        command = sys.executable, "-m", "scanside.gateways.openrecon"
+        with running(command, wait=False, environment={"NUMBA_CACHE_DIR": folder}, site=path) as server:
+            open_s = timed(lambda: until(is_open, server))
+            server.process.kill()
+    return Comparison(
+        "OpenRecon, from an empty cache to an open port", open_s, "the limit", 2, cost_at_most=1
+    )
 
 
 def _touch_free_memory():

@@ -15,6 +15,7 @@ _SHOWN_DIGITS = 8
 
 
 def spool(parser: ArgumentParser, arguments: list[str]) -> None:
+    """Lists the spool's series, has the service try them again, or deletes them."""
     parser.add_argument("action", nargs="?", choices=["list", "retry", "drop"], default="list")
     parser.add_argument("ids", nargs="*", metavar="ID", help="As listed. For list and retry, by default all.")
     given = parser.parse_args(arguments)

@@ -4,7 +4,7 @@ import re
 import tomllib
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from pydantic import (
     AfterValidator,
@@ -69,7 +69,7 @@ class Table(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, given: Any) -> Any:
+    def _refuse_unknown_keys(cls, given: object) -> object:
         for key in given if isinstance(given, dict) else ():
             if "files" in cls.model_fields and (jobs := [job for job in JOBS.values() if key in job.parts]):
                 table = "options" if key in jobs[0].list_parts else "files"
@@ -120,7 +120,7 @@ class Rule(Table):
 
     match: Annotated[dict[str, str], Field(min_length=1)]
     job: Annotated[str, AnyCase, AfterValidator(_job_name)]
-    options: dict[str, Any] = Field(default_factory=dict)
+    options: dict[str, object] = Field(default_factory=dict)
     files: dict[str, SiteFile] = Field(default_factory=dict)
     send_to: Destination
     callers: list[Title] | None = None
@@ -185,7 +185,7 @@ class MrdSite(Listener):
     """The longest wait for a stream's next image."""
     openrecon: bool = False
     """Whether every stream is OpenRecon's, whatever its config says."""
-    options: dict[str, Any] = Field(default_factory=dict)
+    options: dict[str, object] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -224,12 +224,12 @@ def read_site(path: Path) -> Site:
         raise SetupError(f"{path}: cannot be read as UTF-8 TOML: {error}.") from None
 
 
-def _refuse_file_options(options: dict[str, Any]) -> None:
+def _refuse_file_options(options: dict[str, object]) -> None:
     for name in {"format", "series", "variables", "time_axis", "channel_axis"} & options.keys():
         raise ValueError(f"options: {name} is decided by this door. Leave it out")
 
 
-def _scan_rules(job: Job, options: dict[str, Any], slices: int | None = None) -> ScanRules:
+def _scan_rules(job: Job, options: dict[str, object], slices: int | None = None) -> ScanRules:
     rules = (job.scan_rules() or ScanRules)(job.options.parse(options), slices)
     rules.check_options()
     return rules

@@ -6,13 +6,14 @@ or in times, because that is a smaller whole scan. Only a stated count shows tha
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic
+from typing import ClassVar, Generic
 
 from scanside.errors import IncompleteError
 from scanside.formats.dicom.series import Series
 from scanside.formats.files.outgoing import Encoded
 from scanside.formats.t1rho.times import TimeTag
 from scanside.jobs.job import RequestType
+from scanside.jobs.results import BaseResult
 from scanside.runtime.run import Run
 
 
@@ -44,7 +45,7 @@ class ScanRules(Generic[RequestType]):
         """Whether a stated count shows the scan to be whole. Raises `InputError` if it is seen not to be."""
         return False
 
-    def dicom_series(self, result: Any, run: Run) -> Iterator[list[Encoded]]:
+    def dicom_series(self, result: BaseResult, run: Run) -> Iterator[list[Encoded]]:
         """The job's result as DICOM files, in batches that may each be encoded on demand."""
         return iter([result.files("dicom", run)])
 

@@ -4,7 +4,7 @@ import io
 import tempfile
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from pynetdicom.association import Association
 from pynetdicom.dimse_messages import DIMSEMessage
@@ -39,7 +39,7 @@ class Draft(io.BytesIO):
         """The image's SOP Instance UID as its command gives it; empty until then, and for an echo."""
         return str(self._message.command_set.get("AffectedSOPInstanceUID") or "")
 
-    def write(self, piece: Any) -> int:
+    def write(self, piece: bytes) -> int:  # type: ignore[override]
         """Appends a fragment of the data set. A full disk is reported later, by `finish`."""
         self._size += len(piece)
         try:

@@ -183,6 +183,8 @@ class Intake:
         series.version += 1
         series.heard_at = max(series.heard_at, loss.at)
         series.wake()
+        if not series.may_go_on:  # Else a crash would count as a break already.
+            series.review_losses()
         self.changed.set()
 
     def _new_series(self, arrival: Arrival, caller: str, folder: Path) -> SpooledSeries:

@@ -1,6 +1,7 @@
 """Which series from a console make one T1ρ scan, and what their headers say of whether it is whole."""
 
 from collections.abc import Iterator, Sequence
+from typing import cast
 
 from scanside.errors import IncompleteError, InputError
 from scanside.formats.dicom.header import KIND
@@ -10,6 +11,7 @@ from scanside.formats.dicom.series import Series, check_consecutive
 from scanside.formats.files.outgoing import Encoded
 from scanside.formats.parts.series_choice import listing
 from scanside.formats.t1rho.times import TimeTag, same_times
+from scanside.jobs.results import BaseResult
 from scanside.jobs.scans import ScanRules, check_stated_slices
 from scanside.jobs.t1rho.options import T1rhoRequest
 from scanside.jobs.t1rho.result import T1rhoResult
@@ -62,9 +64,9 @@ class T1rhoScans(ScanRules[T1rhoRequest]):
         adjacent = scan[-1].number - scan[0].number == len(scan) - 1
         return times_known and slices_known and adjacent
 
-    def dicom_series(self, result: T1rhoResult, run: Run) -> Iterator[list[Encoded]]:
+    def dicom_series(self, result: BaseResult, run: Run) -> Iterator[list[Encoded]]:
         """One series for each map."""
-        return result.dicom_series(run)
+        return cast(T1rhoResult, result).dicom_series(run)
 
 
 def _label(series: Series) -> tuple[object, ...]:
