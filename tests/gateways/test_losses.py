@@ -226,6 +226,7 @@ def test_a_link_that_hangs_holds_the_scan_back_and_does_not_undo_a_resend(node, 
     with node(rules=RULES, quiet_s=QUIET_S):
         console.send(images[:4])
         hanging = console.associate(images)
+        assert hanging.send_c_echo().Status == 0
         assert not settle(wait=False)
         console.send(images)
         hanging.abort()

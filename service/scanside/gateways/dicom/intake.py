@@ -30,8 +30,8 @@ class Transfer:
     ended_at: float = math.inf
     series: Counter[str] = field(default_factory=Counter)
     """How many images of each series, by its name."""
-    brought_other: bool = False
-    """Whether it brought an echo, or an image that no rule wants."""
+    has_other_business: bool = False
+    """Whether it proposed no MR images, or brought one that no rule wants."""
     lost: dict[str, Loss] = field(default_factory=dict)
     """By the name of the image."""
     was_refused: bool = False
@@ -40,7 +40,7 @@ class Transfer:
 
     def concerns(self, series: SpooledSeries) -> bool:
         """Whether it carries that series or, having shown nothing yet, may be about to."""
-        if self.series or self.brought_other:
+        if self.series or self.has_other_business:
             return series.folder.name in self.series
         return self.caller == series.caller and self.began_at <= series.quiet_at
 
@@ -75,7 +75,7 @@ class Intake:
         with self.lock:
             transfer.heard_at, transfer.went_on = time.monotonic(), transfer.was_refused
             if arrival is None:
-                transfer.brought_other = True
+                transfer.has_other_business = True
             else:
                 self._store(transfer, arrival, draft)
             name = name_for(uid)
@@ -139,13 +139,7 @@ class Intake:
         if (series := self.series.get(arrival.series)) is None:
             self._spool.make_series(self._spool.folder / arrival.series)
             series = self._new_series(arrival, transfer.caller, self._spool.folder / arrival.series)
-            for other in self._transfers:
-                for name, loss in other.lost.items():
-                    if (
-                        _may_share(series, other, loss)
-                        and transfer.began_at <= other.ended_at + series.quiet_s
-                    ):
-                        series.losses.add(name, loss)
+            self._inherit_losses(series, since=transfer.began_at - series.quiet_s)
         if not (series.may_go_on and transfer.series[arrival.series]):
             series.may_go_on = True
             series.losses.save(may_go_on=True)
@@ -158,6 +152,13 @@ class Intake:
         transfer.series[arrival.series] += 1
         series.heard_at = transfer.heard_at
         series.wake()
+
+    def _inherit_losses(self, series: SpooledSeries, since: float) -> None:
+        """A series' first images may have been lost before any of it was in the spool."""
+        for transfer in self._transfers:
+            for name, loss in transfer.lost.items():
+                if transfer.ended_at >= since and _may_share(series, transfer, loss):
+                    series.losses.add(name, loss)
 
     def _drop_refused_twins(self, series: SpooledSeries, arrival: Arrival) -> None:
         for twin in series.refused.pop(place_of(arrival.frames), ()):

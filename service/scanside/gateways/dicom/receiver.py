@@ -72,7 +72,6 @@ class Receiver:
 
         association.bind(evt.EVT_REQUESTED, admit)
         association.bind(evt.EVT_PDU_RECV, begin_message)
-        association.bind(evt.EVT_C_ECHO, lambda _: self._echo(*admitted))
         association.bind(evt.EVT_C_STORE, lambda event: self._store(event.request, *admitted))
         _run(association)
         cut_uids = [draft.uid for draft in drafts if draft.uid and not draft.is_discarded]
@@ -93,16 +92,12 @@ class Receiver:
             return unlisted
         transfer = self._intake.begin(request.calling_ae_title)
         proposed = {context.abstract_syntax for context in request.presentation_context_definition_list}
-        transfer.brought_other = proposed.isdisjoint(MR_IMAGES)
+        transfer.has_other_business = proposed.isdisjoint(MR_IMAGES)
         if not self._places.acquire(blocking=False):
             self._intake.end(transfer, released=False, cut_uids=[])
             return busy
         admitted.append(transfer)
         return None
-
-    def _echo(self, transfer: Transfer) -> int:
-        transfer.brought_other = True
-        return 0
 
     def _store(self, request: C_STORE, transfer: Transfer) -> int:
         draft, path = cast(Draft, request.DataSet), None

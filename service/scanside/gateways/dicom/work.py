@@ -42,9 +42,8 @@ class Worker:
     def perform(self, scan: Scan, quiet: bool, remnant: bool) -> Outcome:
         """No error is sent before the scan is `quiet`, or for a `remnant` of one delivered."""
         try:
-            if any(
-                series.failures for series in scan.spooled
-            ):  # No fit is spent on a destination still down.
+            # No fit is spent on a destination that is still down.
+            if any(series.failures for series in scan.spooled):
                 self._send(scan, [])
             outcome = self._solve(scan, quiet, remnant)
         except ScansideError as error:

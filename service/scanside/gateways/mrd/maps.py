@@ -35,8 +35,9 @@ def map_images(
             "ImageComments": " ".join([label, *result.warnings]),
             "RescaleSlope": step,
             "RescaleIntercept": offset,
-            "WindowCenter": f"{(low + high) / 2:g}",
-            "WindowWidth": f"{max(high - low, 1):g}",
+            # They become DICOM's, whose window ends one short of centre + width / 2.
+            "WindowCenter": f"{(low + high + 1) / 2:g}",
+            "WindowWidth": f"{high - low + 1:g}",
             "Units": unit,
         }
         identity = repr((name, result.summary["options"]))
