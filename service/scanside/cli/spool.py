@@ -1,12 +1,11 @@
 """`scanside spool`: the work that the DICOM node still holds. It may run beside the service."""
 
-import shutil
 from argparse import ArgumentParser
 from datetime import datetime
 from pathlib import Path
 
 from scanside.errors import InputError, SetupError
-from scanside.gateways.dicom.spool import NOTE, Spool, images_in, read_note
+from scanside.gateways.dicom.spool import NOTE, Spool, drop, images_in, read_note
 from scanside.gateways.site import read_site
 from scanside.options import quoted
 from scanside.settings import settings
@@ -32,7 +31,7 @@ def spool(parser: ArgumentParser, arguments: list[str]) -> None:
             (folder / NOTE).unlink(missing_ok=True)
             print(f"{folder.name[:_SHOWN_DIGITS]}  will be tried again by the service")
         else:
-            shutil.rmtree(folder)
+            drop(folder)
             print(f"{folder.name[:_SHOWN_DIGITS]}  dropped")
 
 

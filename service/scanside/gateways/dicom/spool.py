@@ -2,7 +2,7 @@
 
     spool.json          the version, and hashes of the images last delivered
     spool.lock          held by the service that owns the spool
-    *.draft             a file that is still being written
+    *.draft             what is still being written, or deleted
     SERIES/IMAGE.dcm    both names are hashes
     SERIES/open         what the series has lost on its way in, or would lose in a crash
     SERIES/note.json    why the series is still here
@@ -80,7 +80,7 @@ class Spool:
         with lock:
             for folder in [self.folder, *self.series()]:
                 for draft in folder.glob(f"*{DRAFT}"):
-                    draft.unlink()
+                    shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
             self._write_index()
             self.recount()
             yield
@@ -144,6 +144,11 @@ def _size_of(folder: Path) -> int:
     with suppress(FileNotFoundError):
         return sum(path.stat().st_size for path in images_in(folder))
     return 0
+
+
+def drop(folder: Path) -> None:
+    """Deletes a series beside the running service. Once renamed, it gets no more files."""
+    shutil.rmtree(folder.rename(folder.with_suffix(DRAFT)))
 
 
 def read_note(folder: Path) -> dict[str, str | int]:
