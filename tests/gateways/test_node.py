@@ -148,7 +148,7 @@ def test_a_shim_comes_back_with_the_digits_of_the_text_format(node, console, spo
         rows = re.findall(r"^\d (\S+) (\S+)\r$", page.ImageComments, re.MULTILINE)
         assert [digits for row in rows for digits in row] == line.split()
         assert f"at {lines[2].removeprefix('# scale: ')} times" in page.ImageComments
-    assert re.search(r"Local SAR / default [\d.]+ 1 ", text_of(named(console.received, "weights")))
+    assert re.search(r"Local SAR ratio [\d.]+ 1 ", text_of(named(console.received, "weights")))
 
 
 def test_work_outlasts_an_outage_a_refusal_and_a_restart(node, console, spool, capsys):
