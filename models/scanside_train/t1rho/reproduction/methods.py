@@ -1,5 +1,6 @@
 """Table 7, and the shipped networks beside converged least squares."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -73,15 +74,16 @@ def shipped_networks(report: Report, size: Size) -> None:
     ranges = ", ".join(f"{name} {low:g} to {high:g}" for name, (low, high) in TISSUE.items())
     report.section(
         "The shipped networks beside converged least squares",
-        f"{size.voxels:,} voxels with {ranges}, with 2% noise, fitted under the default bounds.",
+        f"{size.voxels:,} voxels with {ranges}, with 2% noise, fitted within the models' own bounds.",
     )
     rows: list[Row] = []
     with serving(None):
         for model in TRAINED_MODELS.values():
             for label, tsl_ms in TIME_LISTS.items():
                 voxels = draw(model, tsl_ms, TISSUE, size.voxels, size.seed)
-                nls = voxels.errors(voxels.fit(method="nls", preset="relaxed")[0])
-                hybrid, dl = (voxels.errors(voxels.fit(method=method)[0]) for method in ("hybrid", "dl"))
+                fit = partial(voxels.fit, bounds=model.default_bounds)
+                nls = voxels.errors(fit(method="nls", preset="relaxed")[0])
+                hybrid, dl = (voxels.errors(fit(method=method)[0]) for method in ("hybrid", "dl"))
                 rows += [
                     {"model": model.name, "times": label, "map": name, "nls MNAD": error}
                     | {"hybrid / nls": hybrid[name] / error, "dl / nls": dl[name] / error}
