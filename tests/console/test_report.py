@@ -124,7 +124,7 @@ def test_the_report_and_the_figure_say_what_moved():
     ids=["2D", "complex", "one voxel", "nothing determined"],
 )
 def test_odd_fits_are_reported_too(images):
-    result = scanside.fit_t1rho(images, KNEE.tsl_ms, skip="first", motion="none")
+    result = scanside.fit_t1rho(images, KNEE.tsl_ms, skip="first", motion="none", t2_prep_ms=0)
     assert Report(result).pictures[0].shape[:2] == images.shape[1::-1]
 
 

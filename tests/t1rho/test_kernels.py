@@ -105,13 +105,13 @@ def two_stages(out, numbers, ones, table):
     language.write(out, (first, count(first, first > 100)))
 
 
-@pytest.mark.parametrize("packed", [False, True])
-def test_the_scheduler_gives_each_voxel_its_own_result_in_every_stage(packed):
+@pytest.mark.parametrize(("lanes", "packed"), [(32, False), (32, True), (16, True)])
+def test_the_scheduler_gives_each_voxel_its_own_result_in_every_stage(lanes, packed):
     def steps(number):
         return 0 if number == 1 else 1 + steps(3 * number + 1 if number % 2 else number // 2)
 
     numbers = np.random.default_rng(0).integers(1, 700, (1, 3200))
     out, arrays = np.empty((2, 3200), np.float32), (numbers, np.ones_like(numbers), [0.5])
-    compiled(two_stages, packed=packed)(out, *(np.array(each, np.float32) for each in arrays))
+    compiled(two_stages, lanes, packed)(out, *(np.array(each, np.float32) for each in arrays))
     first = [steps(int(number)) for number in numbers[0]]
     assert out.tolist() == [first, [steps(number) if number > 100 else 0 for number in first]]

@@ -17,9 +17,11 @@ from numba.core.base import BaseContext
 from numpy.typing import NDArray
 
 from scanside.runtime.kernels import empty_aligned, kernel
-from scanside.runtime.simd.schedule import LANES as LANES
 from scanside.runtime.simd.schedule import sweep
 from scanside.runtime.simd.tracing import Column, Nest, Table, Trace, leaves, rebuilt
+
+LANES = 32
+"""The widest vector, in voxels."""
 
 Floats: TypeAlias = NDArray[np.float32]
 Program: TypeAlias = Callable[..., None]
@@ -44,17 +46,22 @@ def table(*numbers: float) -> Floats:
 
 
 @cache
-def compiled(program: Program, lanes: int = LANES, packed: bool = False, **constants: Hashable) -> Program:
+def compiled(
+    program: Program, lanes: int | None = None, packed: bool = False, **constants: Hashable
+) -> Program:
     """`program(*arrays, **constants)` as a kernel of the arrays. The first says how many voxels there are.
 
     `packed` gathers the slow voxels of each `repeat`, which pays where their iteration counts differ widely.
+    `lanes` overrides the width that suits the processor. Neither changes a result.
     """
 
     def call(voxels: int, arguments: Nest) -> None:
         """Stands for the program inside the kernel."""
 
     def emit(context: BaseContext, builder: ir.IRBuilder, voxels: ir.Value, run: Tracer) -> None:
-        sweep(context, Trace(builder, lanes), voxels, run, packed)
+        # A long iteration at four registers per value spills most of them, and runs a tenth slower.
+        width = LANES // 2 if packed and "+avx512f" not in context.codegen().magic_tuple()[2] else LANES
+        sweep(context, Trace(builder, lanes or width), voxels, run, packed)
 
     lower(call, program, constants, emit, extending)
     # numba cannot see what tracing runs. A kernel's place in the disk cache follows from the names it calls.
@@ -68,7 +75,7 @@ def compiled(program: Program, lanes: int = LANES, packed: bool = False, **const
     tile_kernel = kernel(over_tile)
 
     def run(*arguments: Nest) -> None:
-        if (voxels := arguments[0].shape[1]) % lanes:
+        if (voxels := arguments[0].shape[1]) % (lanes or LANES):
             raise ValueError(f"{voxels} voxels are not whole vectors, and a kernel checks no index.")
         tile_kernel(voxels, arguments)
 

@@ -12,7 +12,9 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Hashable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -35,27 +37,36 @@ from scanside.runtime.simd.tracing import (
     rebuilt,
 )
 
-LANES = 32
-_STRAGGLERS = 10
-_FLOATS, _INDICES = types.CPointer(types.float32), types.CPointer(types.int64)
+_STRAGGLING_SHARE = 0.32
+_CACHE_LINE = 64
+_FLOATS, _INDICES, _INTEGER = types.CPointer(types.float32), types.CPointer(types.int64), types.int64
 
 
 def sweep(
     context: BaseContext, trace: Trace, voxels: ir.Value, run: Callable[[Trace, ir.Value], None], packed: bool
 ) -> None:
     """Emits `run(trace, first voxel)` for each vector of a tile; if `packed`, stage by stage."""
-    builder, tile = trace.builder, _Tile(context, voxels)
+    builder = trace.builder
+    each_vector = partial(cgutils.for_range_slice, builder, INDEX(0), voxels, INDEX(trace.lanes))
+    if not packed:
+        with each_vector() as (voxel, _):
+            run(trace, voxel)
+        return
+    # One block for all results, since malloc would hand several smaller ones back after every tile.
+    size = builder.mul(builder.load(bytes_per_voxel := cgutils.alloca_once(builder, INDEX)), voxels)
+    block = context.nrt.allocate(builder, builder.add(size, INDEX(_CACHE_LINE)))
+    gap = builder.and_(builder.neg(builder.ptrtoint(block, INDEX)), INDEX(_CACHE_LINE - 1))
+    tile = _Tile(context, voxels, builder.bitcast(builder.gep(block, [gap]), FLOAT.as_pointer()))
     finished = False
     while not finished:
-        tile.entry = builder.block
-        with cgutils.for_range_slice(builder, INDEX(0), voxels, INDEX(trace.lanes)) as (voxel, _):
-            try:
-                run(_Pass(builder, LANES, trace.flags, tile, voxel) if packed else trace, voxel)
-                finished = True
-            except _EndOfPass:
-                pass
-    for results in tile.results:
-        context.nrt.free(builder, builder.bitcast(results, cgutils.voidptr_t))
+        before = builder.block
+        with each_vector() as (voxel, _), suppress(_EndOfPass):
+            run(_Pass(builder, trace.lanes, trace.flags, tile=tile, before=before, voxel=voxel), voxel)
+            finished = True
+    context.nrt.free(builder, block)
+    # Only now is it known.
+    with builder.goto_entry_block():
+        builder.store(INDEX(4 * sum(tile.heights)), bytes_per_voxel)
 
 
 class _EndOfPass(Exception):
@@ -68,75 +79,79 @@ class _Tile:
 
     context: BaseContext
     voxels: ir.Value
-    entry: ir.Block = None
-    """Runs once, before the current pass."""
-    results: list[ir.Value] = field(default_factory=list)
-    """Per stage, `(rows, voxels)`."""
+    results: ir.Value
+    """Float32 `(rows, voxels)`: each stage's rows in turn."""
+    heights: list[int] = field(default_factory=list)
+    """The count of those rows, per stage."""
     functions: dict[Hashable, ir.Function] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class _Pass(Trace):
     """A trace that ends at the first stage whose results are not yet stored."""
 
-    tile: Any = None
-    voxel: ir.Value = None
+    tile: _Tile
+    before: ir.Block
+    """Runs once, ahead of the loop over the tile."""
+    voxel: ir.Value
     stages: Iterator[int] = field(default_factory=itertools.count)
 
     def repeat(
         self, step: Step[State], state: State, data: Nest, wanted: Number, keep: Callable[[State], Nest]
     ) -> Nest:
-        tile, builder = self.tile, self.builder
+        tile, builder, stage = self.tile, self.builder, next(self.stages)
+        first = builder.gep(tile.results, [builder.mul(INDEX(sum(tile.heights[:stage])), tile.voxels)])
+        results = Column(self, first, None, tile.voxels, self.voxel)
         # A vector in memory has a row that is 1 where unfinished, then the state, then the data.
         kept = keep(rebuilt(state, itertools.count(1)))
-        if (stage := next(self.stages)) < len(tile.results):
-            return read(Column(self, tile.results[stage], None, tile.voxels, self.voxel), kept)
-        rows = leaves(kept)
+        if stage < len(tile.heights):
+            return read(results, kept)
+        tile.heights.append(len(leaves(kept)))
+        self._emit_stage(step, state, data, Value(self, self.operand(wanted)), results, leaves(kept))
+        raise _EndOfPass
+
+    def _emit_stage(
+        self, step: Step[State], state: State, data: Nest, wanted: Value, results: Column, kept: list[int]
+    ) -> None:
+        builder, lanes, stragglers = self.builder, INDEX(self.lanes), int(_STRAGGLING_SHARE * self.lanes)
         numbers = [leaf for leaf in leaves((state, data)) if not isinstance(leaf, Table | Column)]
-        with builder.goto_block(tile.entry):
+        with builder.goto_block(self.before):
             height, arrays = INDEX(1 + len(numbers)), []
             for array in leaves(data):
                 if isinstance(array, Table | Column):
                     arrays.append((array, height))
                     height = builder.add(height, array.length) if isinstance(array, Column) else height
             here, queue = (builder.alloca(self.wide(FLOAT), height) for _ in range(2))
-            cgutils.memset(builder, queue, builder.mul(height, INDEX(4 * LANES)), 0)
+            cgutils.memset(builder, queue, builder.mul(height, INDEX(4 * self.lanes)), 0)
             here, queue = (builder.bitcast(each, FLOAT.as_pointer()) for each in (here, queue))
-            owners = builder.alloca(INDEX, LANES)
-            cgutils.memset(builder, owners, INDEX(8 * LANES), 0xFF)
-            size = builder.mul(INDEX(4 * len(rows)), tile.voxels)
-            block = tile.context.nrt.allocate_unchecked(builder, size)
-            tile.results.append(results := builder.bitcast(block, FLOAT.as_pointer()))
-        cgutils.guard_memory_error(tile.context, builder, block)
+            cgutils.memset(builder, owners := builder.alloca(INDEX, self.lanes), INDEX(8 * self.lanes), 0xFF)
 
         def iterate(memory: ir.Value, leave: ir.Value) -> None:
-            places = (
-                (array.data if isinstance(array, Table) else self._row(memory, top), array.length)
-                for array, top in arrays
-            )
-            builder.call(self._function(step, state, data), [memory, leave, *itertools.chain(*places)])
+            arguments = [memory, leave]
+            for array, top in arrays:
+                copy = builder.gep(memory, [builder.mul(top, lanes)])
+                arguments += [array.data if isinstance(array, Table) else copy, array.length]
+            builder.call(self._function(step, state, data), arguments)
 
-        vector, wanted = self._vector(here), Value(self, self.operand(wanted))
         with builder.if_then(builder.icmp_signed(">", self.count(wanted), INDEX(0))):
-            write(vector, (wanted.select(1, 0), *numbers))
+            write(vector := self._vector(here), (wanted.select(1, 0), *numbers))
             for array, top in arrays:
                 if isinstance(array, Column):
                     with cgutils.for_range(builder, array.length) as row:
                         vector[builder.add(top, row.index)] = array[row.index]
-            iterate(here, INDEX(_STRAGGLERS))
-            write(Column(self, results, None, tile.voxels, self.voxel), tuple(vector[row] for row in rows))
-            signature = types.void(_FLOATS, _FLOATS, _INDICES, types.int64, types.int64)
-            tile.context.compile_internal(
-                builder, _enqueue, signature, (here, queue, owners, height, self.voxel)
-            )
-        is_last = builder.icmp_signed("==", builder.add(self.voxel, INDEX(LANES)), tile.voxels)
-        iterate(queue, builder.select(is_last, INDEX(0), INDEX(LANES - _STRAGGLERS)))
+            iterate(here, INDEX(stragglers))
+            write(results, tuple(vector[row] for row in kept))
+            signature = types.void(_FLOATS, _INDICES, _INTEGER, _FLOATS, _INTEGER, _INTEGER)
+            arguments = (queue, owners, lanes, here, height, self.voxel)
+            self.tile.context.compile_internal(builder, _enqueue, signature, arguments)
+        is_last = builder.icmp_signed("==", builder.add(self.voxel, lanes), self.tile.voxels)
+        iterate(queue, builder.select(is_last, INDEX(0), INDEX(self.lanes - stragglers)))
         signature = types.void(
-            _FLOATS, _INDICES, _FLOATS, types.int64, types.UniTuple(types.int64, len(rows))
+            _FLOATS, _INDICES, _INTEGER, _FLOATS, _INTEGER, types.UniTuple(_INTEGER, len(kept))
         )
-        arguments = (queue, owners, results, tile.voxels, cgutils.pack_array(builder, [*map(INDEX, rows)]))
-        tile.context.compile_internal(builder, _retire, signature, arguments)
-        raise _EndOfPass
+        rows = cgutils.pack_array(builder, [*map(INDEX, kept)])
+        arguments = (queue, owners, lanes, results.data, self.tile.voxels, rows)
+        self.tile.context.compile_internal(builder, _retire, signature, arguments)
 
     def _function(self, step: Step[State], state: State, data: Nest) -> ir.Function:
         """Iterates a vector in memory until few enough lanes are left. Stages that are alike share it."""
@@ -151,7 +166,7 @@ class _Pass(Trace):
         )
         function.linkage, self.tile.functions[key] = "internal", function
         function.attributes.add("noinline")
-        trace = Trace(builder := ir.IRBuilder(function.append_basic_block()), LANES, self.flags)
+        trace = Trace(builder := ir.IRBuilder(function.append_basic_block()), self.lanes, self.flags)
         memory, leave, *places = function.args
         vector, row, place = replace(self._vector(memory), trace=trace), itertools.count(1), iter(places)
 
@@ -170,28 +185,25 @@ class _Pass(Trace):
         return function
 
     def _vector(self, memory: ir.Value) -> Column:
-        return Column(self, memory, None, INDEX(LANES), INDEX(0))
-
-    def _row(self, memory: ir.Value, row: ir.Value) -> ir.Value:
-        return self.builder.gep(memory, [self.builder.mul(row, INDEX(LANES))])
+        return Column(self, memory, None, INDEX(self.lanes), INDEX(0))
 
 
-def _enqueue(vector: Any, queue: Any, owners: Any, height: int, voxel: int) -> None:
+def _enqueue(queue: Any, owners: Any, lanes: int, vector: Any, height: int, voxel: int) -> None:
     """Copies the vector's unfinished lanes to free lanes of the queue. `owners` has their voxels, or −1."""
     free = 0
-    for lane in range(LANES):
+    for lane in range(lanes):
         if vector[lane] > 0:
             while owners[free] >= 0:
                 free += 1
             owners[free] = voxel + lane
             for row in range(height):
-                queue[row * LANES + free] = vector[row * LANES + lane]
+                queue[row * lanes + free] = vector[row * lanes + lane]
 
 
-def _retire(queue: Any, owners: Any, results: Any, voxels: int, kept: tuple[int, ...]) -> None:
+def _retire(queue: Any, owners: Any, lanes: int, results: Any, voxels: int, kept: tuple[int, ...]) -> None:
     """Stores the `kept` rows of the queue's finished lanes, and frees those lanes."""
-    for lane in range(LANES):
+    for lane in range(lanes):
         if (owners[lane] >= 0) & (queue[lane] == 0):
             for place, row in enumerate(kept):
-                results[place * voxels + owners[lane]] = queue[row * LANES + lane]
+                results[place * voxels + owners[lane]] = queue[row * lanes + lane]
             owners[lane] = -1
