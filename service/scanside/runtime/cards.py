@@ -15,6 +15,8 @@ CARD_FILE = "card.json"
 
 
 class ModelCard(BaseModel):
+    """The contents of `card.json`: how a model was made, how good it is, and what it serves."""
+
     format_version: Literal[1] = 1
     name: str
     """The role that the model fills, such as `t1rho-mono`; also the name of its folder."""
@@ -30,6 +32,7 @@ class ModelCard(BaseModel):
 
     @property
     def identity(self) -> str:
+        """The name and a digest of the graphs, as `t1rho-mono@` and 12 hex digits, for a reply's `model`."""
         digest = hashlib.sha256("".join(sorted(self.graphs.values())).encode())
         return f"{self.name}@{digest.hexdigest()[:12]}"
 
@@ -56,6 +59,7 @@ def _subfolders(root: Path) -> dict[str, Path]:
 
 
 def read_card(folder: Path) -> ModelCard:
+    """The card in a model's folder. Raises `SetupError` if it is missing or malformed."""
     try:
         return ModelCard.model_validate_json((folder / CARD_FILE).read_bytes())
     except OSError as error:
@@ -65,6 +69,7 @@ def read_card(folder: Path) -> ModelCard:
 
 
 def read_graph(folder: Path, card: ModelCard, graph: str) -> bytes:
+    """The bytes of one ONNX graph. Raises `SetupError` unless they have the card's SHA-256."""
     try:
         content = (folder / f"{graph}.onnx").read_bytes()
     except OSError as error:

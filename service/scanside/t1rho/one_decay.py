@@ -17,7 +17,7 @@ from scanside.wording import listed
 
 _FEWEST_IMAGES = 5
 _SAMPLED_VOXELS, _FEWEST_VOXELS = 2000, 16
-_TISSUE_PERCENTILE, _BRIGHT_SHARE = 98, 0.4
+_TISSUE_PERCENTILE, _BRIGHT_SHARE = 98, 0.25
 # The RMS of the relative residuals that is refused, and its least size in standard errors of the mean.
 _MOST_SCATTER, _STANDARD_ERRORS = 0.03, 4
 # Of the peak: a fainter image's residual is taken relative to this.
@@ -34,8 +34,10 @@ def refuse_mixed_decays(
         return
     mean = signals.mean(axis=0)
     scale = np.maximum(np.abs(mean), _FAINT * np.abs(mean).max())
-    shapes = signals - np.outer(signals @ mean / (mean @ mean), mean)
-    error = math.sqrt(np.mean(shapes.var(axis=0) / scale**2) / len(signals))
+    # Tissues differ along the first two principal components, and the rest is noise.
+    rest = np.linalg.svd(signals - mean, compute_uv=False)[2:]
+    variance = rest @ rest / ((len(signals) - 3) * (len(tsl_ms) - 3))
+    error = math.sqrt(variance / len(signals) * np.mean(scale**-2))
     allowed = max(_MOST_SCATTER, _STANDARD_ERRORS * error)
     if (scatter := _scatter((tsl_ms - tsl_ms.min()) / np.ptp(tsl_ms), mean, scale, allowed)) > allowed:
         raise InputError(

@@ -1,5 +1,6 @@
 """Which series from a console make one T1ρ scan, and what their headers say of whether it is whole."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import cast
 
@@ -53,7 +54,7 @@ class T1rhoScans(ScanRules[T1rhoRequest]):
 
     def is_proven(self, scan: Sequence[Series]) -> bool:
         """Proof needs both the times and the slices to be counted, by the rule or by the headers."""
-        times_known = _check_times(scan, self.options.tsl_ms or ())
+        times_known = _check_times(scan, self.options.tsl_ms or (), self.options.t2_prep_ms or (0,))
         slices_known = check_stated_slices("images", scan, self.slices or _slices_in_headers(scan[0]))
         if not (self.slices and times_known):
             if _is_slab(scan):
@@ -73,7 +74,7 @@ def _label(series: Series) -> tuple[object, ...]:
     return series.facts.description, series.first.echo_ms, series.first.tagged_ms
 
 
-def _check_times(scan: Sequence[Series], times_ms: tuple[float, ...]) -> bool:
+def _check_times(scan: Sequence[Series], times_ms: tuple[float, ...], t2_prep_ms: tuple[float, ...]) -> bool:
     if not times_ms:
         if scan[1:]:
             raise InputError(
@@ -86,10 +87,11 @@ def _check_times(scan: Sequence[Series], times_ms: tuple[float, ...]) -> bool:
     varying = next((times for times in (tagged, echoes) if None not in times and len(times) > 1), set())
     recorded = sorted(time for time in varying if time is not None)
     # A rule outlives the protocol that it was written for, so here it may not overrule the images.
-    if recorded and not same_times(recorded, sorted(set(times_ms))):
+    elapsed_ms = [tsl + te for tsl, te in zip(times_ms, itertools.cycle(t2_prep_ms))]
+    if recorded and not any(same_times(recorded, sorted(set(each))) for each in (times_ms, elapsed_ms)):
         raise IncompleteError(
             f"images: a spin-lock time is missing or differs: the images record {listed(recorded)}, and the "
-            f"site's rule lists {listed(times_ms)}. Send every time, or correct the rule."
+            f"site's rule lists {listed(elapsed_ms)}. Send every time, or correct the rule."
         )
     wanted = len(times_ms) * len(scan[0].places) * len(scan[0].components)
     if len(frames) < wanted:
