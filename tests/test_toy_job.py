@@ -82,7 +82,9 @@ def test_it_has_a_cohort(tmp_path):
     assert main(["scale", str(tmp_path), "--cohort", "--factor", "3", "-o", str(tmp_path / "out")]) == 0
     assert_tripled("npz", (tmp_path / "out/image.npz").read_bytes())
     with (tmp_path / "out/cohort.csv").open(encoding="utf-8-sig") as table:
-        assert list(csv.DictReader(table)) == [{"subject": "image", "error": "", "total": "828.0"}]
+        assert list(csv.DictReader(table)) == [
+            {"subject": "image", "session": "", "error": "", "total": "828.0"}
+        ]
 
 
 def test_it_is_described_and_counted(server, capsys):

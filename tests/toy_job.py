@@ -5,7 +5,7 @@ from typing import Literal
 
 from scanside.formats.dicom.notices import write_notice
 from scanside.formats.dicom.origin import origin_of
-from scanside.formats.dicom.stack import single_volume
+from scanside.formats.dicom.stack import volumes_of
 from scanside.formats.parts.request_files import RequestFiles
 from scanside.jobs.job import Job, Prepared
 from scanside.jobs.options import Request
@@ -29,7 +29,7 @@ class ScaleJob(Job[ScaleRequest]):
     def read_headers(self, parts, options):
         inputs = RequestFiles(parts, self.parts, None)
         frames = inputs.frames()
-        image = single_volume(frames, inputs.reading) if frames else inputs.main_arrays(bool)[0].array
+        image = volumes_of(frames, inputs.reading) if frames else inputs.main_arrays(bool)[0].array
 
         def solve(run):
             with run.stage("scale"):

@@ -1,6 +1,6 @@
 """Names and lists of numbers as messages give them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import groupby
 
 _MOST_LISTED = 16
@@ -25,3 +25,9 @@ def join_ranges(numbers: Iterable[int], to: str) -> str:
         run = [str(number) for _, number in pairs]
         names += [f"{run[0]}{to}{run[-1]}"] if len(run) > 2 else run
     return ", ".join(names)
+
+
+def region_title(region: Mapping[str, object]) -> str:
+    """One of a summary's regions, as `3 femoral cartilage, deep`."""
+    title = f"{region['label']} {region.get('name') or ''}".strip()
+    return f"{title}, {region['layer']}" if region.get("layer") else title

@@ -20,13 +20,18 @@ def guarded():
 
 
 @pytest.fixture(scope="package")
-def browser():
-    from tests.console.browser import CHROMIUM, chromium
+def launched():
+    from tests.console.browser import browsers
 
-    if CHROMIUM is None:
-        pytest.skip("there is no chromium on PATH")
-    with chromium() as launched:
-        yield launched
+    with browsers() as launch:
+        yield launch
+
+
+@pytest.fixture
+def browser(request, launched):
+    """Chromium, or the one that a test's parameter names."""
+    name = getattr(request, "param", "chromium")
+    return launched(name) or pytest.skip(f"there is no {name} on PATH")
 
 
 @pytest.fixture

@@ -103,6 +103,34 @@ def test_a_map_is_in_navia_and_undetermined_voxels_are_grey():
     assert medians == [f"{region.maps.t1rho_ms.median:.4g}" for region in result.regions]
 
 
+def test_the_report_finds_small_regions_and_shows_their_misfit_and_losses():
+    tsl_ms, labels = np.array([1, 10, 30, 60]), np.zeros((24, 24, 12), int)
+    labels[2:8, 2:6, 1], labels[10:20, 10:20, 2] = 1, 2
+    images = np.tile(1000 * np.exp(-tsl_ms / 40), (*labels.shape, 1))
+    images[labels == 2, 2] += 60
+    images[2:8, 2:4] = 0
+    result = scanside.fit_t1rho(
+        images, tsl_ms, labels=labels, label_names="1=<img src", motion="none", noise_sigma=60
+    )
+    report, page = Report(result), content(result, "html").decode()
+    assert set(re.findall(r"<figcaption>Slice (\d+)", page)) == {"1", "2"}
+    assert len(re.findall("[hv]1", re.search(r'<path stroke="#ff8a5c" d="(.*?)"', page)[1])) == 2 * (6 + 4)
+    assert ["1 <img src", "50.0%", "12"] in report.rows
+    reaches = [int(percent) for percent in re.findall(r">\+(\d+)%<", page)]
+    misfit = np.abs(result.regions[1].mean_signal - result.regions[1].fitted_signal).max()
+    assert reaches == [2, np.ceil(100 * misfit / images.max())] and reaches[1] > 3
+    assert Image.open(io.BytesIO(content(result, "png"))).width > 600
+
+
+def test_a_small_shim_region_lies_on_the_anatomy_and_supplied_weights_are_called_so():
+    region = np.zeros_like(HEAD.mask)
+    region[14:18, 14:18, 1] = True
+    report = Report(scanside.design_shim(HEAD.b1, region, weights=np.ones(8) + 0j))
+    around = report.pictures[0][(HEAD.mask & ~region)[..., 1].T]
+    assert np.ptp(around, axis=1).max() == 0 and around.mean() > 40
+    assert "Supplied weights" in report.text and not re.search("[Ss]himmed|[Dd]esigned", report.text)
+
+
 def test_the_report_and_the_figure_say_what_moved():
     knee = scenes.moved_knee(image=3, voxels=2)
     result = scanside.fit_t1rho(knee.images, knee.tsl_ms)
@@ -119,7 +147,7 @@ def test_the_report_and_the_figure_say_what_moved():
         KNEE.images[:, :, 0],
         KNEE.images * 1j,
         KNEE.images[24:25, 24:25, :1],
-        0 * KNEE.images + KNEE.images[0, 0, 0],
+        np.random.default_rng(0).rayleigh(20, KNEE.images.shape),
     ],
     ids=["2D", "complex", "one voxel", "nothing determined"],
 )

@@ -18,13 +18,16 @@ def assert_shows(console, result, slice_index):
     """The page's numbers are the reply's, and its weights are the digits of the `text` format."""
     before, after = result.overall_baseline, result.overall
     uniformity = console.rows("Uniformity")
-    assert uniformity["CoV"] == [f"{before.cov:.3f}", f"{after.cov:.3f}"]
+    assert uniformity["CoV across all slices" if result.shims[1:] else "CoV"] == [
+        f"{before.cov:.3f}",
+        f"{after.cov:.3f}",
+    ]
     assert uniformity["Null voxels"] == [f"{before.null_voxels:,}", f"{after.null_voxels:,}"]
     limits = console.rows("Limits")
     for title, name in (("Power ratio", "power_ratio"), ("Local SAR ratio", "sar_ratio")):
         values, limit = [shim.metrics[name] for shim in result.shims], result.options[f"max_{name}"]
         assert limits[title][1] == ("not assessed" if None in values else f"{max(values):.3f} of {limit:g}")
-    assert console.main.locator(".warnings li").all_inner_texts() == result.warnings
+    console.assert_warns_of(result.warnings)
 
     console.main.get_by_label("Slice", exact=True).fill(str(slice_index))
     text = content(result, "text").decode()
@@ -97,15 +100,6 @@ def test_a_drawn_region_is_shimmed_and_can_be_cleared(head):
     assert_shows(head, scanside.design_shim(HEAD.b1, HEAD.mask, vops=VOPS), 2)
 
 
-def test_a_region_that_was_refused_is_not_used_later(head):
-    head.set(max_power_ratio="1e-6")
-    head.draw((-0.2, -0.2), (0.2, -0.2), (0, 0.2))
-    expect(head.main.get_by_role("alert")).to_be_visible()
-    head.set(max_power_ratio="")
-    head.run()
-    assert_shows(head, scanside.design_shim(HEAD.b1, HEAD.mask, vops=VOPS), 2)
-
-
 def test_a_point_of_the_tradeoff_becomes_the_shim(head):
     head.button("Against SAR").click()
     points = scanside.design_shim(HEAD.b1, HEAD.mask, vops=VOPS, tradeoff="sar").tradeoff.points
@@ -118,13 +112,13 @@ def test_a_point_of_the_tradeoff_becomes_the_shim(head):
     expect(head.main.locator("circle[role=button]")).to_have_count(0)
 
 
-def test_a_download_is_of_the_result_shown_and_a_bad_limit_is_never_dropped(head):
+def test_a_bad_limit_is_never_dropped(head):
     head.set(max_power_ratio="1,5")
     expect(head.main.locator(".stale")).to_be_visible()
     head.run()
     expect(head.main.get_by_role("alert")).to_contain_text("Power limit (ratio): ")
     expect(head.main.locator("[name=max_power_ratio]")).to_have_attribute("aria-invalid", "true")
-    assert head.download("text") == content(scanside.design_shim(HEAD.b1, HEAD.mask, vops=VOPS), "text")
+    expect(head.button("Download")).to_be_disabled()
 
 
 def test_power_caps_do_not_pass_for_local_sar(head, tmp_path):

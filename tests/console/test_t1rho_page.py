@@ -55,11 +55,11 @@ def test_the_measured_knee_from_the_drop_to_every_download(open_console, measure
     scan = measured / "t1rho/knee/dicom.zip"
     console = open_console("t1rho")
     console.drop(scan)
-    expect(console.main.locator(".recognised")).to_contain_text("Times 1, 10, 30, 60 ms")
+    expect(console.main.locator(".recognised")).to_contain_text("Times in the scan: 1, 10, 30, 60 ms")
     console.run()
     result = scanside.fit_t1rho(scan, uncertainty=True)
     assert console.main.locator(".pane b").all_inner_texts() == list("APSI")
-    assert console.main.locator(".warnings li").all_inner_texts() == result.warnings
+    console.assert_warns_of(result.warnings)
     assert [value(count) for (count,) in console.rows("Voxels by status").values()] == [
         *result.status_counts.values()
     ]
@@ -71,7 +71,7 @@ def test_the_measured_knee_from_the_drop_to_every_download(open_console, measure
     labels = np.zeros(result.status.shape, np.uint8)
     labels[192:320, 320:352, 2] = 1
     (region,) = scanside.fit_t1rho(scan, labels=labels).regions
-    counted, *statistics = console.rows("Regions")["1"]
+    counted, *statistics, _ = console.rows("Regions")["1"]
     assert counted == f"{region.counted:,} of 4,096"
     assert statistics == [f"{region.maps.t1rho_ms[name]:.4g}" for name in ("median", "mean", "sd")]
 
@@ -142,6 +142,31 @@ def test_each_models_curve_passes_through_clean_points(open_console, tmp_path, m
         )
     )
     np.testing.assert_allclose(np.interp(dots[:, 0], *curve.T), dots[:, 1], atol=0.1)
+
+
+@pytest.mark.parametrize(
+    ("option", "titles"),
+    [
+        ({"t2_prep_ms": "0 0 0 10 30 60"}, {"T1ρ (ms)": "40", "T2 (ms)": "25"}),
+        (
+            {"spin_lock_hz": "500 500 500 100 100 100"},
+            {"T1ρ at 500 Hz (ms)": "40", "T1ρ at 100 Hz (ms)": "25"},
+        ),
+    ],
+)
+def test_two_preparations_have_a_map_and_a_chart_each(open_console, tmp_path, option, titles):
+    times_ms = np.array([1, 20, 50, 10, 30, 60])
+    tsl_ms = times_ms * ([1, 1, 1, 0, 0, 0] if "t2_prep_ms" in option else 1)
+    images = np.ones((4, 4, 1, 1)) * 900 * np.exp(-times_ms / np.repeat([40, 25], 3))
+    console = fitted(open_console, tmp_path, images=images, tsl_ms=tsl_ms)
+    console.set(noise_sigma=1, **option)
+    console.run()
+    console.draw((-0.5, -0.5), (0.4, 0.4), shape="box")
+    click_voxel(console, 0.1, 0.1)
+    assert {title: console.rows("Voxel")[title][0] for title in titles} == titles
+    assert set(titles) <= set(console.main.locator(".stage option").all_text_contents())
+    assert [chart.locator("circle").count() for chart in console.card("Voxel").locator("svg").all()] == [3, 3]
+    assert console.download("html").count(b"<polyline") == 2
 
 
 def test_motion_is_shown_and_a_voxels_points_are_the_corrected_ones(open_console, tmp_path):

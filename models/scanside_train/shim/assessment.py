@@ -52,7 +52,9 @@ def score(subjects: Sequence[Subject], **options: Any) -> tuple[Score, Score]:
         field = np.abs(subject.b1 @ subject.baseline) * subject.mask
         means = field.sum(axis=(0, 1)) / np.maximum(subject.mask.sum(axis=(0, 1)), 1)
         levelled = subject.b1 / np.where(means > 0, means, 1)[:, None]
-        designed = design_for(replace(subject, b1=levelled.astype(np.complex64)), mode="slice", **options).shims
+        designed = design_for(
+            replace(subject, b1=levelled.astype(np.complex64)), mode="slice", **options
+        ).shims
         fewest = min(_FEWEST_VOXELS, max(shim.voxels for shim in designed))
         shims += [shim for shim in designed if shim.voxels >= fewest]
     return Score.of([shim.metrics for shim in shims]), Score.of([shim.baseline for shim in shims])

@@ -9,17 +9,19 @@ from pathlib import Path
 from scanside.cli.job_arguments import JobArguments
 from scanside.cli.progress import progress_bar
 from scanside.cli.records import SubjectRecord
-from scanside.cli.subjects import RECORDS, PartPaths, find_subjects
+from scanside.cli.subjects import RECORDS, PartPaths, find_subjects, subject_and_session, visit_order
 from scanside.errors import InputError
+from scanside.formats.files.outgoing import Encoded
 from scanside.formats.files.saving import save_files
 from scanside.formats.files.spreadsheet import write_csv
 from scanside.jobs.job import Job
 from scanside.jobs.options import Request
 from scanside.jobs.results import BaseResult
 from scanside.jobs.tables import Row, Summary
+from scanside.report.cohort import Scan, html
 from scanside.wording import legible
 
-_TABLE = "cohort.csv"
+_TABLE, _CHANGES, _PAGE = "cohort.csv", "changes.csv", "cohort.html"
 
 
 def run_cohort(
@@ -35,8 +37,9 @@ def run_cohort(
         raise InputError(
             "output: must be a folder for the cohort's results, other than its input. Add -o FOLDER."
         )
-    if (output / _TABLE).exists() and not ((output / RECORDS).is_dir() or given.switches.force):
-        raise InputError(f"output: {output / _TABLE} exists. Choose another folder, or add --force.")
+    for path in (output / name for name in (_TABLE, _CHANGES, _PAGE)):
+        if path.exists() and not ((output / RECORDS).is_dir() or given.switches.force):
+            raise InputError(f"output: {path} exists. Choose another folder, or add --force.")
     subjects = find_subjects(job, folder, [output, *(path for paths in shared.values() for path in paths)])
     if not subjects:
         raise InputError(f"cohort: {folder} holds no subjects. Give each a folder or a file there.")
@@ -54,9 +57,14 @@ def run_cohort(
         }
     _fail_those_without_regions(job, subjects, outcomes)
     rows = [row for name, outcome in outcomes.items() for row in _rows(job, name, outcome)]
-    save_files({output / _TABLE: write_csv(rows, _TABLE)}, force=True)
+    changes = _change_rows(job, outcomes)
+    files = [write_csv(rows, _TABLE), _page(job, outcomes, changes)]
+    if changes or (output / _CHANGES).exists():  # One from an earlier run must not stand beside this table.
+        files.append(write_csv(changes, _CHANGES))
+    save_files({output / file.filename: file for file in files}, force=True)
     failed = sum(bool(row["error"]) for row in rows)
-    done = f"{len(subjects) - failed} of {len(subjects)} subjects done. The table is {output / _TABLE}."
+    names = ", ".join(file.filename for file in files)
+    done = f"{len(subjects) - failed} of {len(subjects)} scans done. In {output}, see {names}."
     print(json.dumps(rows, indent=2) if given.switches.json else done)
     return 2 if failed else 0
 
@@ -96,6 +104,8 @@ class _Cohort:
         format = self.options.format
         suffixes = [suffix for suffix, formats in self.job.suffixes.items() if suffix and format in formats]
         path = self.output / (subject + suffixes[-1])
+        if path.name.lower() in (_TABLE, _CHANGES, _PAGE):
+            raise InputError(f"output: {path.name} is the cohort's own file. Give this subject another name.")
         record = SubjectRecord(
             self.output / RECORDS / f"{subject}.json", self.job.name, parts, self.options, self.server
         )
@@ -142,7 +152,35 @@ def _fail_those_without_regions(
                 )
 
 
-def _rows(job: Job, subject: str, outcome: Summary | str) -> list[Row]:
+def _rows(job: Job, name: str, outcome: Summary | str) -> list[Row]:
+    subject, session = subject_and_session(legible(name))
+    start = {"subject": subject, "session": session}
     if isinstance(outcome, str):
-        return [{"subject": legible(subject), "error": legible(outcome)}]
-    return [{"subject": legible(subject), "error": None, **row} for row in job.cohort_rows(outcome)]
+        return [start | {"error": legible(outcome)}]
+    return [start | {"error": None, **row} for row in job.cohort_rows(outcome)]
+
+
+def _change_rows(job: Job, outcomes: dict[str, Summary | str]) -> list[Row]:
+    """From each subject's first visit that has a result, to each later one."""
+    visits: dict[str, dict[str, Summary]] = {}
+    for name, outcome in outcomes.items():
+        subject, session = subject_and_session(legible(name))
+        if session and isinstance(outcome, dict):
+            visits.setdefault(subject, {})[session] = outcome
+    rows = []
+    for subject, summaries in visits.items():
+        first, *later = sorted(summaries, key=visit_order)
+        for session in later:
+            start = {"subject": subject, "from_session": first, "to_session": session}
+            rows += [start | row for row in job.change_rows(summaries[first], summaries[session])]
+    return rows
+
+
+def _page(job: Job, outcomes: dict[str, Summary | str], changes: list[Row]) -> Encoded:
+    scans = [
+        Scan(legible(name), error=legible(outcome))
+        if isinstance(outcome, str)
+        else Scan(legible(name), job.cohort_figures(outcome), outcome["warnings"])
+        for name, outcome in outcomes.items()
+    ]
+    return Encoded("text/html; charset=utf-8", _PAGE, [html(job.name, scans, changes).encode()])

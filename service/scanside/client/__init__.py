@@ -77,7 +77,7 @@ class Client:
     ) -> BaseResult:
         """Runs any job, once. The result comes as an `npz`, from which it makes its other formats.
 
-        A caller that will write `only` one format is spared the arrays, if that format is text.
+        A caller that will write `only` one format is spared the arrays, if that is text or a picture.
         """
 
         def post(request: Request, also: str | None = None) -> bytes:
@@ -88,7 +88,7 @@ class Client:
         result: BaseResult
         if only == "json":
             result = SummaryResult(job, json.loads(post(options.model_copy(update={"format": only}))))
-        elif only == options.format and only in (*job.printable, "html"):
+        elif only == options.format and only in (*job.printable, "html", "png"):
             files = files_by_format(post(options, also="json"), only, "json")
             result = SummaryResult(job, json.loads(bytes(files.pop("json")[0].chunks[0])))
             result.service_files = files

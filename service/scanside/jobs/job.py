@@ -73,6 +73,8 @@ class Job(ABC, Generic[RequestType]):
     """Parts that choose the voxels. In a cohort, a subject that lacks one that others have fails."""
     cohort_names: ClassVar[Mapping[str, str | None]] = {}
     """More file names that stand for a part in a cohort's folder; None for a part never taken from it."""
+    bids_words: ClassVar[str] = ""
+    """A pattern in the names of the job's scans, which tells them from a BIDS session's other files."""
 
     @abstractmethod
     def read_headers(self, parts: Parts, options: RequestType) -> Prepared:
@@ -92,6 +94,14 @@ class Job(ABC, Generic[RequestType]):
     def cohort_rows(self, summary: Summary) -> list[Row]:
         """One subject's rows in a cohort's table. By default one, of the summary's numbers."""
         return [{name: value for name, value in summary.items() if isinstance(value, int | float)}]
+
+    def cohort_figures(self, summary: Summary) -> Mapping[str, float | None]:
+        """A few of one subject's figures by their heading, for the page that compares a cohort's."""
+        return {name: value for name, value in summary.items() if isinstance(value, int | float)}
+
+    def change_rows(self, before: Summary, after: Summary) -> list[Row]:
+        """What changed between two visits of one subject, for a cohort's second table."""
+        return []
 
     def scan_rules(self) -> type[ScanRules] | None:
         """How the DICOM node collects a scan for it; `ScanRules` itself will do. None: it does not."""

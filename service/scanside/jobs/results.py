@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
     from scanside.formats.dicom.origin import Origin
 
+_PNG_DPI = 130
+
 
 class Record(dict[str, Any]):
     """A JSON object whose fields also read as attributes."""
@@ -145,6 +147,9 @@ class BaseResult(ABC):
                 return self._nifti(None, ".nii.gz", run)
             case "html":
                 return [Encoded("text/html; charset=utf-8", f"{name}.html", [self._html().encode()])]
+            case "png":
+                self.plot().savefig(picture := io.BytesIO(), format="png", dpi=_PNG_DPI)
+                return [Encoded("image/png", f"{name}.png", [picture.getvalue()])]
         return self._own_files(format, run)
 
     def _format(self, format: str | None) -> str:

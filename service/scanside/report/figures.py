@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
+from matplotlib.collections import LineCollection
 from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure
+from matplotlib.patheffects import withStroke
 
 from scanside.report.colours import table
 from scanside.report.pictures import Strip
@@ -18,20 +20,17 @@ _LEAST_WIDTH_INCHES = 6.5
 _NOTE_LETTERS_PER_INCH = 15
 _NOTE_LINE_INCHES = 0.16
 _MOTION_INCHES = 1.7
+_DARK_EDGE = withStroke(linewidth=2, foreground="black")
 _SIDE_PLACES = ((0.04, 0.5), (0.96, 0.5), (0.5, 0.96), (0.5, 0.04))
 _MOTION_COLOURS = {"corrected": "#c2571a", "still": "#7d8b99", "reference": "#7d8b99"}
 
 
 def draw(strips: Sequence[Strip], notes: Sequence[str], motion: Mapping[str, Any] | None = None) -> Figure:
     """Made without pyplot, so it needs no display and nothing keeps it alive."""
-    first = strips[0].pictures
-    aspect = np.clip(
-        strips[0].orientation.pixel_aspect * first[0].image.height / first[0].image.width, 0.4, 2
-    )
-    width = max(_PICTURE_INCHES * len(first) + 1.1, _LEAST_WIDTH_INCHES)
+    width = max(_PICTURE_INCHES * len(strips[0].pictures) + 1.1, _LEAST_WIDTH_INCHES)
     lines = [line for note in notes for line in textwrap.wrap(note, int(width * _NOTE_LETTERS_PER_INCH))]
     moved = motion is not None and bool(motion["images"])
-    heights = [_PICTURE_INCHES * aspect + 0.65] * len(strips) + [_MOTION_INCHES] * moved
+    heights = [_PICTURE_INCHES * _aspect(strip) + 0.65 for strip in strips] + [_MOTION_INCHES] * moved
     heights.append(_NOTE_LINE_INCHES * (len(lines) + 1))
 
     figure = Figure(figsize=(width, sum(heights)), layout="constrained")
@@ -45,6 +44,11 @@ def draw(strips: Sequence[Strip], notes: Sequence[str], motion: Mapping[str, Any
     return figure
 
 
+def _aspect(strip: Strip) -> float:
+    image = strip.pictures[0].image
+    return float(np.clip(strip.orientation.pixel_aspect * image.height / image.width, 0.4, 2))
+
+
 def _draw_strip(places: list[Axes], strip: Strip) -> None:
     for axes, picture in zip(places, strip.pictures, strict=True):
         pixels = np.asarray(picture.image.convert("RGB"))
@@ -53,7 +57,13 @@ def _draw_strip(places: list[Axes], strip: Strip) -> None:
         axes.set_axis_off()
         for letter, (x, y) in zip(strip.orientation.sides, _SIDE_PLACES, strict=False):
             axes.text(x, y, letter, transform=axes.transAxes, color="white", ha="center", va="center")
-    scale = strip.scale
+        for colour, segments, tag in picture.outlines:  # Matplotlib puts a pixel's middle on whole numbers.
+            axes.add_collection(
+                LineCollection(list(segments - 0.5), colors=colour, linewidths=0.7), autolim=False
+            )
+            axes.text(*segments[0, 0] - 0.5, tag, color=colour, fontsize=8, path_effects=[_DARK_EDGE])
+    if (scale := strip.scale) is None:
+        return
     colours = ScalarMappable(Normalize(scale.low, scale.high), ListedColormap(table(scale.colours) / 255))
     places[0].figure.colorbar(colours, ax=places, label=scale.label, pad=0.015, aspect=18)
 

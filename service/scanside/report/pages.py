@@ -2,28 +2,28 @@
 
 import base64
 import io
-from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import cache
-from typing import Any
 
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from numpy.typing import NDArray
 from PIL import Image
 
 import scanside
 from scanside.report.colours import table
-from scanside.report.pictures import Strip
-from scanside.wording import join_ranges
+from scanside.wording import join_ranges, region_title
 
 _GRADIENT_STEP = 15
 
 
-def render(job: str, summary: Mapping[str, Any], strips: Sequence[Strip], **more: object) -> str:
-    """The page from `templates/<job>.html`, which gets `summary`, `strips` and `more`."""
+def render(page: str, **values: object) -> str:
+    """`templates/<page>.html` with these values, the software's version and the time."""
     written = datetime.now().astimezone().strftime("%Y-%m-%d %H:%M %Z")
-    template = _templates().get_template(f"{job}.html")
-    return template.render(
-        summary=summary, strips=strips, version=scanside.__version__, written=written, **more
+    return (
+        _templates()
+        .get_template(f"{page}.html")
+        .render(version=scanside.__version__, written=written, **values)
     )
 
 
@@ -48,7 +48,14 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters.update(number=number, data_url=_data_url, gradient=_gradient, ranges=join_ranges)
+    templates.filters.update(
+        number=number,
+        data_url=_data_url,
+        gradient=_gradient,
+        ranges=join_ranges,
+        path=_path,
+        region_title=region_title,
+    )
     return templates
 
 
@@ -56,6 +63,10 @@ def _data_url(image: Image.Image) -> str:
     png = io.BytesIO()
     image.save(png, "PNG", compress_level=1)
     return "data:image/png;base64," + base64.b64encode(png.getbuffer()).decode()
+
+
+def _path(segments: NDArray[np.intp]) -> str:
+    return "".join(f"M{x} {y}{'h' if to > x else 'v'}1" for x, y, to, _ in segments.reshape(-1, 4).tolist())
 
 
 def _gradient(colours: str) -> str:

@@ -3,9 +3,10 @@
 They have a palette, because that makes a PNG three times as quick to write.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +22,17 @@ _MARK_RGB = (255, 221, 0)
 # Grey stays dark, so that it is never taken for the pale end of a scale.
 _BRIGHTEST_GREY = 150
 _WHITE_PERCENTILE = 99.5
+_MOST_SEGMENTS = 20_000
+
+
+class Outline(NamedTuple):
+    """A line along the edges of a picture's pixels, where pixel `(0, 0)` spans 0 to 1."""
+
+    colour: str
+    segments: NDArray[np.intp]
+    """`(count, 2 ends, 2)`, as across and down."""
+    tag: str = ""
+    """Written at the start of the first segment."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +41,7 @@ class Picture:
 
     caption: str
     image: Image.Image
+    outlines: Sequence[Outline] = ()
 
 
 @dataclass(frozen=True)
@@ -36,7 +49,8 @@ class Strip:
     """Pictures in a row, on one scale."""
 
     title: str
-    scale: Scale
+    scale: Scale | None
+    """None for anatomy alone."""
     orientation: Orientation
     pictures: list[Picture]
 
@@ -59,6 +73,20 @@ def paint(
     image = Image.fromarray(np.ascontiguousarray(view.upright(indices)))
     image.putpalette(_palette(scale.colours))
     return image
+
+
+def anatomy(plane: NDArray[np.float32], view: Orientation) -> Image.Image:
+    """An `(x, y)` slice from `brightness`, in the full range of greys."""
+    return Image.fromarray(np.ascontiguousarray(view.upright(_levels(plane, 256))))
+
+
+def outline(region: NDArray[np.bool_], view: Orientation, colour: str, tag: str = "") -> list[Outline]:
+    """The border of an `(x, y)` region. Nothing where it is empty, or too ragged for a line to help."""
+    padded = np.pad(view.upright(region), 1)
+    tops = np.argwhere(padded[1:, 1:-1] != padded[:-1, 1:-1])[:, None, ::-1] + np.array([[0, 0], [1, 0]])
+    sides = np.argwhere(padded[1:-1, 1:] != padded[1:-1, :-1])[:, None, ::-1] + np.array([[0, 0], [0, 1]])
+    segments = np.concatenate([tops, sides])
+    return [Outline(colour, segments, tag)] if 0 < len(segments) <= _MOST_SEGMENTS else []
 
 
 def brightness(plane: NDArray[Any]) -> NDArray[np.float32]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from scanside.report.colours import FIELD, Scale
 from scanside.report.orientation import orientation
-from scanside.report.pictures import Picture, Strip, paint, shown_slices
+from scanside.report.pictures import Picture, Strip, brightness, outline, paint, shown_slices
 from scanside.shim import wording
 from scanside.volume import Affine
 
@@ -21,6 +21,7 @@ Fields = Mapping[str, NDArray[Any]]
 """`field`, `baseline_field` and `mask`, and where they are known `nulls` and `baseline_nulls`."""
 
 _MOST_SLICES = 4
+_REGION_COLOUR = "#ffffff"
 
 
 def figure(summary: Mapping[str, Any], fields: Fields, affine: Affine | None) -> Figure:
@@ -39,13 +40,22 @@ def html(
 
     strips = _strips(summary, fields, affine)
     return render(
-        "shim", summary, strips, wording=wording, legend=_legend(fields), digits=digits, scale=scale
+        "shim",
+        summary=summary,
+        strips=strips,
+        wording=wording,
+        legend=_legend(fields),
+        digits=digits,
+        scale=scale,
     )
 
 
 def _legend(fields: Fields) -> str:
     marks = "are outlined in yellow" if "nulls" in fields else "are not marked"
-    return f"The middle of the scale is the target. Nulls {marks}. Slices count from 0."
+    return (
+        "The middle of the scale is the target. Outside the region, grey is the baseline's field. "
+        f"Nulls {marks}. Slices count from 0."
+    )
 
 
 def _strips(summary: Mapping[str, Any], fields: Fields, affine: Affine | None) -> list[Strip]:
@@ -56,13 +66,16 @@ def _strips(summary: Mapping[str, Any], fields: Fields, affine: Affine | None) -
     unit = summary["field_unit"] or "the maps' unit"
     scale = Scale(FIELD, 0, 2 * summary["target"], f"|B1+| ({unit})")
 
+    backdrops = {z: brightness(fields["baseline_field"][..., z]) for z in slices}
+    name = "Supplied weights" if summary["method"] == "supplied" else "Shimmed"
+
     def strip(name: str, image: NDArray[Any], null: NDArray[np.bool_] | None, metrics: Any) -> Strip:
         pictures = []
         for z in slices:
-            outline = None if null is None else _outline(null[..., z])
-            pictures.append(
-                Picture(f"Slice {z}", paint(image[..., z], mask[..., z], scale, view, marked=outline))
-            )
+            inside = mask[..., z]
+            marked = None if null is None else _outline(null[..., z])
+            picture = paint(image[..., z], inside, scale, view, backdrop=backdrops[z], marked=marked)
+            pictures.append(Picture(f"Slice {z}", picture, outline(inside, view, _REGION_COLOUR)))
         title = f"{name}: CoV {metrics['cov']:.3f}, {metrics['null_voxels']:,} null voxels"
         return Strip(title, scale, view, pictures)
 
@@ -70,7 +83,7 @@ def _strips(summary: Mapping[str, Any], fields: Fields, affine: Affine | None) -
         strip(
             "Baseline", fields["baseline_field"], fields.get("baseline_nulls"), summary["overall_baseline"]
         ),
-        strip("Shimmed", fields["field"], fields.get("nulls"), summary["overall"]),
+        strip(name, fields["field"], fields.get("nulls"), summary["overall"]),
     ]
 
 

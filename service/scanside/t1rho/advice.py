@@ -12,6 +12,7 @@ from scanside.t1rho.noise.survey import Survey
 from scanside.t1rho.protocol import Protocol
 from scanside.t1rho.regions import Maps, on_bound
 from scanside.t1rho.status import Status
+from scanside.wording import region_title
 
 _MANY_ON_BOUND, _MANY_STOPPED, _MANY_UNDETERMINED, _MANY_MISFIT = 0.15, 0.05, 0.25, 0.05
 # Factors: of the measured σ over a given one, and of the network's time over that of least squares.
@@ -60,7 +61,7 @@ def about_regions(regions: list[dict[str, Any]]) -> list[str]:
         counts = region | region["status_counts"]
         causes = sorted((key for key in _LEFT_OUT if counts[key]), key=lambda key: -counts[key])
         warnings.append(
-            f"Region {region['label']} leaves out {1 - region['counted'] / region['voxels']:.0%} of its "
+            f"Region {region_title(region)} leaves out {1 - region['counted'] / region['voxels']:.0%} of its "
             f"{region['voxels']} voxels: {', '.join(f'{counts[key]} {_LEFT_OUT[key]}' for key in causes)}. "
             "Its statistics may not stand for the whole region."
         )

@@ -17,6 +17,7 @@ from scanside.t1rho import inputs, motion
 from scanside.t1rho.advice import about_regions, advise
 from scanside.t1rho.fitter import Fitter, map_names
 from scanside.t1rho.gpu import choice
+from scanside.t1rho.layers import with_layers
 from scanside.t1rho.models import TRAINED_MODELS
 from scanside.t1rho.noise.neighbours import judge_by_size, settle_misfit
 from scanside.t1rho.noise.segments import LENGTH
@@ -56,6 +57,7 @@ def fit(
     *,
     mask: ArrayLike | None = None,
     labels: ArrayLike | None = None,
+    layers: NDArray[np.uint8] | None = None,
     voxel_mm: tuple[float, ...] | None = None,
 ) -> T1rhoFit:
     """Fits `images`, `(x, y, z, n)` or `(x, y, n)`, which are left as they are.
@@ -83,7 +85,7 @@ def fit(
 
     def fit_as_given() -> T1rhoFit | None:
         with suppress(StoppedError):
-            return _fit_aligned(images, inside, numbered, fitter, early)
+            return _fit_aligned(images, inside, numbered, layers, fitter, early)
         return None
 
     align = partial(motion.align, mask=inside, voxel_mm=voxel_mm, on_doubt=early.cancelled.set)
@@ -93,7 +95,7 @@ def fit(
         inside = aligned.inside if inside is None else inside & aligned.inside
     if protocol.t2_prep_ms is None and protocol.is_one_decay:
         refuse_mixed_decays(aligned.images, inside, times)
-    found = found or _fit_aligned(aligned.images, inside, numbered, fitter, run)
+    found = found or _fit_aligned(aligned.images, inside, numbered, layers, fitter, run)
     found.summary.update(motion=aligned.report, warnings=[*aligned.warnings, *found.summary["warnings"]])
     return found
 
@@ -102,6 +104,7 @@ def _fit_aligned(
     images: NDArray[Any],
     inside: NDArray[np.bool_] | None,
     labels: NDArray[Any] | None,
+    layers: NDArray[np.uint8] | None,
     fitter: Fitter,
     run: Run,
 ) -> T1rhoFit:
@@ -122,7 +125,12 @@ def _fit_aligned(
     described = []
     if regions:
         with run.stage("regions"):
-            described = summarise(regions, flat, stack, fitter, noise, run)
+            split = with_layers(regions, None if layers is None else stack.flat(layers))
+            entries = summarise(dict(enumerate(split.values())), flat, stack, fitter, noise, run)
+            described = [
+                {"layer": layer, **entry, "label": label}
+                for (label, layer), entry in zip(split, entries, strict=True)
+            ]
     with run.stage("count"):
         parts = run.map(lambda span: count_statuses(flat["status"][span]), stack.spans_of(_COUNTED_AT_ONCE))
     counts = {status: sum(part[status] for part in parts) for status in parts[0]}

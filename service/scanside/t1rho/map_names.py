@@ -22,7 +22,7 @@ TITLES = _DECLARED | {
 
 def is_map(name: str) -> bool:
     """Whether some fit gives a map of this name."""
-    return name == "status" or _pattern(name.removesuffix("_se")) in TITLES
+    return name in ("status", "regions", "layers") or _pattern(name.removesuffix("_se")) in TITLES
 
 
 def title_of(name: str) -> str:

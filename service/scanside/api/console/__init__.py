@@ -43,6 +43,7 @@ def _style() -> dict[str, Any]:
     uses = {"times": colours.TIMES, "field": colours.FIELD, "other": colours.OTHER}
     return {
         "colours": {use: colours.table(name).tolist() for use, name in uses.items()},
+        "regions": colours.REGIONS,
         **{name: part for job in JOBS.values() for name, part in job.page_style().items()},
     }
 

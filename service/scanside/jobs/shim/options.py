@@ -25,11 +25,11 @@ WeightRows = Annotated[tuple[tuple[complex, ...], ...], BeforeValidator(_read_we
 class ShimRequest(FileOptions, ShimOptions):
     """Every option of the shim job."""
 
-    format: Annotated[Literal["json", "text", "pulseq", "nifti", "npz", "mat", "html", "dicom"], AnyCase] = (
-        "json"
-    )
+    format: Annotated[
+        Literal["json", "text", "pulseq", "nifti", "npz", "mat", "html", "png", "dicom"], AnyCase
+    ] = "json"
     """The reply: the weights as `json`, `text` or `pulseq`; the predicted field as `nifti`; both as `npz`,
-    `mat`, `dicom` or an `html` report."""
+    `mat`, `dicom` or an `html` report; its pictures as `png`."""
     baseline: WeightRows | None = Field(default=None, exclude=True)
     """The scanner's default weights, as pairs of magnitude and degrees. By default from the files, else
     estimated."""

@@ -7,8 +7,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, ClassVar
 
+from typing_extensions import override
+
 from scanside.jobs.job import Job, Prepared, Sample
-from scanside.jobs.t1rho import tables
+from scanside.jobs.t1rho import tables, visits
 from scanside.jobs.t1rho.options import T1rhoRequest
 
 if TYPE_CHECKING:
@@ -27,6 +29,7 @@ class T1rhoJob(Job[T1rhoRequest]):
         "images": "One stack (x, y, z, times) or one file per time: DICOM, NIfTI, NumPy, MATLAB, or a zip.",
         "mask": "The voxels to fit. By default every voxel with signal.",
         "labels": "Regions to summarise, numbered from 1.",
+        "label_names": "The regions' names: an ITK-SNAP label file, or a BIDS dseg.tsv.",
         "tsl_ms": "A file that lists the spin-lock times in ms.",
     }
     suffixes: ClassVar = {
@@ -39,44 +42,64 @@ class T1rhoJob(Job[T1rhoRequest]):
         ".json": ("json",),
         ".csv": ("csv",),
         ".html": ("html",),
+        ".png": ("png",),
     }
     printable = ("json", "csv")
-    list_parts = ("tsl_ms",)
+    list_parts = (
+        "label_names",
+        "tsl_ms",
+    )
+    bids_words = "t1r(ho)?"
     region_parts = ("labels", "mask")
     cohort_names: ClassVar = {
         "masks": "mask",
         **dict.fromkeys(("label", "seg", "dseg", "segmentation", "roi"), "labels"),
     }
 
+    @override
     def read_headers(self, parts: Parts, options: T1rhoRequest) -> Prepared:
         from scanside.jobs.t1rho.solve import prepare
 
         return prepare(parts, options)
 
+    @override
     def warm_up(self) -> None:
         from scanside.t1rho.fit import warm_up
 
         warm_up()
 
+    @override
     def from_npz(self, content: bytes | memoryview) -> T1rhoResult:
         from scanside.jobs.t1rho.result import T1rhoResult
 
         return T1rhoResult.from_npz(content)
 
+    @override
     def describe(self, summary: Summary) -> str:
         return tables.describe(summary)
 
+    @override
     def cohort_rows(self, summary: Summary) -> list[Row]:
         region = next(
             (part for part in self.region_parts if part in summary["input"]["parts"]), "whole image"
         )
         return [{"region": region, **row} for row in tables.region_rows(summary) or [{}]]
 
+    @override
+    def cohort_figures(self, summary: Summary) -> dict[str, float | None]:
+        return tables.cohort_figures(summary)
+
+    @override
+    def change_rows(self, before: Summary, after: Summary) -> list[Row]:
+        return visits.change_rows(before, after)
+
+    @override
     def scan_rules(self) -> type[ScanRules]:
         from scanside.jobs.t1rho.scans import T1rhoScans
 
         return T1rhoScans
 
+    @override
     def sample(self) -> Sample:
         from scanside.jobs.t1rho.sample import knee_zip
 
@@ -84,11 +107,13 @@ class T1rhoJob(Job[T1rhoRequest]):
             "a simulated knee, whose cartilage (label 3) has 42 ms", knee_zip(), {"with_images": True}
         )
 
+    @override
     def check_known_answer(self) -> str:
         from scanside.jobs.t1rho.sample import check_known_answer
 
         return check_known_answer()
 
+    @override
     def page_style(self) -> dict[str, object]:
         from scanside.t1rho.map_names import TITLES
         from scanside.t1rho.models import MODELS

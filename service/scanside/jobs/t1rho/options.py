@@ -4,10 +4,11 @@ import math
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from scanside.formats.t1rho.label_names import parse_label_names, tidied
 from scanside.jobs.options import AnyMicro, Axis, FileOptions
-from scanside.options import AnyCase, Numbers, split_list
+from scanside.options import AnyCase, Integers, Numbers, split_list
 from scanside.t1rho.options import T1rhoOptions
 
 
@@ -43,12 +44,16 @@ def _read_frequencies(value: Any) -> Any:
     return numbers if numbers[1:] else numbers[0]
 
 
+def _read_names(value: object) -> object:
+    return parse_label_names(value) if isinstance(value, str) else value
+
+
 class T1rhoRequest(FileOptions, T1rhoOptions):
     tsl_ms: Annotated[Numbers, BeforeValidator(_read_times)] | None = None
     """Spin-lock times in ms, in the images' order. By default from the files."""
-    format: Annotated[Literal["npz", "nifti", "dicom", "mat", "json", "csv", "html"], AnyCase] = "npz"
+    format: Annotated[Literal["npz", "nifti", "dicom", "mat", "json", "csv", "html", "png"], AnyCase] = "npz"
     """The reply: the maps as `npz`, `nifti`, `dicom` or `mat`; the summary as `json`; the regions as `csv`;
-    or an `html` report."""
+    an `html` report, or its pictures as `png`."""
     time_axis: Axis | None = None
     """The images' time axis, counted from 0, when it is not the last."""
     tsl_tag: Annotated[str, Field(min_length=1, max_length=100)] | None = None
@@ -62,6 +67,12 @@ class T1rhoRequest(FileOptions, T1rhoOptions):
     spin_lock_hz: Annotated[float | tuple[float, ...] | None, BeforeValidator(_read_frequencies)] = None
     """The spin-lock frequency, to record with the maps; or each image's, for a map per frequency. By default
     from the files."""
+    label_names: Annotated[dict[int, str], BeforeValidator(_read_names), AfterValidator(tidied)] | None = None
+    """The regions' names, as `1=femur,2=tibia`. By default from the labels' own file."""
+    layers: Annotated[int, Field(ge=1, le=2)] = 1
+    """2 also splits each region into a deep and a superficial layer, by its depth from `bone`."""
+    bone: Annotated[Integers, Field(min_length=1, max_length=16)] | None = None
+    """The labels that are bone, for `layers`."""
     with_images: bool = False
     """Adds the images as they were fitted, after `skip` and motion correction, to an `npz` or `mat` reply."""
 
@@ -73,6 +84,14 @@ class T1rhoRequest(FileOptions, T1rhoOptions):
             )
         return self
 
+    @model_validator(mode="after")
+    def _check_layers(self) -> Self:
+        if self.layers > 1 and self.bone is None:
+            raise ValueError("bone: is needed to measure depth for layers. Give the bones' labels, as 1,2")
+        if self.layers == 1 and self.bone is not None:
+            raise ValueError("layers: must be 2 for bone to have an effect. Set it too")
+        return self
+
     def for_table(self) -> Self:
         """With a range, a fit that has no labels is summarised too, as one region."""
         return self if self.valid_ms else self.model_copy(update={"valid_ms": (0.0, float("inf"))})
@@ -80,7 +99,7 @@ class T1rhoRequest(FileOptions, T1rhoOptions):
     def for_npz(self) -> Self:
         """The report draws its maps over the images, so it needs them too."""
         request = self.for_table() if self.format == "csv" else self
-        with_images = self.with_images or self.format == "html"
+        with_images = self.with_images or self.format in ("html", "png")
         return request.model_copy(update={"format": "npz", "with_images": with_images})
 
     def as_text(self, name: str) -> str:

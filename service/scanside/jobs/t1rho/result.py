@@ -41,6 +41,9 @@ class T1rhoResult(BaseResult):
         affine: Affine | None = None,
         images: NDArray[Any] | None = None,
         origin: Origin | None = None,
+        *,
+        labels: NDArray[Any] | None = None,
+        layers: NDArray[Any] | None = None,
     ) -> None:
         self.maps = maps
         self.summary = summary
@@ -48,6 +51,10 @@ class T1rhoResult(BaseResult):
         """From a voxel's index to RAS millimetres, where the images had a position."""
         self.images = images
         """As they were fitted, after `skip` and motion correction, in the order of `summary["tsl_ms"]`."""
+        self.labels = labels
+        """The regions as they were summarised, on the maps' grid."""
+        self.layers = layers
+        """With `layers=2`: 1 where a region is deep, and 2 where it is superficial."""
         self._origin = origin
 
     @classmethod
@@ -55,7 +62,8 @@ class T1rhoResult(BaseResult):
         """The result that an `npz` reply holds."""
         summary, maps = read_npz(content)
         affine, images = maps.pop("affine", None), maps.pop("images", None)
-        return cls(maps, summary, affine, images)
+        regions = {name: maps.pop(name, None) for name in ("labels", "layers")}
+        return cls(maps, summary, affine, images, **regions)
 
     def __getattr__(self, name: str) -> Any:
         maps = vars(self).get("maps", {})
@@ -73,17 +81,26 @@ class T1rhoResult(BaseResult):
         """The maps over the anatomy."""
         from scanside.report.t1rho import figure
 
-        return figure(self.summary, self.maps, self.images, self.affine)
+        return figure(self.summary, self._with_regions, self.images, self.affine)
 
     def dicom_series(self, run: Run | None = None) -> Iterator[list[Encoded]]:
         """The files of the `dicom` format, encoded a map at a time."""
         from scanside.formats.dicom.derived import write_maps
 
-        return write_maps(self.maps, self.summary, require_study(self._origin), run or Run())
+        # A DICOM pixel cannot hold a label past 16 bits.
+        maps = {name: array for name, array in self._with_regions.items() if array.dtype != "u4"}
+        return write_maps(maps, self.summary, require_study(self._origin), run or Run())
+
+    @property
+    def _with_regions(self) -> dict[str, NDArray[Any]]:
+        """As a file, the label map is called `regions`, so that it never lands on the user's `labels`."""
+        regions = {"regions": self.labels, "layers": self.layers}
+        return self.maps | {name: array for name, array in regions.items() if array is not None}
 
     def _arrays(self) -> dict[str, Any]:
         main = main_first(self.maps)[0]
         first = {"affine": self.affine, "status": self.status, main: self.maps[main]}
+        first |= {"labels": self.labels, "layers": self.layers}
         first["images"] = self.images if self.options.with_images else None
         return {name: array for name, array in first.items() if array is not None} | self.maps
 
@@ -91,7 +108,7 @@ class T1rhoResult(BaseResult):
         from scanside.formats.t1rho import bids
 
         grid = Grid(self.status.shape, self.affine, self.summary["input"]["voxel_mm"])
-        return bids.write_maps(self.maps, grid, self.summary, stem, suffix, run)
+        return bids.write_maps(self._with_regions, grid, self.summary, stem, suffix, run)
 
     def _earlier(self, format: str, folder: Path, stem: str | None, suffix: str) -> Iterable[Path]:
         if format == "dicom":
@@ -103,7 +120,7 @@ class T1rhoResult(BaseResult):
     def _html(self) -> str:
         from scanside.report.t1rho import html
 
-        return html(self.summary, self.maps, self.images, self.affine)
+        return html(self.summary, self._with_regions, self.images, self.affine)
 
     def _own_files(self, format: str, run: Run) -> list[Encoded]:
         if format == "dicom":

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from scanside.errors import InputError
 from scanside.formats.files.incoming import Source
-from scanside.formats.parts.overlays import read_overlay
+from scanside.formats.parts.overlays import placed, read_unplaced
 from scanside.formats.parts.request_files import RequestFiles
 from scanside.formats.t1rho.images import read_images
 from scanside.formats.t1rho.screening import Screening
@@ -20,6 +20,7 @@ from scanside.jobs.job import Prepared
 from scanside.jobs.results import finished, require_study
 from scanside.jobs.t1rho import T1RHO
 from scanside.jobs.t1rho.options import T1rhoRequest
+from scanside.jobs.t1rho.regions import BYTES_PER_VOXEL, Regions
 from scanside.jobs.t1rho.result import T1rhoResult
 from scanside.runtime.run import Run
 from scanside.settings import settings
@@ -54,9 +55,9 @@ def prepare(parts: Mapping[str, Sequence[Source]], options: T1rhoRequest) -> Pre
         inputs, options.tsl_ms, time_tag(options), options.time_axis, options.series or (), *lists
     )
     stack, tsl_ms = source.stack, source.times.ms
-    overlays = {
-        name: loader for name in ("mask", "labels") if (loader := read_overlay(inputs, name, stack.grid))
-    }
+    sent = {name: found for name in ("mask", "labels") if (found := read_unplaced(inputs, name, stack.grid))}
+    overlays = {name: placed(found, stack.grid, inputs.reading) for name, found in sent.items()}
+    regions = Regions(inputs, options, stack.grid, sent["labels"].label_names if "labels" in sent else None)
     if options.format == "dicom":
         require_study(source.origin)
     protocol = Protocol(
@@ -81,15 +82,20 @@ def prepare(parts: Mapping[str, Sequence[Source]], options: T1rhoRequest) -> Pre
                 images, elapsed_ms, options.skip, inputs.reading, is_one_decay=fitted.is_one_decay
             )
             images, gaps = screening.screened(source.paired_by_order)
+        arrays |= (label_maps := regions.maps(arrays.get("labels"), run))
         outcome = fit(images, protocol, options, run, voxel_mm=stack.grid.voxel_mm, **_without(gaps, arrays))
         summary = finished(outcome.summary, recognised, inputs.reading, began)
-        result = T1rhoResult(outcome.maps, summary, stack.grid.affine, outcome.images, source.origin)
+        regions.name(summary)
+        result = T1rhoResult(
+            outcome.maps, summary, stack.grid.affine, outcome.images, source.origin, **label_maps
+        )
         result.read_from = [path.absolute() for path in inputs.reading.paths]
         return result
 
     memory_bytes = inputs.reading.memory_bytes + working_bytes(
         stack.shape, stack.dtype, options, labelled="labels" in overlays, protocol=fitted
     )
+    memory_bytes += BYTES_PER_VOXEL * math.prod(stack.grid.shape) * ("labels" in overlays)
     if stack.dtype.kind == "c":  # Its magnitudes may be fitted in its place.
         memory_bytes += math.prod(stack.shape) * stack.dtype.itemsize // 2
     if options.format in _COPIED_FORMATS:

@@ -17,6 +17,7 @@ const STAGES = {
   noise: "Estimating the noise",
   fit: "Fitting",
   regions: "Summarising the regions",
+  layers: "Finding the layers",
 };
 
 // Each step of the bar costs a frame, which the download would have to wait for.
@@ -47,12 +48,12 @@ export class Activity {
     return (this.ended = this.attempt(work));
   }
 
-  /** Runs it after the earlier work, such as a result that is still arriving, unless that is cancelled. */
+  /** Runs it after the earlier work, such as a result that is still arriving, unless that fails or is cancelled. */
   async runNext(work) {
     while (!this.busy.hidden) {
       const { signal } = this.current;
       await this.ended;
-      if (signal.aborted) return;
+      if (signal.aborted || this.error.textContent) return;
     }
     await this.run(work);
   }

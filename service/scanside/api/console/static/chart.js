@@ -18,12 +18,13 @@ function ticks(values) {
 
 const mapping = (marks, from, to) => (value) => from + ((to - from) * (value - marks[0])) / (marks.at(-1) - marks[0]);
 
-/** `line` and `points` are lists of `[x, y]`; `attributesOf(index)` adds to a point's. */
+/** `line` and `points` are lists of `[x, y]`; `attributesOf(index)` adds to a point's. The points set the scale. */
 export function chart({ xLabel, yLabel, line, points, fromZero = false, attributesOf = () => ({}) }) {
   const isFinite = (point) => point.every(Number.isFinite);
-  const all = [...line, ...points, ...(fromZero ? [[0, 0]] : [])].filter(isFinite);
+  const all = [...points, ...(fromZero ? [[0, 0]] : [])].filter(isFinite);
   const [xTicks, yTicks] = [0, 1].map((axis) => ticks(all.map((point) => point[axis])));
   const [x, y] = [mapping(xTicks, PLOT.left, PLOT.right), mapping(yTicks, PLOT.bottom, PLOT.top)];
+  const isInside = ([, value]) => value >= yTicks[0] && value <= yTicks.at(-1);
   return svg(
     "svg",
     { class: "chart", viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "group", "aria-label": `${yLabel} against ${xLabel}` },
@@ -34,7 +35,7 @@ export function chart({ xLabel, yLabel, line, points, fromZero = false, attribut
     xTicks.map((tick) => svg("text", { x: x(tick), y: PLOT.bottom + 11 }, number(tick))),
     svg("text", { x: (PLOT.left + PLOT.right) / 2, y: HEIGHT - 7 }, xLabel),
     svg("text", { transform: `translate(7 ${(PLOT.top + PLOT.bottom) / 2}) rotate(-90)` }, yLabel),
-    svg("polyline", { points: line.filter(isFinite).map(([a, b]) => `${x(a)},${y(b)}`).join(" ") }),
+    svg("polyline", { points: line.filter(isFinite).filter(isInside).map(([a, b]) => `${x(a)},${y(b)}`).join(" ") }),
     points.map(
       (point, index) =>
         isFinite(point) &&

@@ -9,9 +9,27 @@ const LITTER = /(^|\/)(\.|__MACOSX\/)/;
 
 const tidied = (files) => files.filter(({ name }) => !LITTER.test(name)).sort((a, b) => byName(a.name, b.name));
 
-const isSidecar = ({ name }) => name.toLowerCase().endsWith(".json");
+export const isSidecar = ({ name }) => name.toLowerCase().endsWith(".json");
 
 export const sizeOf = (files) => files.reduce((sum, { file }) => sum + file.size, 0);
+
+/**
+ * Files by part. `patterns` are the words by which a file names its part, as in `s01_mask.nii.gz`.
+ * A folder goes to the service whole.
+ */
+export function sortedIntoParts(files, mainPart, patterns) {
+  const parts = {};
+  for (const entry of files) {
+    const [, stem] = entry.name.match(/^([^/]*?)(\.seg)?\.(nii|nii\.gz|np[yz]|mat|nrrd|nhdr|mh[ad]|z?raw|txt|[ct]sv)$/i) ?? [];
+    const names = ([, words]) => new RegExp(`^(${words})([-_. ]|$)|[-_. ](${words})$`, "i").test(stem);
+    const isSegmentation = /^[^/]*\.seg\.nrrd$/i.test(entry.name) && "labels" in patterns;
+    const [named = mainPart] = (stem && Object.entries(patterns).find(names)) || [];
+    const isTable = /\.(txt|[ct]sv)$/i.test(entry.name);
+    const part = isSegmentation ? "labels" : named === "labels" && isTable ? "label_names" : named;
+    (parts[part] ??= []).push(entry);
+  }
+  return parts;
+}
 
 /** Call it during the drop event: its items are gone afterwards. */
 export async function droppedFiles({ items }) {
@@ -56,26 +74,16 @@ function described(files) {
 
 /** The row of one part, which takes a drop of its own. */
 export class Slot {
-  constructor(part, title, help, onChange) {
-    Object.assign(this, { title, onChange, files: [] });
+  constructor(part, title, help, onFiles) {
     this.chosen = h("div", { class: "chosen" });
-    this.remove = button("×", () => this.choose([]), { class: "quiet", "aria-label": `Remove ${title}` });
-    const add = chooser("Choose", (files) => this.choose(files), { class: "quiet", "aria-label": `Choose ${title}` });
+    this.remove = button("×", () => onFiles([]), { class: "quiet", "aria-label": `Remove ${title}` });
+    const add = chooser("Choose", (files) => files.length && onFiles(files), { class: "quiet", "aria-label": `Choose ${title}` });
     this.element = h("div", { class: "slot", title: help, "data-part": part }, h("span", {}, title), add, this.remove, this.chosen);
-    this.set([]);
   }
 
-  set(files) {
-    this.files = files;
+  show(files) {
     this.remove.hidden = !files.length;
-    show(this.chosen, files.length > 0 && described(files));
-  }
-
-  /** Sidecars that come by themselves join the images that are there. */
-  choose(files) {
-    const images = files.length > 0 && files.every(isSidecar) ? this.files.filter((file) => !isSidecar(file)) : [];
-    const replaced = this.files.length > 0 && !images.length;
-    this.set([...images, ...files]);
-    this.onChange(replaced);
+    if (files !== this.files) show(this.chosen, files.length > 0 && described(files));
+    this.files = files;
   }
 }

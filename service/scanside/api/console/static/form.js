@@ -1,6 +1,7 @@
 // A job's files and options, made from its OpenAPI description, so that a new option appears by itself.
+// The form holds no state: it reports what the user does, and shows the state that it is given.
 
-import { h, labelled } from "./dom.js";
+import { button, h, labelled, show } from "./dom.js";
 import { Slot } from "./files.js";
 
 // The page sets these for each request itself.
@@ -8,75 +9,88 @@ const OWN_FIELDS = ["format", "with_images", "tradeoff"];
 
 const helpOf = (schema) => schema.description.replaceAll("`", "").replace(/\s+/g, " ");
 
-function control(name, schema, start) {
+function control(name, schema, hint) {
   const attributes = { name, title: helpOf(schema) };
-  if (schema.type === "boolean") return h("input", { ...attributes, type: "checkbox", checked: start ?? schema.default });
-  if (!schema.enum) {
-    // Text, because a number box would read "1,5" by the browser's language, and drop what it cannot read.
-    return h("input", { ...attributes, type: "text", placeholder: start ?? schema.default, spellcheck: "false" });
-  }
+  if (schema.type === "boolean") return h("input", { ...attributes, type: "checkbox" });
+  // Text, because a number box would read "1,5" by the browser's language, and drop what it cannot read.
+  if (!schema.enum) return h("input", { ...attributes, type: "text", placeholder: hint ?? schema.default, spellcheck: "false" });
   const choices = schema.default === undefined ? ["", ...schema.enum] : schema.enum;
-  const option = (choice) => h("option", { selected: choice === schema.default }, choice);
-  return h("select", attributes, choices.map(option));
+  return h("select", attributes, choices.map((choice) => h("option", {}, choice)));
+}
+
+/** Empty where the option is at the service's default. */
+function textOf({ input, unset }) {
+  const text = input.type === "checkbox" ? String(input.checked) : input.value.trim();
+  return text === unset ? "" : text;
 }
 
 export class Form {
-  /** `on` has `files(part, replaced)` and `fields()`. */
+  /** `on` has `files(part, files)` and `field(name, text)`. */
   constructor(job, schema, on) {
-    const [mainPart] = schema.required;
-    const rows = {};
-    this.slots = {};
-    this.fields = {};
+    Object.assign(this, { job, rows: {}, slots: {}, fields: {} });
     for (const [name, field] of Object.entries(schema.properties)) {
-      const title = job.titles[name] ?? name;
       // A part that may also be typed is a file where the job says so.
-      if (name === mainPart || field.format === "binary" || job.fileParts.includes(name)) {
-        this.slots[name] = new Slot(name, title, helpOf(field), (replaced) => on.files(name, replaced));
-        rows[name] = this.slots[name].element;
+      if (name === job.mainPart || field.format === "binary" || job.fileParts.includes(name)) {
+        this.slots[name] = new Slot(name, this.titleOf(name), helpOf(field), (files) => on.files(name, files));
+        this.rows[name] = this.slots[name].element;
       } else if (!OWN_FIELDS.includes(name)) {
-        this.fields[name] = { input: control(name, field, job.starts[name]), unset: String(field.default ?? "") };
-        this.fields[name].input.addEventListener("input", on.fields);
-        rows[name] = labelled(title, this.fields[name].input);
+        const input = control(name, field, job.hints[name]);
+        this.fields[name] = { input, unset: String(field.default ?? "") };
+        input.addEventListener("input", () => on.field(name, textOf(this.fields[name])));
+        this.rows[name] = labelled(this.titleOf(name), input);
       }
     }
-    this.mainPart = mainPart;
-    this.main = this.slots[mainPart];
+    const named = (names) => [...new Set(names)].filter((name) => name in this.rows);
+    const [main, ...usual] = named(Object.keys(job.titles));
+    this.others = named([...Object.keys(job.otherTitles), ...Object.keys(this.rows)]).filter((name) => !(name in job.titles));
     this.recognised = h("p", { class: "recognised", role: "status" });
-    const [, ...usual] = Object.keys(job.titles);
-    const others = Object.keys(rows).filter((name) => !(name in job.titles));
-    this.element = h(
-      "div",
-      { class: "fields" },
-      rows[mainPart],
-      this.recognised,
-      usual.map((name) => rows[name]),
-      h("details", {}, h("summary", {}, "More options"), others.map((name) => rows[name])),
-    );
+    const more = h("div", { class: "more" }, this.others.map((name) => this.rows[name]));
+    const toggle = ({ target }) => target.setAttribute("aria-expanded", more.classList.toggle("open"));
+    const opener = button("More options", toggle, { class: "quiet", "aria-expanded": "false" });
+    this.element = h("div", { class: "fields" }, this.rows[main], this.recognised, usual.map((name) => this.rows[name]), opener, more);
   }
 
-  clear(names) {
-    for (const name of names) {
-      if (name in this.slots) this.slots[name].set([]);
-      else this.fields[name].input.value = "";
+  titleOf(name) {
+    const words = name.replaceAll("_", " ");
+    return this.job.titles[name] ?? this.job.otherTitles[name] ?? words[0].toUpperCase() + words.slice(1);
+  }
+
+  /** Whatever differs from its default stays in sight when "More options" is closed. */
+  show({ files, fields }) {
+    for (const [name, slot] of Object.entries(this.slots)) slot.show(files[name] ?? []);
+    for (const [name, field] of Object.entries(this.fields)) {
+      const { input, unset } = field;
+      const text = fields[name] ?? "";
+      if (input.type === "checkbox") input.checked = (text || unset) === "true";
+      else if (input.tagName === "SELECT") input.value = text || unset;
+      else if (textOf(field) !== text) input.value = text;
     }
+    for (const name of this.others) this.rows[name].classList.toggle("changed", name in files || name in fields);
   }
 
-  /** Only what differs from the service's defaults. */
-  request() {
-    const parts = Object.entries(this.slots).map(([name, slot]) => [name, slot.files]);
-    const fields = Object.entries(this.fields).flatMap(([name, { input, unset }]) => {
-      const value = input.type === "checkbox" ? String(input.checked) : input.value.trim();
-      return value === "" || value === unset ? [] : [[name, value]];
-    });
-    return { parts: Object.fromEntries(parts.filter(([, files]) => files.length)), fields: Object.fromEntries(fields) };
-  }
-
-  /** Marks the option that a message of the service starts with; with no message, none. */
+  /** Marks the row that a message of the service starts with, and opens all that it names; with no message, none. */
   blame(message = "") {
-    for (const [name, { input }] of Object.entries(this.fields)) {
+    const words = message.match(/\w+/g) ?? [];
+    for (const [name, row] of Object.entries(this.rows)) {
       const atFault = message.startsWith(`${name}:`);
-      input.setAttribute("aria-invalid", atFault);
-      if (atFault) input.closest("details")?.setAttribute("open", "");
+      (this.fields[name]?.input ?? row).setAttribute("aria-invalid", atFault);
+      row.classList.toggle("named", words.includes(name));
+      if (atFault) row.scrollIntoView({ block: "nearest" });
     }
+  }
+
+  /** A message of the service, with the form's labels in place of the names of options. */
+  inOwnWords(message) {
+    return message
+      .replace(/,? or use --cohort/, "")
+      .replace(/^\w+(?=:)/, (name) => (name in this.rows ? this.titleOf(name) : name))
+      .replace(/(?:--)?\b[a-z]\w*[_-][\w-]+/g, (word) => {
+        const name = word.replace(/^--/, "").replaceAll("-", "_");
+        return name in this.rows ? `“${this.titleOf(name)}”` : word;
+      });
+  }
+
+  describe(lines) {
+    show(this.recognised, lines.filter(Boolean).join("\n"));
   }
 }

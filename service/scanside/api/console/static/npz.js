@@ -71,9 +71,9 @@ async function readNpy(bytes, size) {
   return new Volume(new TYPES[type](buffer), shape, header.includes("'fortran_order': True"), type[0] === "c");
 }
 
-/** A part that holds `Volume.blank`'s array. */
+/** A part that holds a label map. */
 export function npyPart(volume) {
-  const header = `{'descr': '|u1', 'fortran_order': True, 'shape': (${volume.shape.join(", ")})}`.padEnd(117) + "\n";
+  const header = `{'descr': '<u${volume.data.BYTES_PER_ELEMENT}', 'fortran_order': True, 'shape': (${volume.shape.join(", ")})}`.padEnd(117) + "\n";
   const file = new Blob([Uint8Array.from([...NPY_START, header.length, 0]), header, volume.data]);
   return [{ file, name: "drawn.npy" }];
 }

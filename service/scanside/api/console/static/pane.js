@@ -12,14 +12,14 @@ export class Pane {
     const letters = sides.map((letter, side) => h("b", { class: SIDES[side] }, letter));
     this.element = h("figure", { class: "pane" }, this.caption, h("div", {}, this.canvas, letters));
     this.voxels = h("canvas", { width: shape[0], height: shape[1] });
-    this.outlines = [];
+    Object.assign(this, { outlines: [], tags: [] });
     new ResizeObserver(onResize).observe(this.canvas);
   }
 
-  /** `outlines` are `[Path2D in voxels, colour]`. */
-  set(image, outlines = []) {
+  /** `outlines` are `[Path2D in voxels, colour]`, and `tags` are `[text, [x, y], colour]`. */
+  set(image, { outlines = [], tags = [] }) {
     this.voxels.getContext("2d").putImageData(image, 0, 0);
-    this.outlines = outlines;
+    Object.assign(this, { outlines, tags });
   }
 
   draw({ zoom, centre }, lines) {
@@ -47,6 +47,13 @@ export class Pane {
       for (const [strokeStyle, pixels] of [["#000a", 3], [colour, 1.5]]) {
         Object.assign(context, { strokeStyle, lineWidth: pixels * devicePixelRatio, lineJoin: "round" }).stroke(path);
       }
+    }
+    const font = `bold ${13 * devicePixelRatio}px sans-serif`;
+    for (const [text, [x, y], fillStyle] of this.tags) {
+      const at = this.toCanvas.transformPoint({ x, y });
+      Object.assign(context, { font, fillStyle, textAlign: "center", textBaseline: "middle", strokeStyle: "#000", lineWidth: 4 * devicePixelRatio });
+      context.strokeText(text, at.x, at.y);
+      context.fillText(text, at.x, at.y);
     }
   }
 

@@ -15,19 +15,25 @@ export function* voxelsInside(corners, [width, height]) {
   }
 }
 
-/** The borders between a plane's different values, with 0 beyond its edge. */
+/** For each value in a plane but 0, the border of its voxels. */
 export function outline(plane, [width, height]) {
-  const path = new Path2D();
+  const paths = new Map();
   const at = (x, y) => (x >= 0 && y >= 0 && x < width && y < height ? plane[x + y * width] : 0);
-  if (!plane.some(Boolean)) return path;
+  const edge = (one, other, ...rect) => {
+    if (one === other) return;
+    for (const value of [one, other].filter(Boolean)) (paths.get(value) ?? paths.set(value, new Path2D()).get(value)).rect(...rect);
+  };
+  if (!plane.some(Boolean)) return paths;
   for (let y = 0; y <= height; y++) {
     for (let x = 0; x <= width; x++) {
-      if (at(x, y) !== at(x - 1, y)) path.rect(x, y, 0, 1);
-      if (at(x, y) !== at(x, y - 1)) path.rect(x, y, 1, 0);
+      edge(at(x, y), at(x - 1, y), x, y, 0, 1);
+      edge(at(x, y), at(x, y - 1), x, y, 1, 0);
     }
   }
-  return path;
+  return paths;
 }
+
+export const boxOf = ([left, top], [right, bottom]) => [[left, top], [right, top], [right, bottom], [left, bottom], [left, top]];
 
 export function polyline(points) {
   const path = new Path2D();

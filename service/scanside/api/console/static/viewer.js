@@ -1,9 +1,9 @@
 // Panes that share a slice, a cursor, a zoom and the region being drawn, by pointer or by keyboard.
 
-import { button, h, labelled, note } from "./dom.js";
+import { button, h, labelled, note, select } from "./dom.js";
 import { orientation } from "./orientation.js";
 import { Pane } from "./pane.js";
-import { polyline } from "./shapes.js";
+import { boxOf, polyline } from "./shapes.js";
 
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 const PAGES = { PageUp: 1, PageDown: -1 };
@@ -13,6 +13,7 @@ const DRAG_PIXELS = 4;
 const HINTS = {
   look: "Click a voxel, or use the arrow keys. Scroll, or Page Up and Down, for other slices.",
   draw: "Drag around the region. Or mark corners with clicks or Space, then press Enter. Esc cancels.",
+  box: "Drag from one corner of the box to the other. Or mark the two with clicks or Space. Esc cancels.",
 };
 
 const clamped = (value, size) => Math.max(0, Math.min(Math.floor(value), size - 1));
@@ -36,9 +37,15 @@ export class Viewer {
     this.sliceText = h("span", { class: "slice-number" });
     this.zoomButton = button("", () => this.zoomIn());
     this.drawButton = button("Draw region", () => this.setDrawing(!this.corners));
+    this.tool = select([["draw", "freehand"], ["box", "as a box"]], { "aria-label": "Shape to draw", class: "while-drawing" });
+    this.tool.value = place.tool ?? "draw";
+    this.tool.addEventListener("change", () => {
+      place.tool = this.tool.value;
+      this.setDrawing(true);
+    });
     this.hint = note();
     this.pictures = h("div", { class: "panes" }, this.panes.map((pane) => pane.element));
-    this.controls = [labelled("Slice", this.slider), this.sliceText, this.zoomButton, this.drawButton];
+    this.controls = [labelled("Slice", this.slider), this.sliceText, this.zoomButton, this.drawButton, this.tool];
     this.setDrawing(false);
   }
 
@@ -46,9 +53,15 @@ export class Viewer {
     return this.place.cursor && [...this.place.cursor, this.place.slice];
   }
 
+  /** The corners of the shape so far. */
+  get drawing() {
+    const { corners } = this;
+    return this.tool.value === "box" && corners.length > 1 ? boxOf(corners[0], corners.at(-1)) : corners;
+  }
+
   draw() {
     const { cursor, slice, zoom } = this.place;
-    const lines = this.corners ? [[polyline(this.corners), "#fff"]] : [];
+    const lines = this.corners ? [[polyline(this.drawing), "#fff"]] : [];
     if (cursor) lines.push([this.crosshair(cursor[0] + 0.5, cursor[1] + 0.5), "#fff"]);
     this.panes.forEach((pane) => pane.draw(this.place, lines));
     this.sliceText.textContent = `${slice} (0–${this.slices - 1})`;
@@ -86,13 +99,13 @@ export class Viewer {
   setDrawing(drawing) {
     this.corners = drawing ? [] : null;
     this.drawButton.setAttribute("aria-pressed", drawing);
-    this.hint.textContent = drawing ? HINTS.draw : HINTS.look;
+    this.hint.textContent = drawing ? HINTS[this.tool.value] : HINTS.look;
     if (drawing) this.panes.at(-1).canvas.focus();
     this.draw();
   }
 
   finishDrawing() {
-    const { corners } = this;
+    const corners = this.corners && this.drawing;
     if (!corners || corners.length < 3) return;
     this.setDrawing(false);
     this.on.region(corners);
@@ -117,8 +130,8 @@ export class Viewer {
       press.dragged ||= Math.hypot(event.clientX - press.x, event.clientY - press.y) > DRAG_PIXELS;
       if (press.dragged) follow(event);
     };
-    canvas.onlostpointercapture = () => {
-      if (press?.dragged) this.finishDrawing();
+    canvas.onpointerup = canvas.onpointercancel = () => {
+      if (press?.dragged || this.tool.value === "box") this.finishDrawing();
       press = null;
     };
     canvas.ondblclick = () => this.finishDrawing();
@@ -139,6 +152,7 @@ export class Viewer {
     else if (key === " ") {
       this.corners?.push(cursor.map((index) => index + 0.5));
       this.pointAt(cursor);
+      if (this.tool.value === "box") this.finishDrawing();
     } else if (key === "Enter") this.finishDrawing();
     else if (key === "Escape") this.setDrawing(false);
     else return false;

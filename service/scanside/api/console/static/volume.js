@@ -9,10 +9,6 @@ export class Volume {
     this.strides = shape.map((_, axis) => product(fortranOrder ? shape.slice(0, axis) : shape.slice(axis + 1)));
   }
 
-  static blank(shape) {
-    return new Volume(new Uint8Array(shape.reduce((all, size) => all * size)), shape, true);
-  }
-
   /** One image of a stack whose last axis counts the images. */
   image(index) {
     const data = this.data.subarray(index * this.strides.at(-1));

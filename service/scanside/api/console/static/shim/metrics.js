@@ -3,14 +3,20 @@
 import { card, h, note, table } from "../dom.js";
 import { count, number, ratio } from "../numbers.js";
 
-export function uniformityCard({ overall, overall_baseline: baseline, shims }) {
+/** The mean over the shims, as in the trade-off, of their `metrics` or their `baseline`. */
+export const headlineCov = ({ shims }, which) => shims.reduce((sum, shim) => sum + shim[which].cov, 0) / shims.length;
+
+export function uniformityCard(summary) {
+  const { overall, overall_baseline: baseline, shims, method } = summary;
   const reached = Math.min(...shims.map((shim) => shim.reached));
+  const means = [ratio(headlineCov(summary, "baseline")), h("strong", {}, ratio(headlineCov(summary, "metrics")))];
   return card(
     "Uniformity",
     table(
-      ["Whole region", "Baseline", "Shimmed"],
+      [`${count(summary.voxels)} voxels`, "Baseline", method === "supplied" ? "Supplied" : "Shimmed"],
       [
-        ["CoV", ratio(baseline.cov), h("strong", {}, ratio(overall.cov))],
+        ...(shims.length > 1 ? [["Mean CoV of the shims", ...means]] : []),
+        [shims.length > 1 ? "CoV across all slices" : "CoV", ratio(baseline.cov), h("strong", {}, ratio(overall.cov))],
         ["Null voxels", count(baseline.null_voxels), h("strong", {}, count(overall.null_voxels))],
         [shims.length > 1 ? "Target reached, at least" : "Target reached", "", h("strong", {}, ratio(reached))],
       ],

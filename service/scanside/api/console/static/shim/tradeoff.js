@@ -4,23 +4,17 @@ import { changed } from "../api.js";
 import { chart } from "../chart.js";
 import { button, card, h, note, show } from "../dom.js";
 import { ratio } from "../numbers.js";
+import { differences } from "../state.js";
 
 const LIMITS = { max_power_ratio: "Power limit (ratio)", max_sar_ratio: "SAR limit (ratio)" };
 
-/** A curve holds for every value of its own limit, and for nothing else that changes. */
-function stillHolds(curve, request) {
-  const others = ({ fields }) => JSON.stringify(Object.entries(fields).filter(([name]) => name !== curve.option));
-  return others(curve.request) === others(request) && curve.request.parts.mask === request.parts.mask;
-}
-
 export function tradeoffCard(workspace, summary) {
-  const { kept, shown: request } = workspace;
+  const { job, kept, shown } = workspace;
   if (!["uniform", "cov"].includes(summary.options.objective) || summary.method === "supplied") return null;
   const plot = h("div", {}, note("Trace the CoV as a limit gets looser or tighter."));
 
   function pick(option, limit) {
-    workspace.form.fields[option].input.value = limit;
-    workspace.markIfStale();
+    workspace.set(option, String(limit));
     workspace.focusAndRun();
   }
 
@@ -48,12 +42,13 @@ export function tradeoffCard(workspace, summary) {
 
   const trace = (tradeoff) =>
     workspace.activity.runNext(async (signal) => {
-      const reply = await workspace.json(changed(request, { fields: { tradeoff } }), signal);
-      draw((kept.curve = { ...reply.tradeoff, request }));
+      const reply = await workspace.json(changed(workspace.requestOf(shown), { fields: { tradeoff } }), signal);
+      draw((kept.curve = { ...reply.tradeoff, state: shown }));
       plot.scrollIntoView({ block: "nearest" });
     });
 
-  if (kept.curve && stillHolds(kept.curve, request)) draw(kept.curve);
+  // A curve holds for every value of its own limit, and for nothing else that changes.
+  if (kept.curve && differences(job, kept.curve.state, shown).every((name) => name === kept.curve.option)) draw(kept.curve);
   const against = ["power", ...(summary.overall.sar_ratio === null ? [] : ["SAR"])];
   const buttons = against.map((what) => button(`Against ${what}`, () => trace(what.toLowerCase())));
   return card("Trade-off", h("div", { class: "row" }, buttons), plot);

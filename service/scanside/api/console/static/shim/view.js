@@ -2,19 +2,18 @@
 
 import { colourBar, paint, swatch } from "../colours.js";
 import { button, h, select, show } from "../dom.js";
-import { npyPart } from "../npz.js";
 import { number, ratio } from "../numbers.js";
-import { outline, voxelsInside } from "../shapes.js";
+import { labelMap, marksOf, withDrawing } from "../regions.js";
 import { Viewer } from "../viewer.js";
-import { Volume } from "../volume.js";
-import { limitsCard, uniformityCard } from "./metrics.js";
+import { headlineCov, limitsCard, uniformityCard } from "./metrics.js";
 import { tradeoffCard } from "./tradeoff.js";
 import { weightsCard } from "./weights.js";
 
 const NULL_COLOUR = "#ffdd00";
+const REGION_COLOUR = "#7dff8a";
 const PANES = [
-  { title: "Baseline", field: "baseline_field", nulls: "baseline_nulls", metrics: "overall_baseline" },
-  { title: "Shimmed", field: "field", nulls: "nulls", metrics: "overall" },
+  { title: "Baseline", field: "baseline_field", nulls: "baseline_nulls", metrics: "baseline" },
+  { title: "Shimmed", field: "field", nulls: "nulls", metrics: "metrics" },
 ];
 
 export class ShimView {
@@ -22,7 +21,6 @@ export class ShimView {
     const { summary, mask, affine } = arrays;
     const { kept } = workspace;
     Object.assign(this, { workspace, arrays });
-    if (!workspace.drawn.mask) kept.body = mask;
     kept.place ??= { slice: middleOf(mask) };
     const label = `|B1+|${summary.field_unit ? ` in ${summary.field_unit}` : ""}, target ${number(summary.target)}`;
     this.scale = { colours: workspace.style.colours.field, low: 0, high: 2 * summary.target, label };
@@ -33,7 +31,9 @@ export class ShimView {
       cursor: () => this.caption(),
       region: (corners) => this.shimRegion(corners),
     });
-    this.extent = select([["slice", "in this slice"], ["all", "in all slices"]], { "aria-label": "Region's extent" });
+    this.extent = select([["slice", "in this slice"], ["all", "in all slices"]], { "aria-label": "Region's extent", class: "while-drawing" });
+    this.target = select([["", "as the region"], ["add", "added to the region"]], { "aria-label": "Region to draw", class: "while-drawing" });
+    this.actions = h("span", { class: "row" });
     this.extent.value = kept.extent ?? "slice";
     this.legend = h("span");
     this.weights = h("div");
@@ -44,9 +44,9 @@ export class ShimView {
         { class: "row" },
         colourBar(this.scale),
         this.legend,
-        workspace.drawn.mask && button("Clear region", () => workspace.run({})),
+        this.actions,
       ),
-      h("div", { class: "row" }, this.viewer.controls, mask.slices > 1 && this.extent),
+      h("div", { class: "row" }, this.viewer.controls, mask.slices > 1 && this.extent, this.target),
       this.viewer.hint,
     ];
     this.cards = [uniformityCard(summary), limitsCard(summary), this.weights, tradeoffCard(workspace, summary)];
@@ -57,15 +57,22 @@ export class ShimView {
   }
 
   redraw() {
-    const { arrays, viewer, scale } = this;
+    const { workspace, arrays, viewer, scale } = this;
     const { slice } = viewer.place;
     const { shape } = arrays.mask;
     const inside = arrays.mask.plane(slice);
+    const { regions, canUndo } = workspace;
+    const drawn = marksOf(regions.length ? labelMap(regions) : null, slice, () => REGION_COLOUR).outlines;
     PANES.forEach(({ field, nulls }, index) => {
       const values = arrays[field].plane(slice);
       const image = paint(shape, { values, codes: inside, hidden: 0, scale, backdrop: values, white: scale.high });
-      viewer.panes[index].set(image, nulls in arrays ? [[outline(arrays[nulls].plane(slice), shape), NULL_COLOUR]] : []);
+      viewer.panes[index].set(image, { outlines: [...drawn, ...marksOf(arrays[nulls], slice, () => NULL_COLOUR).outlines] });
     });
+    show(
+      this.actions,
+      canUndo && button("Undo", () => workspace.setRegions()),
+      regions.length > 0 && button("Clear region", () => workspace.setRegions([])),
+    );
     show(this.legend, arrays.nulls ? swatch(NULL_COLOUR, "Nulls") : "Nulls are not marked");
     show(this.weights, weightsCard(arrays.summary, arrays.text, slice));
     this.caption();
@@ -77,25 +84,21 @@ export class ShimView {
     PANES.forEach(({ title, field, metrics }, index) =>
       show(
         viewer.panes[index].caption,
-        h("strong", {}, title),
-        h("span", {}, `overall CoV ${ratio(arrays.summary[metrics].cov)}`),
+        h("strong", {}, index && arrays.summary.method === "supplied" ? "Supplied weights" : title),
+        h("span", {}, `${arrays.summary.shims.length > 1 ? "mean " : ""}CoV ${ratio(headlineCov(arrays.summary, metrics))}`),
         viewer.voxel && h("output", {}, `${number(arrays[field].at(...viewer.voxel))} at ${viewer.voxel.join(", ")}`),
       ),
     );
   }
 
-  /** Only the body counts: noise in the air would spoil the shim. */
   shimRegion(corners) {
-    const { kept, activity } = this.workspace;
-    const { body } = kept;
-    kept.extent = this.extent.value;
-    const region = Volume.blank(body.shape);
-    const slices = kept.extent === "all" ? [...Array(body.slices).keys()] : [kept.place.slice];
-    for (const [x, y] of voxelsInside(corners, body.shape)) {
-      for (const z of slices) region.data[region.offset(x, y, z)] = body.at(x, y, z);
-    }
-    if (!region.data.includes(1)) return activity.fail("That region holds none of the body. Draw it on the coloured part.");
-    this.workspace.run({ mask: npyPart(region) });
+    const { workspace } = this;
+    const { mask } = this.arrays;
+    workspace.kept.extent = this.extent.value;
+    const slices = this.extent.value === "all" ? [...Array(mask.slices).keys()] : [workspace.kept.place.slice];
+    const regions = withDrawing(this.target.value ? workspace.regions : [], mask.shape, corners, slices, 1);
+    if (regions) workspace.setRegions(regions);
+    else workspace.activity.fail("That drawing adds no voxel. Draw a larger one.");
   }
 }
 

@@ -8,9 +8,10 @@ export default {
   title: "T1ρ map",
   action: "Fit T1ρ",
   invitation: "Drop spin-lock images here",
-  kinds: "DICOM, NIfTI, MATLAB or NumPy; as files, a folder or a zip.",
+  kinds: "DICOM, NIfTI, PAR/REC, MATLAB or NumPy; as files, a folder or a zip.",
   sample: "Simulated knee.zip",
-  // The usual rows of the form, in order. The rest are under "More options", by their API names.
+  mainPart: "images",
+  // The usual rows of the form, in order.
   titles: {
     images: "Images",
     mask: "Mask",
@@ -21,12 +22,35 @@ export default {
     motion: "Motion",
     uncertainty: "Standard errors",
   },
-  // A switch's first state, or a text box's hint.
-  starts: { uncertainty: true, tsl_ms: "from the files" },
-  fileParts: [],
-  ofTheScan: ["mask", "labels", "tsl_ms", "series", "noise_sigma", "spin_lock_hz", "time_axis"],
+  // The first rows under "More options". The rest follow, titled after their names in the API.
+  otherTitles: {
+    anatomy: "Scan of the labels",
+    label_names: "Names of the labels",
+    layers: "Layers",
+    bone: "Labels of bone",
+    series: "DICOM series",
+    skip: "Images to skip",
+    valid_ms: "Range to count (ms)",
+    t2_prep_ms: "T2 preparation (ms)",
+    spin_lock_hz: "Spin-lock (Hz)",
+    noise_sigma: "Noise σ",
+    noise_coils: "Receive channels",
+    tsl_tag: "Tag of the times",
+    tsl_unit: "Unit at that tag",
+  },
+  starts: { uncertainty: "true" },
+  hints: { tsl_ms: "from the files" },
+  // Of the parts that may also be typed, those that are files here.
+  fileParts: ["label_names"],
+  fileNames: { mask: "masks?", labels: "labels?|d?seg|segmentation|roi|regions", anatomy: "anatomy", label_names: "label_names" },
+  // What stays for the next scan. All else goes with its scan, so a new option is safe by itself.
+  lasting: /^(model|method|preset|noise|motion|uncertainty|bounds|valid_ms|\w+_weight|tsl_tag|tsl_unit)$/,
+  // Options that make another scan, or another grid, of the same files.
+  choosers: ["series", "variables", "time_axis"],
+  regionPart: "labels",
+  regionNames: "label_names",
   viewFields: { with_images: "true" },
-  describe: (input) => `Times ${numbers(input.tsl_ms)} ms (${input.tsl_from})`,
+  describe: (input) => `Times in the scan: ${numbers(input.tsl_ms)} ms (${input.tsl_from})`,
   canShow: (arrays) =>
     "status" in arrays &&
     mainMap(arrays.summary) in arrays &&
@@ -37,6 +61,7 @@ export default {
     ["npz", "Maps (.npz)"],
     ["mat", "Maps (.mat)"],
     ["html", "Report (.html)"],
+    ["png", "Pictures (.png)"],
     ["csv", "Regions (.csv)"],
     ["json", "Summary (.json)"],
   ],

@@ -1,71 +1,102 @@
-// Drawn regions go to the service as `labels`, so their statistics follow its rules and match every download.
+// The table of regions. Drawn ones go to the service as `labels`, so their statistics match every download.
 
-import { changed } from "../api.js";
+import { swatch } from "../colours.js";
 import { button, card, h, note, select, show, table } from "../dom.js";
-import { npyPart } from "../npz.js";
 import { count, number } from "../numbers.js";
-import { voxelsInside } from "../shapes.js";
-import { Volume } from "../volume.js";
-
-const MOST_DRAWN = 255;
+import { labelMap, regionsIn, withDrawing } from "../regions.js";
+import { regionsOf } from "../state.js";
 
 export class Regions {
-  constructor(workspace, summary, shape, onChange) {
-    Object.assign(this, { workspace, shape, onChange, regions: summary.regions });
+  constructor(workspace, arrays) {
+    Object.assign(this, { workspace, arrays });
     this.element = h("div");
-    this.target = select([["new", "as a new region"], ["last", "added to the last"]], { "aria-label": "Region to draw" });
+    this.target = select([], { "aria-label": "Region to draw", class: "while-drawing" });
+    /** Whether the `labels` among the arrays are a file's, and not an earlier drawing. */
+    this.hasFile = !regionsOf(workspace.job, workspace.shown).length;
   }
 
   get labels() {
-    return this.workspace.kept.drawn?.labels;
+    const { regions } = this.workspace;
+    return regions.length ? labelMap(regions) : this.hasFile ? this.arrays.labels : undefined;
+  }
+
+  colourOf(label) {
+    const colours = this.workspace.style.regions;
+    return colours[(label - 1) % colours.length];
   }
 
   add(corners, slice) {
-    const voxels = [...voxelsInside(corners, this.shape)];
-    if (!voxels.length) return this.workspace.activity.fail("That region holds no voxel. Draw a larger one.");
-    const extend = this.target.value === "last";
-    this.summarise(({ labels: earlier, last = 0 } = {}) => {
-      const labels = Volume.blank(this.shape);
-      if (earlier) labels.data.set(earlier.data);
-      const label = extend && last ? last : Math.min(last + 1, MOST_DRAWN);
-      for (const [x, y] of voxels) labels.data[labels.offset(x, y, slice)] = label;
-      return { labels, last: label };
-    });
+    const { workspace } = this;
+    const regions = withDrawing(workspace.regions, this.arrays.status.shape, corners, [slice], Number(this.target.value));
+    if (regions) workspace.setRegions(regions);
+    else workspace.activity.fail("That drawing holds no voxel outside the other regions. Draw a larger one.");
   }
 
-  /** The outlines change only together with their numbers. */
-  summarise(redrawn) {
+  /** A file's regions become drawn ones when they are first changed. */
+  edit(change) {
+    const { workspace, arrays } = this;
+    const names = Object.fromEntries(arrays.summary.regions.map(({ label, name }) => [label, name]));
+    workspace.setRegions(change(workspace.regions.length ? workspace.regions : regionsIn(arrays.labels, names)));
+  }
+
+  heading({ label, name }) {
+    const rename = ({ target }) => {
+      // These would end the name in the service's list of names.
+      const typed = target.value.replace(/[,;=]/g, " ").trim();
+      this.edit((all) => all.map((region) => (region.label === label ? { ...region, name: typed } : region)));
+    };
+    const attributes = { type: "text", value: name, placeholder: "Name", "aria-label": `Name of region ${label}`, maxlength: 60 };
+    return h("span", { class: "region" }, swatch(this.colourOf(label), label), this.labels && h("input", { ...attributes, onchange: rename }));
+  }
+
+  /** A region that has changed since the service summarised it shows no numbers. */
+  rows(map) {
     const { workspace } = this;
-    workspace.activity.runNext(async (signal) => {
-      if (!workspace.view) return;
-      // A fit that ended while this waited has brought its own view.
-      const current = workspace.view.regions;
-      const drawn = redrawn(workspace.kept.drawn);
-      const labels = drawn ? npyPart(drawn.labels) : workspace.form.slots.labels.files;
-      const request = changed(workspace.shown, { parts: { labels } });
-      current.regions = (await workspace.json(request, signal)).regions;
-      Object.assign(workspace, { shown: request, drawn: drawn ? { labels } : {} });
-      workspace.kept.drawn = drawn;
-      current.onChange();
-      current.element.scrollIntoView({ block: "nearest" });
+    const drawn = workspace.regions;
+    const summarised = regionsOf(workspace.job, workspace.shown);
+    const entries = this.arrays.summary.regions;
+    const cells = ({ voxels, maps } = {}) => {
+      const { median, mean, sd, count: counted } = maps?.[map] ?? {};
+      const share = counted === undefined ? "–" : [count(counted), h("small", {}, ` of ${count(voxels)}`)];
+      return [share, number(median), number(mean), number(sd)];
+    };
+    const listed = drawn.length || summarised.length ? drawn : entries.filter(({ layer }) => !layer);
+    return listed.flatMap((region) => {
+      const isCurrent = !drawn.length || summarised.some(({ voxels }) => voxels === region.voxels);
+      const [whole, ...layers] = isCurrent ? entries.filter(({ label }) => label === region.label) : [];
+      const remove = () => this.edit((all) => all.filter(({ label }) => label !== region.label));
+      const cross = this.labels && button("×", remove, { class: "quiet", "aria-label": `Delete region ${region.label}` });
+      return [
+        [this.heading(region), ...cells(whole), cross],
+        ...layers.map((entry) => [h("small", { class: "layer" }, entry.layer), ...cells(entry), ""]),
+      ];
     });
   }
 
   show(map, title) {
-    if (this.listed?.regions === this.regions && this.listed.map === map) return;
-    this.listed = { regions: this.regions, map };
-    const rows = this.regions.map(({ label, voxels, maps }) => {
-      const { median, mean, sd, count: counted } = maps[map] ?? {};
-      const share = counted === undefined ? "–" : count(counted);
-      return [label, [share, h("small", {}, ` of ${count(voxels)}`)], number(median), number(mean), number(sd)];
-    });
+    const { workspace, arrays, target } = this;
+    const drawn = workspace.regions;
+    // Drawing it again would take the keyboard from a name that is being typed.
+    const sources = [drawn, arrays.summary, arrays.labels, map];
+    if (this.sources?.every((source, index) => source === sources[index])) return;
+    this.sources = sources;
+    const choices = [["", "as a new region"], ...drawn.map(({ label }) => [String(label), `added to region ${label}`])];
+    const chosen = target.value;
+    show(target, choices.map(([value, text]) => h("option", { value, selected: value === chosen }, text)));
+    const rows = this.rows(map);
+    const isFromFile = !drawn.length && this.labels;
     const content = rows.length
       ? [
-          table([this.labels ? "Drawn" : "Label", "Counted", "Median", "Mean", "SD"], rows),
-          note(`${title}. Undetermined voxels, and times on a bound, are not counted.`),
+          h("div", { class: "regions" }, table(["Region", "Counted", "Median", "Mean", "SD", ""], rows)),
+          note(`${title}. Voxels with no trusted fit, times on a bound and gross outliers are not counted.`),
+          isFromFile && note("A drawing takes the place of these labels, unless you first press “Keep and add”."),
         ]
       : note("Press “Draw region”, or add region labels, for statistics.");
-    const clear = this.labels && button("Clear drawn regions", () => this.summarise(() => undefined));
-    show(this.element, card("Regions", content, clear));
+    const actions = [
+      isFromFile && button("Keep and add", () => this.edit((all) => all)),
+      workspace.canUndo && button("Undo", () => workspace.setRegions()),
+      drawn.length > 0 && button("Clear drawn regions", () => workspace.setRegions([])),
+    ];
+    show(this.element, card("Regions", content, h("div", { class: "row" }, actions)));
   }
 }

@@ -12,9 +12,12 @@ export const STATUSES = [
   { name: "stopped", title: "Stopped early", rgb: [255, 110, 200] },
   { name: "failed", title: "Failed", rgb: [230, 30, 30] },
   { name: "undetermined", title: "Undetermined", rgb: [110, 70, 150] },
+  { name: "misfit", title: "Misfit", rgb: [255, 235, 60] },
+  { name: "misaligned", title: "Misaligned", rgb: [60, 220, 255] },
 ];
 export const NOT_FITTED = 1;
 export const UNDETERMINED = 5;
+export const MISALIGNED = 7;
 const OPACITY = 0.75;
 
 const marked = ({ title, rgb }) => swatch(rgb ? `rgb(${rgb})` : "none", title);

@@ -1,16 +1,15 @@
 // A map over the anatomy, with its window.
 
-import { colourBar, paint } from "../colours.js";
-import { h, labelled, select, show } from "../dom.js";
-import { roundedUp } from "../numbers.js";
-import { outline } from "../shapes.js";
+import { colourBar, paint, swatch } from "../colours.js";
+import { card, h, labelled, select, show } from "../dom.js";
+import { number, numbers, roundedUp } from "../numbers.js";
+import { marksOf } from "../regions.js";
 import { Viewer } from "../viewer.js";
 import { motionCard } from "./motion.js";
 import { Regions } from "./regions.js";
-import { NOT_FITTED, overlayStatus, statusCard, statusLegend, UNDETERMINED } from "./status.js";
-import { voxelCard } from "./voxel.js";
+import { MISALIGNED, NOT_FITTED, overlayStatus, statusCard, statusLegend, UNDETERMINED } from "./status.js";
+import { titleOf, voxelCard } from "./voxel.js";
 
-const REGION_COLOUR = "#ff8a5c";
 const WINDOW_PERCENTILE = 95;
 const WHITE_PERCENTILE = 99.5;
 
@@ -20,9 +19,9 @@ export class T1rhoView {
   constructor(workspace, arrays) {
     const { summary, status, affine } = arrays;
     const { kept, style } = workspace;
-    Object.assign(this, { arrays, style, windows: {} });
+    Object.assign(this, { arrays, style, kept, windows: (kept.windows ??= {}) });
     kept.place ??= { slice: nearestFitted(status) };
-    this.regions = new Regions(workspace, summary, status.shape, () => this.redraw());
+    this.regions = new Regions(workspace, arrays);
     this.viewer = new Viewer(["Map"], { shape: status.shape, affine, voxelMm: summary.input.voxel_mm }, kept.place, {
       slice: () => this.redraw(),
       cursor: () => {
@@ -35,13 +34,14 @@ export class T1rhoView {
 
     const oninput = () => this.redraw();
     const onWindow = () => this.readWindow();
-    this.map = select([], { onchange: () => this.showMap() });
+    this.map = select([], { onchange: () => this.chooseMap() });
     this.ends = ["low", "high"].map((end) =>
       h("input", { type: "text", class: "short", "aria-label": `Window's ${end} end`, oninput: onWindow }),
     );
-    this.opacity = h("input", { type: "range", class: "short", max: 1, step: 0.1, value: 1, oninput });
-    this.undetermined = h("input", { type: "checkbox", oninput });
-    this.overlay = h("input", { type: "checkbox", oninput });
+    this.opacity = kept.opacity ??= h("input", { type: "range", class: "short", max: 1, step: 0.1, value: 1 });
+    this.undetermined = kept.undetermined ??= h("input", { type: "checkbox" });
+    this.overlay = kept.overlay ??= h("input", { type: "checkbox" });
+    for (const input of [this.opacity, this.undetermined, this.overlay]) input.oninput = oninput;
     this.bar = h("div", { class: "grow" });
     this.voxel = h("div", { "aria-live": "polite" });
     const row = (...content) => h("div", { class: "row" }, content);
@@ -52,28 +52,35 @@ export class T1rhoView {
       row(this.viewer.controls, this.regions.target),
       this.viewer.hint,
     ];
-    this.cards = [this.voxel, this.regions.element, motionCard(summary.motion), statusCard(summary.status_counts)];
+    this.cards = [this.voxel, this.regions.element, fitCard(summary), motionCard(summary.motion), statusCard(summary.status_counts)];
     new Set([mainMap(summary), ...Object.keys(arrays)]).forEach((name) => this.admit(name));
     this.writeWindow();
   }
 
   titleOf(name) {
-    const title = this.style.titles[name.replace(/_se$/, "")];
+    const title = titleOf(name.replace(/_se$/, ""), this.style.titles);
     return title && name.endsWith("_se") ? `${title}, standard error` : title;
   }
 
   admit(name) {
     const { images, summary } = this.arrays;
     if (this.titleOf(name)) this.map.append(h("option", { value: name }, this.titleOf(name)));
+    if (name === this.kept.map) this.map.value = name;
     if (name !== "images") return;
-    this.anatomy = images.image(summary.tsl_ms.indexOf(Math.min(...summary.tsl_ms)));
+    const elapsed = summary.tsl_ms.map((time, index) => time + (summary.t2_prep_ms?.[index] ?? 0));
+    this.anatomy = images.image(elapsed.indexOf(Math.min(...elapsed)));
     this.white = this.anatomy.percentile(WHITE_PERCENTILE) || 1;
   }
 
   arrived(name) {
     this.admit(name);
-    if (name === "images") this.redraw();
+    if (name === this.kept.map) this.showMap();
+    else if (name === "images" || name === "labels") this.redraw();
     else this.describeVoxel();
+  }
+
+  regionsSummarised() {
+    this.regions.element.scrollIntoView({ block: "nearest" });
   }
 
   get window() {
@@ -102,6 +109,11 @@ export class T1rhoView {
     this.redraw();
   }
 
+  chooseMap() {
+    this.kept.map = this.map.value;
+    this.showMap();
+  }
+
   showMap() {
     this.writeWindow();
     this.readWindow();
@@ -120,7 +132,7 @@ export class T1rhoView {
     const image = paint(shape, {
       // The only map that has no NaN for a voxel that was not fitted.
       values: name === "model_choice" ? values.map((choice) => choice || NaN) : values,
-      codes: status,
+      codes: status.map((code) => (code === MISALIGNED ? UNDETERMINED : code)),
       hidden: this.undetermined.checked ? NOT_FITTED : UNDETERMINED,
       scale,
       backdrop: this.anatomy?.plane(slice),
@@ -129,9 +141,9 @@ export class T1rhoView {
     });
     if (this.overlay.checked) overlayStatus(image, status);
     const [pane] = viewer.panes;
-    pane.set(image, regions.labels ? [[outline(regions.labels.plane(slice), shape), REGION_COLOUR]] : []);
+    pane.set(image, marksOf(regions.labels, slice, (label) => regions.colourOf(label)));
     show(pane.caption, this.overlay.checked && statusLegend());
-    show(this.bar, colourBar(scale));
+    show(this.bar, name === "model_choice" ? choiceLegend(this.style.choices, scale) : colourBar(scale));
     regions.show(name, scale.label);
     this.describeVoxel();
     viewer.draw();
@@ -140,6 +152,16 @@ export class T1rhoView {
   describeVoxel() {
     show(this.voxel, voxelCard(this.arrays, this.viewer.voxel, this.style));
   }
+}
+
+function fitCard({ options, tsl_ms: times, noise_sigma: sigma, noise }) {
+  const floor = noise.coils ? `a floor of ${number(noise.floor_level)} was removed` : "no noise floor was removed";
+  return card("Fit", h("p", {}, `Model ${options.model}, from the images at ${numbers(times)} ms. Noise σ ${number(sigma)}; ${floor}.`));
+}
+
+function choiceLegend(models, { colours, low, high }) {
+  const colourOf = (choice) => colours[Math.max(0, Math.min(Math.floor((colours.length * (choice - low)) / (high - low)), colours.length - 1))];
+  return h("div", { class: "row" }, models.map((model, index) => swatch(`rgb(${colourOf(index + 1)})`, model)));
 }
 
 /** The slice nearest the middle that has fitted voxels. */

@@ -75,7 +75,7 @@ export function voxelCard(arrays, voxel, { titles, decays, choices }) {
         ["", "Value", summary.options.uncertainty ? "Standard error" : ""],
         names.map((name) => [titleOf(name, titles), number(at(name)), errorOf(name)]),
       ),
-    summary.options.noise === "rician" && note("The curve is without the noise floor, so weak points lie above it."),
+    Boolean(summary.noise.coils) && note("The curve is without the noise floor, so weak points lie above it."),
   );
 }
 

@@ -1,0 +1,26 @@
+"""What a fit found of the noise, in words."""
+
+from collections.abc import Mapping
+from typing import Any
+
+_NO_FLOOR = {
+    "ignored": "No noise floor was removed, as asked.",
+    "not_magnitude": "No noise floor was removed: these are not magnitudes.",
+    "no_air": "No noise floor was removed: no air was found to measure it in.",
+    "implausible": "No noise floor was removed: the air does not look like noise.",
+    "not_removable": "The noise floor could not be removed.",
+}
+
+
+def about_noise(summary: Mapping[str, Any]) -> str:
+    """One or two sentences: the noise's level, and what became of its floor."""
+    sigma, noise = summary["noise_sigma"], summary.get("noise")
+    level = "unknown" if sigma is None else f"{sigma:.4g}"
+    if not noise:
+        return f"Noise sigma {level}."
+    spread = " ({:.3g} to {:.3g})".format(*noise["sigma_range"]) if noise["sigma_range"] else ""
+    if noise["floor_level"] and noise["coils"]:
+        floor = "A floor of {floor_level:.3g}, as from {coils:.3g} channels, was removed.".format(**noise)
+    else:
+        floor = _NO_FLOOR.get(noise["floor"], "")
+    return f"Noise sigma {level}{spread}. {floor}".strip()
