@@ -1,15 +1,15 @@
 """Strips of pictures as a Matplotlib figure."""
 
 import textwrap
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection
 from matplotlib.colors import ListedColormap, Normalize
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.patheffects import withStroke
 
 from scanside.report.colours import table
@@ -19,18 +19,25 @@ _PICTURE_INCHES = 2.7
 _LEAST_WIDTH_INCHES = 6.5
 _NOTE_LETTERS_PER_INCH = 15
 _NOTE_LINE_INCHES = 0.16
-_MOTION_INCHES = 1.7
 _DARK_EDGE = withStroke(linewidth=2, foreground="black")
 _SIDE_PLACES = ((0.04, 0.5), (0.96, 0.5), (0.5, 0.96), (0.5, 0.04))
-_MOTION_COLOURS = {"corrected": "#c2571a", "still": "#7d8b99", "reference": "#7d8b99"}
 
 
-def draw(strips: Sequence[Strip], notes: Sequence[str], motion: Mapping[str, Any] | None = None) -> Figure:
-    """Made without pyplot, so it needs no display and nothing keeps it alive."""
+class Panel(NamedTuple):
+    """A row of the figure that is no strip, such as a chart."""
+
+    inches: float
+    """Its height."""
+    draw: Callable[[SubFigure], None]
+
+
+def draw(strips: Sequence[Strip], notes: Sequence[str], panels: Sequence[Panel] = ()) -> Figure:
+    """Made without pyplot, so it needs no display and nothing keeps it alive. `panels` go below the strips."""
     width = max(_PICTURE_INCHES * len(strips[0].pictures) + 1.1, _LEAST_WIDTH_INCHES)
     lines = [line for note in notes for line in textwrap.wrap(note, int(width * _NOTE_LETTERS_PER_INCH))]
-    moved = motion is not None and bool(motion["images"])
-    heights = [_PICTURE_INCHES * _aspect(strip) + 0.65 for strip in strips] + [_MOTION_INCHES] * moved
+    heights = [_PICTURE_INCHES * _aspect(strip) + 0.65 for strip in strips] + [
+        panel.inches for panel in panels
+    ]
     heights.append(_NOTE_LINE_INCHES * (len(lines) + 1))
 
     figure = Figure(figsize=(width, sum(heights)), layout="constrained")
@@ -38,8 +45,8 @@ def draw(strips: Sequence[Strip], notes: Sequence[str], motion: Mapping[str, Any
     for row, strip in zip(rows, strips, strict=False):
         row.suptitle(strip.title, fontsize=11, fontweight="bold")
         _draw_strip(list(row.subplots(1, len(strip.pictures), squeeze=False)[0]), strip)
-    if motion is not None and moved:
-        _draw_motion(rows[-1].subplots(), motion)
+    for row, panel in zip(rows[len(strips) :], panels, strict=True):
+        panel.draw(row)
     foot.text(0.01, 0.5, "\n".join(lines), va="center", fontsize=8, parse_math=False)
     return figure
 
@@ -66,18 +73,3 @@ def _draw_strip(places: list[Axes], strip: Strip) -> None:
         return
     colours = ScalarMappable(Normalize(scale.low, scale.high), ListedColormap(table(scale.colours) / 255))
     places[0].figure.colorbar(colours, ax=places, label=scale.label, pad=0.015, aspect=18)
-
-
-def _draw_motion(axes: Axes, motion: Mapping[str, Any]) -> None:
-    images = motion["images"]
-    bars = axes.bar(
-        range(len(images)),
-        [image["displacement"] or 0 for image in images],
-        width=0.5,
-        color=[_MOTION_COLOURS.get(image["state"], "none") for image in images],
-        tick_label=[f"{image['tsl_ms']:g}" for image in images],
-    )
-    axes.bar_label(bars, [image["state"] for image in images], fontsize=7)
-    axes.set(xlabel="Spin-lock time (ms)", ylabel=f"Motion ({motion['unit']})")
-    axes.set_ylim(0, max(1.0, 1.3 * axes.get_ylim()[1]))
-    axes.spines[["top", "right"]].set_visible(False)

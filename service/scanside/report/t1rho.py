@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,7 +30,7 @@ from scanside.volume import Affine, spread_over
 from scanside.wording import region_title
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from matplotlib.figure import Figure, SubFigure
 
 Maps = Mapping[str, NDArray[Any]]
 Summary = Mapping[str, Any]
@@ -38,6 +39,7 @@ _MOST_SLICES = 3
 _MOST_OUTLINED, _MOST_DECAYS = 64, 24
 _WINDOW_PERCENTILE = 95
 _LAYER_COLOUR = "#ffffff"
+_MOTION_COLOURS = {"corrected": "#c2571a", "still": "#7d8b99", "reference": "#7d8b99"}
 _MARGIN_SHARE = 0.05
 _UNTRUSTED = ("undetermined", "misaligned")
 _LEFT_OUT_STATUSES = ("not_fitted", "failed", "undetermined", "misfit", "misaligned")
@@ -49,13 +51,14 @@ def figure(summary: Summary, maps: Maps, images: NDArray[Any] | None, affine: Af
 
     `maps` also holds any `regions` and `layers`.
     """
-    from scanside.report.figures import draw
+    from scanside.report.figures import Panel, draw
 
     names = "; ".join(
         region_title(each) for each in summary["regions"] if each.get("name") and not each["layer"]
     )
     notes = [_legend(summary, maps), names, *(f"Warning: {warning}" for warning in summary["warnings"])]
-    return draw(_strips(summary, maps, images, affine), notes, summary["motion"])
+    panels = [Panel(1.7, partial(_draw_motion, summary["motion"]))] if summary["motion"]["images"] else []
+    return draw(_strips(summary, maps, images, affine), notes, panels)
 
 
 def html(summary: Summary, maps: Maps, images: NDArray[Any] | None, affine: Affine | None) -> str:
@@ -99,7 +102,11 @@ def _legend(summary: Summary, maps: Maps) -> str:
     other = " So are those whose model has no such map." if summary["options"]["model"] == "auto" else ""
     layers = " The deep layer is outlined in white." if "layers" in maps else ""
     grey = "Voxels that were not fitted, or are undetermined or misaligned, are grey."
-    return f"{grey}{other}{layers} Slices count from 0."
+    pooled = (
+        " Noise was reduced by pooling each voxel with like neighbours (rnls): small lesions lose some "
+        "contrast, and neighbouring voxels are not independent."
+    ) * bool(summary["options"]["method"] == "rnls" and summary["options"]["spatial_weight"])
+    return f"{grey}{other}{layers} Slices count from 0.{pooled}"
 
 
 def _strips(summary: Summary, maps: Maps, images: NDArray[Any] | None, affine: Affine | None) -> list[Strip]:
@@ -191,3 +198,19 @@ def _scale(name: str, values: NDArray[np.float32], bounds: list[float] | None) -
     high = step * math.ceil(high / step)
     # A map that is derived from others may have either sign.
     return Scale(TIMES, 0, high, title_of(name)) if bounds else Scale(FIELD, -high, high, title_of(name))
+
+
+def _draw_motion(motion: Summary, row: SubFigure) -> None:
+    axes = row.subplots()
+    images = motion["images"]
+    bars = axes.bar(
+        range(len(images)),
+        [image["displacement"] or 0 for image in images],
+        width=0.5,
+        color=[_MOTION_COLOURS.get(image["state"], "none") for image in images],
+        tick_label=[f"{image['tsl_ms']:g}" for image in images],
+    )
+    axes.bar_label(bars, [image["state"] for image in images], fontsize=7)
+    axes.set(xlabel="Spin-lock time (ms)", ylabel=f"Motion ({motion['unit']})")
+    axes.set_ylim(0, max(1.0, 1.3 * axes.get_ylim()[1]))
+    axes.spines[["top", "right"]].set_visible(False)

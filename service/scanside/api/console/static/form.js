@@ -40,6 +40,10 @@ export class Form {
         this.rows[name] = labelled(this.titleOf(name), input);
       }
     }
+    this.switches = (job.switches ?? []).map(([name, choice, title]) => {
+      const input = h("input", { type: "checkbox", oninput: () => on.field(name, input.checked ? choice : "") });
+      return { name, choice, input, row: labelled(title, input) };
+    });
     const named = (names) => [...new Set(names)].filter((name) => name in this.rows);
     const [main, ...usual] = named(Object.keys(job.titles));
     this.others = named([...Object.keys(job.otherTitles), ...Object.keys(this.rows)]).filter((name) => !(name in job.titles));
@@ -47,7 +51,8 @@ export class Form {
     const more = h("div", { class: "more" }, this.others.map((name) => this.rows[name]));
     const toggle = ({ target }) => target.setAttribute("aria-expanded", more.classList.toggle("open"));
     const opener = button("More options", toggle, { class: "quiet", "aria-expanded": "false" });
-    this.element = h("div", { class: "fields" }, this.rows[main], this.recognised, usual.map((name) => this.rows[name]), opener, more);
+    const rows = [...usual.map((name) => this.rows[name]), ...this.switches.map(({ row }) => row)];
+    this.element = h("div", { class: "fields" }, this.rows[main], this.recognised, rows, opener, more);
   }
 
   titleOf(name) {
@@ -65,6 +70,7 @@ export class Form {
       else if (input.tagName === "SELECT") input.value = text || unset;
       else if (textOf(field) !== text) input.value = text;
     }
+    for (const { name, choice, input } of this.switches) input.checked = fields[name] === choice;
     for (const name of this.others) this.rows[name].classList.toggle("changed", name in files || name in fields);
   }
 

@@ -38,6 +38,8 @@ export default {
     tsl_tag: "Tag of the times",
     tsl_unit: "Unit at that tag",
   },
+  // A plain switch for one choice of an option, as `[option, choice, label]`.
+  switches: [["method", "rnls", "Reduce noise using neighbouring voxels"]],
   starts: { uncertainty: "true" },
   hints: { tsl_ms: "from the files" },
   // Of the parts that may also be typed, those that are files here.
