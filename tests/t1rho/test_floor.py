@@ -46,6 +46,19 @@ def test_the_floor_is_measured_and_removed_by_default(coils, t1rho_ms):
     assert summary["warnings"] == []
 
 
+@pytest.mark.parametrize("options", [{}, {"noise_coils": 32}], ids=["measured", "given"])
+def test_a_high_floor_does_not_pass_for_noise_where_neighbours_differ(options):
+    truth = np.random.default_rng(0).uniform(20, 80, SHAPE)
+    result = fitted(scanned(decays(30.0 * TISSUE, truth), 1, 32), TSL_MS, **options)
+    assert result.summary["noise_sigma"] == pytest.approx(1, rel=0.04)
+    assert np.median((result.maps["t1rho_ms"] / truth)[TISSUE]) == pytest.approx(1, rel=0.02)
+
+
+def test_faint_tissue_is_not_taken_for_air():
+    times = fitted(scanned(CLEAN / 3, 1, 8), TSL_MS).maps["t1rho_ms"]
+    assert np.median(times[TISSUE]) == pytest.approx(40, rel=0.02)
+
+
 def test_the_floor_follows_noise_that_varies_and_is_zero_filled():
     sigma = threefold(SHAPE, "bump") / 3
     times = fitted(scanned(CLEAN, sigma, 8, zero_fill=2), TSL_MS).maps["t1rho_ms"]

@@ -184,7 +184,8 @@ def warm_up() -> None:
         times = np.array(load_network(f"t1rho-{name}").card.serves.get("tsl_ms") or [0.0, 2, 10, 30, 60])
         options = T1rhoOptions.parse({"model": name})
         fit(images := np.exp(-times / 40).reshape(1, 1, -1), times, options, Run())
-        fit(images, times, options.model_copy(update={"noise_coils": 1, "noise_sigma": 0.01}), Run())
+        noisy = images + 0.01 * np.random.default_rng(0).random((4, 4, len(times)))
+        fit(noisy, times, options.model_copy(update={"noise_coils": 8}), Run())
         choice.warm_up(Fitter(Protocol(times), options, is_complex=False))
 
 

@@ -22,6 +22,8 @@ _FEWEST_SEGMENTS = 8
 _FLAT_SEGMENT, _FLAT_MEDIAN = 3.0, 0.6
 # Air is the dimmest of what is flat: up to this many times the power of the dimmest tenth.
 _DIM = 2.0
+# No voxel of a segment of air is brighter than its mean by this many SDs.
+_EVEN = 3.5
 
 
 class Air(NamedTuple):
@@ -34,10 +36,10 @@ class Air(NamedTuple):
 
 
 def flat_segments(signals: NDArray[np.float32], elapsed_ms: NDArray[np.float64]) -> NDArray[np.float32]:
-    """Of the segments that could be air, `(3, segments)`: mean power, shares' excess scatter, and decay.
+    """Of the segments that could be air, `(4, segments)`: their power, scatter, decay and peak.
 
-    `signals` is `(images, LENGTH, segments)`. The excess
-    scatter is (N − 1) / (Nn + 1) for air, and the decay is in standard errors.
+    `signals` is `(images, LENGTH, segments)`. The scatter is N Σ share² − 1, which is (N − 1) / (Nn + 1) for
+    air. The decay is in standard errors. The peak is the brightest voxel's power over the mean.
     """
     images = len(signals)
     # Squares of squares must fit float32, and a voxel this far from the tissue's level is not air.
@@ -52,7 +54,8 @@ def flat_segments(signals: NDArray[np.float32], elapsed_ms: NDArray[np.float64])
     error = np.sqrt(np.maximum(scatter, 1e-12) * (contrast @ contrast) / (images * (images - 1) * LENGTH))
     decay = contrast @ shares.mean(axis=1) / error
     flat = (np.abs(decay) < _FLAT_SEGMENT) & (scatter > (images - 1) / (2 * images * MOST_COILS))
-    return np.array([sums[:, usable].mean(axis=0) / images, scatter, decay])[:, flat]
+    mean, peak = sums[:, usable].mean(axis=0), sums[:, usable].max(axis=0, initial=0)
+    return np.array([mean / images, scatter, decay, peak / mean])[:, flat]
 
 
 def measure_air(flat: NDArray[np.float32], images: int) -> Air | None:
@@ -60,14 +63,15 @@ def measure_air(flat: NDArray[np.float32], images: int) -> Air | None:
     if flat.shape[1] < _FEWEST_SEGMENTS:
         return None
     dim = flat[0] <= _DIM * np.sort(flat[0])[flat.shape[1] // 10]
-    power, scatter, decay = flat[:, dim].astype(np.float64)
+    # A segment that ends in tissue can still be dim and flat. A voxel's power has this relative SD in air.
+    spread = np.sqrt(np.median(flat[1, dim]) / (images - 1))
+    power, scatter, decay, _ = flat[:, dim & (flat[3] < 1 + _EVEN * spread)].astype(np.float64)
     if len(power) < _FEWEST_SEGMENTS:
         return None
-    # A segment that ends in tissue can still be dim and flat, but it scatters far more than the others.
     coils = ((images - 1) / typical(scatter, np.ones(len(scatter))) - 1) / images
     if not _FEWEST_COILS < coils < MOST_COILS:
         return None
     if abs(np.median(decay)) > _FLAT_MEDIAN + 2 / np.sqrt(len(decay)):
         return None
     coils = max(coils, 1.0)
-    return Air(coils, typical(power, np.ones(len(power))) / (2 * coils))
+    return Air(coils, float(power.mean()) / (2 * coils))

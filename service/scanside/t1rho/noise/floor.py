@@ -5,6 +5,7 @@ map into the body, where parallel imaging raises it. Each way in which air can m
 """
 
 import math
+from dataclasses import replace
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,7 +18,6 @@ from scanside.t1rho.noise.air import Air, flat_segments, measure_air
 from scanside.t1rho.noise.measure import Level
 from scanside.t1rho.noise.pilot import Pilot
 from scanside.t1rho.noise.segments import draw
-from scanside.t1rho.noise_model import Noise
 from scanside.t1rho.tiles import normalised
 
 # Magnitudes that were resampled can have a few negative values, but not this share.
@@ -33,6 +33,10 @@ _WORSE_FIT, _SIGNIFICANT, _LARGEST_CHANGE = 0.02, 3.0, 4.0
 # Where the model misfits anyway, even a true floor can raise the cost: by up to this share of the misfit.
 _BY_MISFIT = 0.2
 _TRIAL_VOXELS = 4096
+# From this many channels on, the misfit that the floor gives a plain fit would add over 3% to σ².
+_HIGH_FLOOR = 5.0
+# A floor guessed wrongly can only raise the σ² that is measured, so each guess is a share of the last one.
+_FIRST_GUESS, _SECOND_GUESS = 0.5, 0.8
 
 Finding: TypeAlias = Literal[
     "measured", "given", "ignored", "not_magnitude", "no_air", "implausible", "not_removable"
@@ -54,9 +58,11 @@ def find_floor(pilot: Pilot, run: Run) -> Floor:
     """Follows the options `noise`, `noise_coils` and `noise_sigma`, and measures what they leave open."""
     options, sample = pilot.fitter.options, pilot.sample
 
-    def floor(finding: Finding, coils: float = 0) -> Floor:
-        given = options.noise_sigma and Level(min(options.noise_sigma / sample.unit, 1e15) ** 2)
-        return Floor(finding, coils, given or pilot.level(coils))
+    def floor(finding: Finding, coils: float = 0, air: Air | None = None) -> Floor:
+        if not options.noise_sigma:
+            return Floor(finding, coils, _level(pilot, coils, air))
+        measured, given = pilot.level(), min(options.noise_sigma / sample.unit, 1e15)
+        return Floor(finding, coils, Level(given * given, None, measured.correlation if measured else None))
 
     is_signed = np.count_nonzero(sample.signals < 0) > _SIGNED * np.count_nonzero(sample.signals)
     if options.noise_coils and is_signed:
@@ -71,14 +77,24 @@ def find_floor(pilot: Pilot, run: Run) -> Floor:
         return floor("not_magnitude")
     if not pilot.tissue.any() or (air := _find_air(pilot, run)) is None:
         return floor("no_air")
-    if options.method == "dl" or (level := floor("measured", air.coils).level) is None:
+    if options.method == "dl" or (level := floor("measured", air.coils, air).level) is None:
         return floor("not_removable")
-    ratio, (low, high) = level.typical / air.variance, _PLAUSIBLE_RATIO
-    if level.field is None and not options.noise_sigma and abs(ratio - 1) < _SAME_NOISE:
-        level = Level(air.variance)
-    if not low**2 < ratio < high**2 or _fits_worse(pilot, level, air.coils):
+    low, high = _PLAUSIBLE_RATIO
+    if not low**2 < level.typical / air.variance < high**2 or _fits_worse(pilot, level, air.coils):
         return floor("implausible")
     return Floor("measured", air.coils, level)
+
+
+def _level(pilot: Pilot, coils: float, air: Air | None) -> Level | None:
+    """σ² under this floor. A high floor is measured in two rounds, from a guess that errs on the low side."""
+    if coils < _HIGH_FLOOR or pilot.variance is None:
+        guess = None
+    else:
+        guess = Level(air.variance if air else _FIRST_GUESS * pilot.variance)
+    level = pilot.level(coils, guess)
+    if level and air and level.field is None and abs(level.typical / air.variance - 1) < _SAME_NOISE:
+        return level._replace(typical=air.variance)
+    return pilot.level(coils, level.scaled(_SECOND_GUESS)) if guess and level else level
 
 
 def _find_air(pilot: Pilot, run: Run) -> Air | None:
@@ -104,9 +120,11 @@ def _fits_worse(pilot: Pilot, level: Level, coils: float) -> bool:
     sample, fitter = pilot.sample, pilot.fitter
     some = slice(None, None, -(-np.count_nonzero(pilot.tissue) // _TRIAL_VOXELS))
     tile = normalised(pilot.stack.signals(sample.voxels[pilot.tissue][some]))
-    sigmas = sample.unit * np.sqrt(level.at(sample.segments.grid_index)[pilot.tissue][some], dtype=np.float64)
-    energies = tile.scales[ENERGY, : tile.count] * np.square(tile.scales[PEAK, : tile.count] / sigmas)
-    fits = (fitter.fit(tile, Noise(sigmas.astype(np.float32), each)) for each in (coils, 0))
+    noise = pilot.noise_at(
+        tuple(axis[pilot.tissue][some] for axis in sample.segments.grid_index), level, coils
+    )
+    energies = tile.scales[ENERGY, : tile.count] * np.square(tile.scales[PEAK, : tile.count] / noise.sigma)
+    fits = (fitter.fit(tile, each) for each in (noise, replace(noise, coils=0)))
     floored, plain = (energies * np.square(maps[fitter.names.index("nrmsr")]) for maps in fits)
     rise = np.clip(floored - plain, -_LARGEST_CHANGE, _LARGEST_CHANGE)
     spare = len(fitter.protocol) - fitter.models[0].unknowns

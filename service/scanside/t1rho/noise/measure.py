@@ -21,18 +21,25 @@ _FLOOR_ROUNDS, _FAR_ABOVE_FLOOR = 3, 1e4
 
 
 class Level(NamedTuple):
-    """σ² over the images' grid, in the square of the sample's unit."""
+    """The noise over the images' grid: σ², in the square of the sample's unit, and its correlation."""
 
     typical: float
     """The median over the tissue."""
     field: Field | None = None
     """None where it is the same everywhere."""
+    correlation: NDArray[np.float64] | None = None
+    """`(axes, REACH + 1)`: ρ along each axis. None for white noise."""
 
     def at(self, index: tuple[NDArray[np.intp], ...]) -> NDArray[np.float32]:
         """At an index into the grid."""
         return (
             np.full(index[0].shape, self.typical, np.float32) if self.field is None else self.field.at(index)
         )
+
+    def scaled(self, factor: float) -> "Level":
+        """With σ² this many times as large."""
+        field = self.field and self.field._replace(values=self.field.values * np.float32(factor))
+        return Level(factor * self.typical, field, self.correlation)
 
 
 class Measurement:
@@ -52,7 +59,7 @@ class Measurement:
         tolerated = max(_TOLERATED_MISFIT * rough_variance, 2 * float(np.median(found.repeating)), 1e-30)
         self._trust = 1 / (1 + np.square(found.repeating.astype(np.float64) / tolerated))
         for axis in self._plane:
-            self._correlation[axis] = fit_correlation(*self._summed(axis, self._squares))
+            self._correlation[axis] = fit_correlation(*self._summed(axis, self._squares, 1 + density))
         # Segments that cross or lie side by side share their noise, the more so the more it is correlated.
         self._overlap = 1 + density * np.sqrt(np.prod(2 * np.square(self._correlation).sum(axis=1) - 1))
 
@@ -91,14 +98,13 @@ class Measurement:
         variances = self._variances / lowered
         return self._smoothed(variances, uneven=varies(self._estimates(variances), self._plane))
 
-    def correlation(self) -> NDArray[np.float64]:
-        """`(axes, REACH + 1)`: ρ along each axis."""
+    def _along_every_axis(self) -> NDArray[np.float64] | None:
         correlation = self._correlation.copy()
         for axis in set(self._found.axes.tolist()) - set(self._plane):
             # There may be few slices, so the level at which the variogram ends comes from the plane.
-            summed = self._summed(axis, self._squares / self._nearby)
-            correlation[axis] = fit_correlation(*(each / self._overlap for each in summed), in_sigmas=True)
-        return correlation
+            summed = self._summed(axis, self._squares / self._nearby, self._overlap)
+            correlation[axis] = fit_correlation(*summed, in_sigmas=True)
+        return correlation if correlation[:, 1].any() else None
 
     @cached_property
     def _varies(self) -> bool:
@@ -108,16 +114,18 @@ class Measurement:
     def _nearby(self) -> NDArray[np.float64]:
         """Roughly, the variance of the images' values around each segment."""
         if not self._varies:
-            return np.full(len(self._kept), self.level().typical)
+            return np.full(len(self._kept), typical(self._variances, self._weights))
         return local_means(self._estimates(self._variances), self._found.centres, self._plane)
 
-    def _summed(self, axis: int, squares: NDArray[np.float64]) -> tuple[NDArray[np.float64], ...]:
-        """The squares and their degrees of freedom per lag, over the segments along `axis`."""
+    def _summed(
+        self, axis: int, squares: NDArray[np.float64], overlap: float
+    ) -> tuple[NDArray[np.float64], ...]:
+        """The squares and their degrees of freedom per lag, along `axis`, with shared noise counted once."""
         along = self._found.axes == axis
         squares, freedom, trust = squares[:, along], self._found.freedom[:, along], self._trust[along]
         scatter = squares.sum(axis=0) / freedom.sum(axis=0)
         most = np.median(scatter) * (_ROUGH + _ROUGH_IF_SHORT / freedom.sum(axis=0)) if along.any() else 0
-        weights = trust * (scatter <= most)
+        weights = trust * (scatter <= most) / overlap
         return squares @ weights, freedom @ weights
 
     def _estimates(self, variances: NDArray[np.float64]) -> Estimates:
@@ -125,6 +133,7 @@ class Measurement:
 
     def _smoothed(self, variances: NDArray[np.float64], *, uneven: bool) -> Level:
         if not uneven:
-            return Level(typical(variances, self._weights))
+            return Level(typical(variances, self._weights), None, self._along_every_axis())
         field = variance_map(estimates := self._estimates(variances), self._shape, self._plane)
-        return Level(float(np.median(field.at(tuple(np.rint(estimates.places).astype(np.intp))))), field)
+        middle = np.median(field.at(tuple(np.rint(estimates.places).astype(np.intp))))
+        return Level(float(middle), field, self._along_every_axis())

@@ -7,7 +7,8 @@ from scanside.runtime.run import Run
 from scanside.t1rho.fitter import Fitter
 from scanside.t1rho.noise.measure import Level, Measurement
 from scanside.t1rho.noise.sample import Sample
-from scanside.t1rho.noise.segments import LENGTH, Variogram, draw, joined
+from scanside.t1rho.noise.segments import LENGTH, Index, Variogram, draw, joined
+from scanside.t1rho.noise_model import UNKNOWN_NOISE, Noise
 from scanside.t1rho.tiles import Stack
 
 # A batch has the first many segments over each voxel's spare images, and no fewer than the second.
@@ -28,22 +29,31 @@ class Pilot:
     """Samples the tissue of a stack until its noise is known. Variances are in units of `sample.unit`²."""
 
     def __init__(self, stack: Stack, fitter: Fitter, run: Run) -> None:
-        self.stack, self.fitter = stack, fitter
+        self.stack, self.fitter, self._run = stack, fitter, run
         self._first_batch(stack.mask)
         if np.mean(self.tissue.any(axis=0)) < _SPARSE_TISSUE and (bright := self._bright_voxels()).any():
             run.check()
             self._first_batch(bright)
-        self.measurement = self._measured(run)
-        """None where the images are free of noise, no image is spare, or too few voxels have neighbours."""
 
-    def level(self, coils: float = 0) -> Level | None:
-        """σ² by the residuals, under the floor of this many channels. None if no image is spare."""
-        if self.measurement is None:
-            return None if self.variance is None else Level(self.variance)
+    def level(self, coils: float = 0, guess: Level | None = None) -> Level | None:
+        """The noise by the residuals, under the floor of this many channels. None if no image is spare.
+
+        With a `guess` of it, the residuals are those of a fit above that floor. Otherwise the floor is part of
+        the misfit, and passes for noise as far as neighbours differ in their decay.
+        """
+        if self.variance is None:
+            return None
+        first = self.sample if guess is None else self._batch(0, coils, guess)
+        if (measurement := self._measured(first, self.variance, coils, guess)) is None:
+            return Level(self.variance)
         if not coils:
-            return self.measurement.level()
-        return self.measurement.level_above_floor(
-            coils, self.sample.residual_shares(self._place, self.tissue)
+            return measurement.level()
+        return measurement.level_above_floor(coils, first.residual_shares(self._place, self.tissue))
+
+    def noise_at(self, index: Index, level: Level, coils: float) -> Noise:
+        """In the images' unit, for the voxels at this index into the grid, flattened."""
+        return Noise(
+            (self.sample.unit * np.sqrt(level.at(index).ravel(), dtype=np.float64)).astype(np.float32), coils
         )
 
     def _first_batch(self, candidates: NDArray[np.bool_] | None) -> None:
@@ -60,7 +70,7 @@ class Pilot:
                 lower = sample.rough_variance(richer := sample.fitted(other))
                 if lower < _CLEARLY_LOWER * variance:
                     place, fitted, variance = other, richer, lower
-        self._candidates, self._voxels, self._place = candidates, voxels, place
+        self._candidates, self._voxels, self._count, self._place = candidates, voxels, count, place
         self.sample, self.fitted, self.variance = sample, fitted, variance
         self.tissue = sample.present if variance is None else sample.tissue(fitted, variance)
 
@@ -73,23 +83,32 @@ class Pilot:
         bright &= np.isfinite(image)
         return bright if mask is None else bright & mask
 
-    def _measured(self, run: Run) -> Measurement | None:
-        """From the first batch, and from more unless its noise is white and even."""
-        if (variance := self.variance) is None or variance <= _NOISE_FREE or not self.tissue.any():
+    def _batch(self, number: int, coils: float, guess: Level | None) -> Sample:
+        segments = draw(self.stack.shape, self._candidates, self._count, number)
+        noise = UNKNOWN_NOISE if guess is None else self.noise_at(segments.grid_index, guess, coils)
+        return Sample(self.stack, segments, self.fitter, self.sample.unit, noise)
+
+    def _measured(
+        self, first: Sample, variance: float, coils: float, guess: Level | None
+    ) -> Measurement | None:
+        """From the first batch, and from more unless its noise is white and even.
+
+        None where the images are free of noise, or too few voxels have neighbours.
+        """
+        if variance <= _NOISE_FREE or not self.tissue.any():
             return None
         shape, count = self.stack.shape, self.tissue.shape[1]
+
+        def another(number: int) -> Variogram:
+            sample = self._batch(number, coils, guess)
+            return sample.variogram(fitted := sample.fitted(self._place), sample.tissue(fitted, variance))
+
+        found = first.variogram(self.fitted if guess is None else first.fitted(self._place), self.tissue)
         density = count * self.tissue.sum() / np.count_nonzero(self.tissue.any(axis=0)) / self._voxels
-        found = self.sample.variogram(self.fitted, self.tissue)
         measurement = Measurement(found, shape, variance, density)
         wanted = int(np.clip(self._voxels // _VOXELS_PER_BATCH, *_MORE_BATCHES))
         more = min(wanted, int(_MOST_DENSITY / density) - 1)
-
-        def another(batch: int) -> Variogram:
-            segments = draw(shape, self._candidates, count, batch)
-            sample = Sample(self.stack, segments, self.fitter, self.sample.unit)
-            return sample.variogram(fitted := sample.fitted(self._place), sample.tissue(fitted, variance))
-
         if measurement.is_usable and more > 0 and not measurement.is_plain:
-            found = joined([found, *run.map(another, range(1, 1 + more))])
+            found = joined([found, *self._run.map(another, range(1, 1 + more))])
             measurement = Measurement(found, shape, variance, density * (1 + more))
         return measurement if measurement.is_usable else None

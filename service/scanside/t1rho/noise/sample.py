@@ -7,9 +7,11 @@ from numpy.typing import NDArray
 
 from scanside.runtime.simd.cpu import Floats
 from scanside.t1rho.fitter import Fitter
-from scanside.t1rho.kernels.scaling import PEAK
+from scanside.t1rho.kernels.floor import floor_table, mean_magnitude
+from scanside.t1rho.kernels.scaling import PEAK, SIGMA
 from scanside.t1rho.noise.level import weighted_median
 from scanside.t1rho.noise.segments import LENGTH, Segments, Variogram, variogram
+from scanside.t1rho.noise_model import UNKNOWN_NOISE, Noise
 from scanside.t1rho.tiles import Stack, normalised
 
 ITERATION_CAP = 30
@@ -37,11 +39,21 @@ class Fitted(NamedTuple):
 
 
 class Sample:
-    """The voxels of some segments, fitted by plain least squares."""
+    """The voxels of some segments, fitted by least squares."""
 
-    def __init__(self, stack: Stack, segments: Segments, fitter: Fitter, unit: float | None = None) -> None:
-        """Signals are divided by `unit`; by default, by about the largest of them."""
-        self.segments, self._fitter = segments, fitter
+    def __init__(
+        self,
+        stack: Stack,
+        segments: Segments,
+        fitter: Fitter,
+        unit: float | None = None,
+        noise: Noise = UNKNOWN_NOISE,
+    ) -> None:
+        """Signals are divided by `unit`; by default, by about the largest of them.
+
+        If `noise`, that of the segments' voxels, has a floor, they are fitted above it.
+        """
+        self.segments, self._fitter, self._noise = segments, fitter, noise
         self.voxels = stack.positions(segments.grid_index)
         self.tile = normalised(stack.signals(self.voxels.ravel()))
         peaks = np.where(segments.on_grid, np.fmax(self.shaped(self.tile.scales[PEAK]), 0), 0)
@@ -50,7 +62,7 @@ class Sample:
         self.unit = unit or near_largest(peaks[self.present]) or 1.0
         self.peaks = np.minimum(peaks / np.float64(self.unit), _BRIGHTEST).astype(np.float32)
         self.signals = np.concatenate([self.shaped(part) * self.peaks for part in self.tile.parts])
-        self.solutions = fitter.solve(self.tile, cap=ITERATION_CAP)
+        self.solutions = fitter.solve(self.tile, noise, cap=ITERATION_CAP)
 
     def shaped(self, rows: Floats) -> Floats:
         """Rows as long as the padded tile, as `(..., LENGTH, segments)`."""
@@ -62,6 +74,12 @@ class Sample:
         columns = [column.astype(np.float32)[:, None] for column in model.columns(self._fitter.protocol)]
         decay = self.shaped(model.linearised(best.parameters, columns)[0]).astype(np.float32, copy=False)
         curves = np.concatenate([decay * (self.shaped(each) * self.peaks) for each in best.amplitudes])
+        if self._noise.coils:
+            sigmas = np.asarray(self._noise.sigma).reshape(self.voxels.shape) / np.float32(self.unit)
+            raised = mean_magnitude(curves, sigmas * sigmas, floor_table(self._noise.coils))[0]
+            # Voxels that the floor could not make determined keep their plain fit.
+            costs = [np.square(self.signals - each).sum(axis=0) for each in (raised, curves)]
+            curves = np.where(costs[0] < costs[1], raised, curves)
         low, high = (
             np.array(ends[1:], np.float32) for ends in model.solver_bounds(self._fitter.bounds[model])
         )
@@ -90,10 +108,19 @@ class Sample:
 
     def residual_shares(self, place: int, tissue: NDArray[np.bool_]) -> NDArray[np.float64]:
         """Each image's share in a typical residual of this model: 1 − leverage, scaled to sum to 1."""
-        model = self._fitter.models[place]
-        typical = [float(np.median(self.shaped(row)[tissue])) for row in self.solutions[place].parameters]
-        decay, slopes = model.linearised(typical, model.columns(self._fitter.protocol))
-        basis = np.linalg.qr(np.transpose(np.broadcast_arrays(decay, *slopes))).Q
+        model, best = self._fitter.models[place], self.solutions[place]
+
+        def typical(row: Floats) -> float:
+            return float(np.median(self.shaped(row)[tissue]))
+
+        decay, slopes = model.linearised(
+            [*map(typical, best.parameters)], model.columns(self._fitter.protocol)
+        )
+        jacobian = np.array(np.broadcast_arrays(decay, *slopes))
+        if self._noise.coils:
+            snr = typical(best.amplitudes[0] * self.tile.scales[PEAK]) / typical(self.tile.scales[SIGMA])
+            jacobian *= mean_magnitude(snr * decay, 1.0, floor_table(self._noise.coils))[1]
+        basis = np.linalg.qr(jacobian.T).Q
         left: NDArray[np.float64] = 1 - np.square(basis).sum(axis=1)
         return left / float(left.sum())
 

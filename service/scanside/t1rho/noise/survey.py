@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from scanside.runtime.run import Run
 from scanside.t1rho.fitter import Fitter
-from scanside.t1rho.noise.correlation import WHITE
 from scanside.t1rho.noise.floor import Finding, find_floor
 from scanside.t1rho.noise.pilot import Pilot
 from scanside.t1rho.noise.sample import Sample, near_largest
@@ -69,16 +68,15 @@ def survey(stack: Stack, fitter: Fitter, run: Run) -> Survey:
         sigmas = SigmaMap(values.transpose(stack.axes), tuple(level.field.cells[axis] for axis in stack.axes))
         low, high = np.percentile(level.at(sample.segments.grid_index)[pilot.tissue], (5, 95))
         ends = unit * math.sqrt(low), unit * math.sqrt(high)
-    correlation = np.tile(WHITE, (len(stack.shape), 1))
-    if pilot.measurement is not None:
-        correlation = pilot.measurement.correlation()
+    correlation = None if level is None else level.correlation
     floor_error = _FLOOR_ERRORS[isinstance(sigmas, SigmaMap)] if coils else 0.0
-    noise = Noise(sigmas, coils, floor_error, correlation if correlation[:, 1].any() else None)
+    noise = Noise(sigmas, coils, floor_error, correlation)
 
     tissue = sample.present if level is None else sample.tissue(pilot.fitted, level.typical)
     tissue = tissue & (sample.peaks > _BRIGHT_SHARE * near_largest(sample.peaks[tissue]))
     measured = None if pilot.variance is None else unit * math.sqrt(pilot.variance)
-    next_door, bias = correlation[:, 1].round(2).tolist(), _network_bias(sample, fitter, tissue)
+    next_door = [0.0] * len(stack.shape) if correlation is None else correlation[:, 1].round(2).tolist()
+    bias = _network_bias(sample, fitter, tissue)
     return Survey(noise, sigma, measured, ends, next_door, finding, sample.voxels[tissue], bias)
 
 
