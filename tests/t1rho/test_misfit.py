@@ -17,6 +17,14 @@ def test_a_half_bright_image_is_caught_and_the_tissue_beside_it_is_kept(image, s
     assert beside > 0.99
 
 
+@pytest.mark.parametrize("zero_fill", [1, 2])
+def test_the_rim_of_a_fault_does_not_raise_the_noise(zero_fill):
+    clean = decays(30.0 * TISSUE, 40)
+    clean[20:50, 20:50, :, 1] /= 2
+    noise = fitted(scanned(clean, 1, 8, zero_fill), TSL_MS).summary["noise"]
+    assert noise["sigma_range"] == pytest.approx([1, 1], rel=0.1)
+
+
 @pytest.mark.parametrize("shape", [(2, 2), (8, 8, 2)])
 def test_a_curve_that_levels_off_is_misfit_however_few_voxels_have_it(shape):
     result = fitted(np.broadcast_to([1027.0, 249, 208, 213], (*shape, 4)), [0, 10, 30, 50])
@@ -43,6 +51,13 @@ def test_a_large_residual_of_noise_is_no_misfit(zero_fill):
     assert np.median(maps["nrmsr"][TISSUE]) > 0.075
     assert np.mean(maps["status"] == 6) < 0.003
     assert maps["status"].max() <= 6
+
+
+@pytest.mark.parametrize("images", [6, 10, 32])
+def test_a_long_tail_of_faint_images_is_no_misfit(images):
+    tsl_ms = np.linspace(0, 150, images)
+    status = fitted(scanned(decays(15.0 * TISSUE, 40, tsl_ms), 1, 1, 1.5), tsl_ms).maps["status"]
+    assert np.mean(status[TISSUE] == 0) > 0.995
 
 
 def test_banding_is_mostly_caught():

@@ -6,7 +6,7 @@ It is one-sided, since a sum of exponentials does make the last image brighter t
 """
 
 from scanside.runtime.simd.algebra import TINY
-from scanside.runtime.simd.language import Number, at_least, dot, over_rows, sqrt, total, where
+from scanside.runtime.simd.language import Number, at_least, dot, log, over_rows, sqrt, total, where
 from scanside.t1rho.kernels.descent import Solution
 from scanside.t1rho.kernels.floor import mean_magnitude
 from scanside.t1rho.kernels.residuals import Problem
@@ -18,6 +18,7 @@ LARGE_RESIDUAL = 0.075
 _DIM, _DIM_RESIDUAL = 0.3, 0.02
 # In standard deviations: noise reaches the first once in 20,000 tests, and the second once in 9.
 _CERTAIN, _LIKELY = 3.9, 1.2
+_FEW_IMAGES, _PER_LOG_IMAGES = 4, 2.6
 _MOST_LEVERAGE = 0.98
 
 
@@ -56,6 +57,8 @@ def misfit(
     )
     spare = at_least(parts * (images - 1) - free, 1.0)
     spread = sqrt(2 / (9 * spare))
+    # Each further image is a further chance for noise to look dim.
+    dimmed = dimmed - _PER_LOG_IMAGES * variance * log(at_least(images / _FEW_IMAGES, 1.0))
 
     def beyond(deviations: float, size: Number) -> Number:
         # The cube root of a χ² is nearly normal (Wilson and Hilferty, PNAS 17, 1931).

@@ -38,8 +38,8 @@ class Pilot:
     def level(self, coils: float = 0, guess: Level | None = None) -> Level | None:
         """The noise by the residuals, under the floor of this many channels. None if no image is spare.
 
-        With a `guess` of it, the residuals are those of a fit above that floor. Otherwise the floor is part of
-        the misfit, and passes for noise as far as neighbours differ in their decay.
+        With a `guess` of it, the residuals are those of a fit above that floor. Otherwise the floor is part
+        of the misfit, and passes for noise as far as neighbours differ in their decay.
         """
         if self.variance is None:
             return None

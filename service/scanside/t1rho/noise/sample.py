@@ -10,7 +10,7 @@ from scanside.t1rho.fitter import Fitter
 from scanside.t1rho.kernels.floor import floor_table, mean_magnitude
 from scanside.t1rho.kernels.scaling import PEAK, SIGMA
 from scanside.t1rho.noise.level import weighted_median
-from scanside.t1rho.noise.segments import LENGTH, Segments, Variogram, variogram
+from scanside.t1rho.noise.segments import LENGTH, Segments, Variogram, crosses_an_edge, variogram
 from scanside.t1rho.noise_model import UNKNOWN_NOISE, Noise
 from scanside.t1rho.tiles import Stack, normalised
 
@@ -125,7 +125,8 @@ class Sample:
         return left / float(left.sum())
 
     def variogram(self, fitted: Fitted, tissue: NDArray[np.bool_]) -> Variogram:
-        """Of the residuals in `tissue`."""
+        """Of the residuals in `tissue`, but for the segments that cross the rim of some misfit."""
+        tissue = tissue & ~crosses_an_edge(fitted.residuals, float(fitted.spare.mean()), tissue)
         return variogram(self.segments, self.signals, fitted.residuals, fitted.spare, tissue)
 
 

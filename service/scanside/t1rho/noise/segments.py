@@ -21,6 +21,8 @@ _STRIDES = 1.2207440846057596 ** -np.arange(1.0, 4.0)
 _SPARSE = 0.02
 # Of five segments, two run along each of the grid's two longest axes and one along the third.
 _AXIS_RANKS = np.array([0, 1, 0, 1, 2])
+# In standard deviations.
+_JUMP = 3.8
 
 Index = tuple[NDArray[np.intp], ...]
 
@@ -118,6 +120,22 @@ def variogram(
     repeating = np.square(np.einsum("ils,ls->is", residuals, weights)).sum(axis=0)
     centres = np.array([(axis * weights).sum(axis=0) for axis in segments.grid_index])
     return Variogram(np.array(squares), np.array(freedom), power, repeating, centres, segments.axes)
+
+
+def crosses_an_edge(
+    residuals: NDArray[np.float32], spare: float, tissue: NDArray[np.bool_]
+) -> NDArray[np.bool_]:
+    """For each segment, whether its residuals jump between two voxels by far more than between the others.
+
+    That happens at the rim of a fault. The test takes no notice of scale, so it does not bias σ.
+    """
+    pairs = tissue[1:] & tissue[:-1]
+    gaps = np.diff(residuals, axis=1)
+    jumps = np.einsum("ils,ils->ls", gaps, gaps) * pairs
+    largest, spread = jumps.max(axis=0), math.sqrt(2 / (9 * spare))
+    # A χ² over its mean, by Wilson and Hilferty's approximation.
+    limit = (1 - spread * spread + _JUMP * spread) ** 3
+    return np.asarray(largest * (pairs.sum(axis=0) - 1) > limit * (jumps.sum(axis=0) - largest))
 
 
 def joined(parts: list[Variogram]) -> Variogram:

@@ -20,7 +20,7 @@ from scanside.t1rho.tiles import Stack
 
 _BRIGHT_SHARE = 0.15
 # The floor's relative error in power on simulated scans: with one σ, and with a map.
-_FLOOR_ERRORS = (0.02, 0.06)
+_FLOOR_ERRORS = (0.02, 0.1)
 
 
 @dataclass(frozen=True)
