@@ -15,6 +15,7 @@ from scanside.runtime.pool import usable_cores
 
 AREAS = (
     "t1rho",
+    "noise",
     "shim",
     "motion",
     "cli",

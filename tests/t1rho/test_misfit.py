@@ -18,11 +18,13 @@ def test_a_half_bright_image_is_caught_and_the_tissue_beside_it_is_kept(image, s
 
 
 @pytest.mark.parametrize("zero_fill", [1, 2])
-def test_the_rim_of_a_fault_does_not_raise_the_noise(zero_fill):
+def test_the_rim_of_a_fault_does_not_raise_the_floor_beside_it(zero_fill):
     clean = decays(30.0 * TISSUE, 40)
     clean[20:50, 20:50, :, 1] /= 2
-    noise = fitted(scanned(clean, 1, 8, zero_fill), TSL_MS).summary["noise"]
-    assert noise["sigma_range"] == pytest.approx([1, 1], rel=0.1)
+    times = fitted(scanned(clean, 1, 8, zero_fill), TSL_MS).maps["t1rho_ms"]
+    assert np.median([times[50:56, 20:56], times[20:56, 50:56].swapaxes(0, 1)]) == pytest.approx(
+        40, rel=0.025
+    )
 
 
 @pytest.mark.parametrize("shape", [(2, 2), (8, 8, 2)])

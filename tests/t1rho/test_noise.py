@@ -94,7 +94,7 @@ def test_rician_serves_the_other_models(truth, method):
     floorless = clean + np.random.default_rng(2).normal(0, 0.04, clean.shape)
 
     def medians(images, noise):
-        maps = fitted(images, tsl_ms, model=model, method=method, noise=noise).maps
+        maps = fitted(images, tsl_ms, model=model, method=method, noise=noise, bounds="paper").maps
         return [np.median(maps[name]) for name in truth]
 
     assert medians(magnitude(clean, 0.04), "rician") == pytest.approx(

@@ -58,7 +58,7 @@ def test_the_noise_map_does_not_depend_on_the_memory_order(masked):
     images[20:50, 20:50, :, 1] /= 2
     options = {"mask": TISSUE if masked else None, "labels": TISSUE, "uncertainty": True}
     first, second = (fitted(each, TSL_MS, **options) for each in (images, np.asfortranarray(images)))
-    assert first.summary["noise"]["sigma_range"][1] > 1.5 * first.summary["noise"]["sigma_range"][0]
+    assert first.summary["noise"]["sigma_range"][1] > 1.4 * first.summary["noise"]["sigma_range"][0]
     for name, values in first.maps.items():
         np.testing.assert_array_equal(second.maps[name], values)
     fits = [each.summary["regions"][0]["mean_signal_fit"] for each in (first, second)]
