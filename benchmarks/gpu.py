@@ -1,6 +1,7 @@
-"""The solver on a GPU, from host array to host array: `python -m benchmarks.gpu`.
+"""The T1ρ fit on a GPU, from host array to host array: `python -m benchmarks.gpu`.
 
-It needs only NumPy, numba and numba-cuda, so the start is the closed-form one. torch adds a peer.
+The solver alone needs only NumPy, numba and numba-cuda, so its start is the closed-form one. torch adds a
+peer, and a whole installation adds `fit_t1rho` with its defaults.
 """
 
 import os
@@ -11,13 +12,16 @@ from importlib.util import find_spec
 
 import numpy as np
 
+import scanside
 from benchmarks.harness import Comparison, seconds
+from scanside.runtime.gpu.probe import gpu_problem
 from scanside.t1rho.protocol import Protocol
-from scanside.t1rho.tiles import FlatMaps, Stack, normalised
-from tests.gpu.cases import EACH_MODEL, TSL_MS, agreement, missing_gpu, noise_of, well_determined
+from scanside.t1rho.tiles import Stack
+from tests.gpu.cases import EACH_MODEL, TSL_MS, assert_same, noise_of
 
-VOXELS, DISTINCT_VOXELS, PEER_BATCH = 2**25, 2**20, 2**22
-H100_TARGET_PER_S = {"mono": 200e6, "stretched": 100e6, "biexp": 100e6}
+KNEES = {"knee": (256, 256, 24), "large knee": (512, 512, 80)}
+H100_TARGET_S = {"knee": (0.006, 0.006, 0.008), "large knee": (0.045, 0.045, 0.07)}
+"""For each model, through `fit_t1rho`."""
 
 
 def torch_fit(model, signals, device, iteration_cap=50):
@@ -65,54 +69,63 @@ def torch_has_gpu():
     return torch.cuda.is_available()
 
 
-def cpu_fit(stack, fitter, for_each):
-    maps = FlatMaps(stack, fitter.names, fitter.codes)
-    spans = stack.spans(fitter.models[-1].unknowns)
-    for_each(
-        lambda span: maps.store(span, fitter.fit(normalised(stack.signals(span)), noise_of(fitter))), spans
-    )
-    return maps.by_name
+def knee(case, shape):
+    """Tissue in every voxel. A block repeats: drawing every voxel would take longer than all the fits."""
+    block = case.signals(256 * 256 * 8).reshape(256, 256, 8, -1)
+    return np.tile(block, (*np.floor_divide(shape, block.shape[:3]), 1))
 
 
-def compare(gpu, case, pool) -> Iterator[Comparison]:
-    def for_each(work, spans):
-        return list(pool.map(work, spans))
+def solver_alone(gpu, pool, case, size) -> Iterator[Comparison]:
+    fitter, images = case.fitter(), knee(case, KNEES[size])
+    stack = Stack(images, None)
+    (ours,) = seconds(partial(gpu.fit, stack, fitter, noise_of(fitter), lambda *work: list(pool.map(*work))))
+    what, signals = f"{case}, {size}, the solver alone", images.reshape(stack.size, -1)
+    yield Comparison(what, ours, "one thread's copy of the images", *seconds(images.copy, repeats=1))
+    if size == "knee" and torch_has_gpu():
+        (peer,) = seconds(partial(torch_fit, *case.signal_models, signals, "cuda"), repeats=1)
+        yield Comparison(what, ours, "batched Levenberg–Marquardt in torch", peer, speedup_at_least=5)
 
-    distinct, copies = case.signals(DISTINCT_VOXELS), VOXELS // DISTINCT_VOXELS
-    signals = np.tile(distinct, (copies, 1))
-    fitter, stack = case.fitter(), Stack(signals, None)
-    gpu.check(fitter, noise_of(fitter))
-    fits = (
-        partial(gpu.fit, stack, fitter, noise_of(fitter), for_each),
-        partial(cpu_fit, stack, fitter, for_each),
-    )
-    share = agreement(*(fit() for fit in fits), np.tile(well_determined(distinct, case), copies))
-    ours, on_cpu = seconds(*fits, repeats=3)
-    what = f"{case}, {VOXELS / ours / 1e6:.3g} million voxels a second, {share:.3%} within 0.1% of the CPU"
-    target_s = VOXELS / H100_TARGET_PER_S[case.model]
-    yield Comparison(what, ours, "the target on an H100", target_s, cost_at_most=1)
-    yield Comparison(str(case), ours, "this machine's CPU", on_cpu)
-    if torch_has_gpu():
-        batches, (model,) = np.array_split(signals, -(-VOXELS // PEER_BATCH)), case.signal_models
-        (peer,) = seconds(lambda: [torch_fit(model, batch, "cuda") for batch in batches], repeats=1)
-        yield Comparison(str(case), ours, "batched Levenberg–Marquardt in torch", peer, speedup_at_least=5)
+
+def whole_fit(case, size, target_s) -> Iterator[Comparison]:
+    from scanside.runtime.pool import shared_pool, usable_cores
+    from scanside.settings import settings
+
+    def timed(device, threads, repeats):
+        os.environ.update(SCANSIDE_DEVICE=device, SCANSIDE_THREADS=str(threads))
+        settings.cache_clear()
+        shared_pool.cache_clear()
+        return call(), *seconds(call, repeats=repeats)
+
+    call = partial(scanside.fit_t1rho, knee(case, KNEES[size]), TSL_MS, model=case.model)
+    repeats = 15 if size == "knee" else 3
+    found, ours = timed("cuda", usable_cores(), 2 * repeats + 1)
+    stages = ", ".join(f"{name} {ms:.1f}" for name, ms in call().summary["timing_ms"].items() if ms >= 0.5)
+    what = f"{case}, {size}, fit_t1rho"
+    yield Comparison(f"{what} ({stages} ms)", ours, "the target on an H100", target_s, cost_at_most=1)
+    expected, all_cores = timed("cpu", usable_cores(), repeats)
+    assert_same(found.maps, expected.maps)
+    yield Comparison(what, ours, f"the CPU, {usable_cores()} threads", all_cores)
+    yield Comparison(what, ours, "the CPU, 1 thread", timed("cpu", 1, repeats // 3)[1])
 
 
 def run() -> Iterator[Comparison]:
-    if reason := missing_gpu():
-        print(f"Skipped: {reason}.")
+    if reason := gpu_problem(0):
+        print(f"Skipped: {reason}")
         return
     from scanside.t1rho.gpu.chunks import Gpu
 
     if not torch_has_gpu():
         print("The peer is skipped: there is no torch with CUDA.")
-    gpu = Gpu(0)
+    gpu = Gpu(0, os.cpu_count(), 2**31)
     with ThreadPoolExecutor(min(os.cpu_count(), 32)) as pool:
-        for case in EACH_MODEL:
-            yield from compare(gpu, case, pool)
+        for size, targets_s in H100_TARGET_S.items():
+            for case, target_s in zip(EACH_MODEL, targets_s, strict=True):
+                yield from solver_alone(gpu, pool, case, size)
+                if find_spec("pydantic") and find_spec("onnxruntime"):
+                    yield from whole_fit(case, size, target_s)
 
 
 if __name__ == "__main__":
     for row in run():
-        ratio = row.theirs / row.ours
-        print(f"{row.what}: {row.ours:.3g} s; {row.peer}: {row.theirs:.3g} s, {ratio:.3g} times as long")
+        ours_ms, theirs_ms, ratio = 1e3 * row.ours, 1e3 * row.theirs, row.theirs / row.ours
+        print(f"{row.what}: {ours_ms:.1f} ms; {row.peer}: {theirs_ms:.1f} ms, {ratio:.3g} times as long")

@@ -146,7 +146,7 @@ def peak_bytes(call: Callable[[], object], repeats: int = 3) -> int:
 
 def shed_memory() -> None:
     """Else a call could reuse what an earlier one freed, and seem to take nothing."""
-    from scanside.serving.memory import return_freed_memory
+    from scanside.runtime.memory import return_freed_memory
 
     gc.collect()
     return_freed_memory()

@@ -19,7 +19,7 @@ from benchmarks.tables import amount, print_head, print_row, times
 from scanside.errors import ScansideError
 from scanside.jobs.catalog import JOBS
 from scanside.jobs.shim import SHIM
-from scanside.serving.memory import share_one_heap
+from scanside.runtime.memory import share_one_heap
 
 _TITLES = {
     "t1rho": {"slice": "one slice", "whole": "a knee", "tenfold": "ten knees"},

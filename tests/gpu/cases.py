@@ -1,7 +1,7 @@
 """Fits to compare between devices, without pydantic or ONNX Runtime, which a bare GPU machine lacks."""
 
-from dataclasses import dataclass, replace
-from importlib.util import find_spec
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from scanside.t1rho.models.preparations import model_for
 from scanside.t1rho.noise_model import Noise
 from scanside.t1rho.protocol import Protocol
 from scanside.t1rho.status import Status
-from scanside.t1rho.tiles import normalised
+from scanside.t1rho.tiles import Stack, normalised
 
 TSL_MS = np.array([0.05, 0.6, 1.6, 6, 16, 36])
 MIXED = Protocol(*np.array([[0, 20, 50, 20, 50, 0], [0, 0, 0, 0, 0, 30], [0, 100, 100, 500, 500, 0]], float))
@@ -101,17 +101,13 @@ EACH_OPTION = [
 ]
 
 
-def missing_gpu():
-    """Why no kernel can be launched here, or None."""
-    if find_spec("numba_cuda") is None:
-        return "numba-cuda is not installed"
-    from numba import cuda
-
-    return None if cuda.is_available() else "there is no NVIDIA GPU with a working driver"
-
-
 def noise_of(fitter):
     return Noise(SIGMA, int(fitter.options.noise == "rician"))
+
+
+def side_by_side(work, tasks):
+    with ThreadPoolExecutor(12) as pool:
+        return list(pool.map(work, tasks))
 
 
 def in_turn(work, spans):
@@ -124,14 +120,67 @@ def on_cpu(signals, fitter):
     )
 
 
-def well_determined(signals, case):
-    """Where each parameter's standard error, not only the main time's, is at most half its value."""
-    maps = on_cpu(signals, replace(case, uncertainty=True).fitter())
-    return ~np.any([maps[f"{name}_se"] > 0.5 * maps[name] for name in _TISSUE if name in maps], axis=0)
+@np.errstate(all="ignore")
+def hard_signals(case, voxels):
+    """Tissue, with air, flat signals, and scales from the least float32 to the largest among it."""
+    rng, signals = np.random.default_rng(1), case.signals(voxels)
+    signals[1::7] = SIGMA * rng.rayleigh(size=signals[1::7].shape)
+    signals[2::31], signals[3::31], signals[4::31, 2], signals[5::31, 0] = 1, 0, np.nan, np.inf
+    signals[6::31] *= -1
+    signals[::11] *= (10.0 ** rng.uniform(-44, 38, (len(signals[::11]), 1))).astype(np.float32)
+    return signals
 
 
-def agreement(found, expected, voxels=True):
-    """The share of `voxels`, less those of status undetermined, in which every map is within 0.1%."""
+def assert_same(found, expected):
     assert list(found) == list(expected)
-    close = [np.isclose(found[name], expected[name], 1e-3, 0, equal_nan=True) for name in expected]
-    return np.all(close, axis=0)[voxels & (expected["status"] != Status.UNDETERMINED)].mean()
+    for name, values in expected.items():
+        np.testing.assert_array_equal(found[name], values, name)
+
+
+def _crop(images):
+    return np.pad(images, [(1, 2)] * 3 + [(0, 0)])[1:-2, 1:-2, 1:-2]
+
+
+LAYOUTS = {
+    "C": np.ascontiguousarray,
+    "Fortran": np.asfortranarray,
+    "images first": lambda images: np.moveaxis(np.moveaxis(images, -1, 0).copy(), 0, -1),
+    "images between": lambda images: np.moveaxis(np.moveaxis(images, -1, 1).copy(), 1, -1),
+    "cropped": _crop,
+    "reversed": lambda images: images[::-1, ::-1, ::-1, ::-1].copy()[::-1, ::-1, ::-1, ::-1],
+    "one skipped": lambda images: np.concatenate([images[..., :1], images], -1)[..., 1:],
+}
+DTYPES = ["u1", "<i2", ">i2", "<u2", "i4", "i8", "f2", "f4", ">f4", "f8", "c8", "c16"]
+
+
+def stored_scan(shape, dtype, layout):
+    """Images as a reader might leave them, and a mask with full, empty and mixed stretches."""
+    case = Case("mono", is_complex=np.dtype(dtype).kind == "c")
+    signals = 200 * case.signals(np.prod(shape)).reshape(*shape, -1)
+    mask = np.random.default_rng(0).random(shape) < 0.7
+    mask[: shape[0] // 3], mask[-shape[0] // 3 :] = False, True
+    return case.fitter(), LAYOUTS[layout](signals.astype(dtype)), mask
+
+
+def assert_fits_as_on_the_cpu(gpu, for_each, fitter, images, mask):
+    """With a σ for each voxel."""
+    stack = Stack(images, mask)
+    sigma = np.random.default_rng(0).uniform(1, 60, stack.shape).astype(np.float32)
+    flat = gpu.fit(stack, fitter, Noise(stack.flat(sigma)), for_each)
+    inside = np.ones(stack.shape, bool) if mask is None else mask
+    expected = fitter.fit(normalised(images[inside]), Noise(sigma[inside]))
+    for (name, values), wanted in zip(flat.items(), expected, strict=True):
+        np.testing.assert_array_equal(stack.volume(values)[inside], wanted, name)
+    assert (stack.volume(flat["status"])[~inside] == Status.NOT_FITTED).all()
+    assert np.isnan(stack.volume(flat["t1rho_ms"])[~inside]).all()
+
+
+def scan_with_uneven_noise(shape=(96, 96, 8)):
+    """Images and times: a knee through eight coils, with three times the noise at one side."""
+    from scanside import samples
+
+    knee = samples.knee(shape, noise=0)
+    sigma = 0.01 * knee.images.max() * np.linspace(1, 3, shape[0])[:, None, None, None]
+    rng = np.random.default_rng(0)
+    magnitudes = sigma * np.sqrt(rng.noncentral_chisquare(16, (knee.images / sigma) ** 2))
+    return np.asfortranarray(magnitudes.round(), np.int16), knee.tsl_ms

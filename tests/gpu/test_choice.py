@@ -2,8 +2,11 @@
 
 import ctypes
 import io
+import itertools
 import shutil
-from collections import Counter
+import timeit
+from contextlib import suppress
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -19,14 +22,15 @@ from scanside.formats.files.incoming import Upload
 from scanside.jobs.catalog import JOBS
 from scanside.runtime import device
 from scanside.runtime.cards import SHIPPED_MODELS, read_card
-from scanside.runtime.networks import load_network
+from scanside.runtime.gpu import probe
 from scanside.runtime.run import Run
 from scanside.serving.service import Service
 from scanside.t1rho import fit
-from scanside.t1rho.gpu import choice
+from scanside.t1rho.gpu import choice, costs
+from scanside.t1rho.network import LAYER_INPUTS
 from scanside.t1rho.options import T1rhoOptions
-from tests.gpu.cases import TSL_MS, Case, agreement
-from tests.gpu.stand_in import NumpyChannel, install
+from tests.gpu.cases import TSL_MS, Case, assert_same, scan_with_uneven_noise
+from tests.gpu.stand_in import install
 from tests.servers import until
 
 IMAGES = Case("biexp").signals(4800).reshape(40, 40, 3, -1)
@@ -38,45 +42,40 @@ def fitted(images=IMAGES, **options):
 
 @pytest.fixture
 def gpu(monkeypatch, site):
-    """Counts what the GPU is asked to do. `faults` maps a step to what happens in its place."""
-    gpu = SimpleNamespace(calls=Counter(), faults={})
-
-    def step(name, work):
-        gpu.calls[name] += 1
-        return gpu.faults.get(name, work)()
-
-    class Channel(NumpyChannel):
-        def __init__(self, *arguments):
-            step("allocate", lambda: NumpyChannel.__init__(self, *arguments))
-
-        def run(self, *arguments):
-            step("launch", lambda: NumpyChannel.run(self, *arguments))
-
-        def download(self, span):
-            step("download", lambda: NumpyChannel.download(self, span))
+    """The stand-in driver, with ONNX Runtime's sessions as one more of its steps."""
+    driver = install(monkeypatch)
 
     def cuda_session(graph, index):
-        return step("session", lambda: device._session(graph, "CPUExecutionProvider"))
+        return driver.step("session", lambda: device._session(graph, "CPUExecutionProvider"))
 
-    install(monkeypatch, Channel)
-    monkeypatch.setattr(device, "gpu_problem", lambda index: None)
+    monkeypatch.setattr(probe, "installation_problem", lambda: None)
+    monkeypatch.setattr(probe, "gpu_problem", lambda index: None)
     monkeypatch.setattr(device, "cuda_session", cuda_session)
+    monkeypatch.setattr(costs, "TRIAL_VALUES", 2**15)
     choice._card.cache_clear()
     site(device="auto")
-    yield gpu
+    yield driver
     choice._card.cache_clear()
+
+
+def measuring(monkeypatch, cpu, gpu):
+    """Each kernel is timed on the CPU, then on the GPU."""
+    answers = itertools.cycle([costs.Cost(*cpu), costs.Cost(*gpu)])
+    monkeypatch.setattr(costs, "measure", lambda fit, signals: next(answers))
 
 
 @pytest.fixture
 def every_job_is_large(monkeypatch):
-    monkeypatch.setattr(choice, "_CPU_S_PER_TERM", 1.0)
+    monkeypatch.setattr(choice, "_SMALL_VALUES", 0)
+    monkeypatch.setattr(choice, "_forecast_s", lambda *fit: 1e3)
+    measuring(monkeypatch, cpu=(1, 0, 0), gpu=(0, 0, 0))
 
 
-def broken():
+def broken(*work):
     raise RuntimeError("CUDA_ERROR_ILLEGAL_ADDRESS")
 
 
-def nothing():
+def nothing(work):
     pass
 
 
@@ -107,17 +106,18 @@ def test_under_cuda_even_a_small_fit_runs_there_and_matches(gpu, site, options):
     site(device="cuda:1")
     found = fitted(**options)
     assert (found.device, found.cpu_fallback, found.warnings) == ("cuda:1", None, expected.warnings)
-    assert agreement(found.maps, expected.maps) > 0.99
+    assert_same(found.maps, expected.maps)
 
 
-@pytest.mark.parametrize("model", ["biexp", "auto"])
-@pytest.mark.parametrize("tsl_ms", [(1, 10, 30, 60), (20, 22, 24, 26, 28)], ids=str)
-def test_values_that_the_times_leave_open_are_no_fault(gpu, site, tsl_ms, model):
+def test_so_does_a_scan_with_a_floor_and_a_noise_map(gpu, site):
+    images, tsl_ms = scan_with_uneven_noise()
+    expected = fit_t1rho(images, tsl_ms)
+    assert (expected.device, expected.summary["noise"]["coils"] > 1) == ("cpu", True)
+    assert np.divide(*expected.summary["noise"]["sigma_range"]) < 0.7
     site(device="cuda")
-    rng = np.random.default_rng(0)
-    exact = np.exp(-np.array(tsl_ms) / rng.uniform(10, 100, (10, 10, 1)))
-    for images in (exact, np.ones_like(exact), rng.rayleigh(size=exact.shape)):
-        assert fit_t1rho(images, tsl_ms, model=model, uncertainty=True, motion="none").device == "cuda:0"
+    found = fit_t1rho(images, tsl_ms)
+    assert found.device == "cuda:0"
+    assert_same(found.maps, expected.maps)
 
 
 def test_a_site_model_for_one_list_of_times_does_not_stop_the_warm_up(gpu, site, tmp_path):
@@ -131,24 +131,51 @@ def test_a_site_model_for_one_list_of_times_does_not_stop_the_warm_up(gpu, site,
 
 
 def test_under_auto_a_small_job_does_not_even_look_for_a_gpu(gpu, monkeypatch):
-    monkeypatch.setattr(device, "gpu_problem", lambda index: broken())
+    monkeypatch.setattr(probe, "gpu_problem", broken)
     assert fitted().device == design_shim(np.tile([1, 1j], (8, 8, 2)), np.ones((8, 8), bool)).device == "cpu"
     assert not gpu.calls
 
 
-def test_under_auto_a_middling_job_goes_only_to_a_kernel_that_is_ready(gpu, monkeypatch):
-    monkeypatch.setattr(choice, "_WORTH_LAUNCHING_S", 0)
+def test_under_auto_a_ready_kernel_gets_the_fits_that_it_was_timed_to_be_quicker_at(gpu, monkeypatch):
+    measuring(monkeypatch, cpu=(0, 0, 1), gpu=(6 * 1000, 1, 0))
     assert (fitted().device, gpu.calls) == ("cpu", {})
     fit.warm_up()
     assert [fitted(model=name).device for name in ("mono", "stretched", "biexp")] == ["cuda:0"] * 3
+    assert fitted(noise_coils=4).device == "cuda:0"
+    assert fitted(IMAGES[:9]).device == fitted(mask=np.indices((40, 40, 3))[0] < 12).device == "cpu"
     assert fitted(uncertainty=True).device == "cpu"
 
 
-@pytest.mark.parametrize(("setting", "where"), [("auto", "cpu"), ("cuda", "cpu, network on cuda:0")])
-def test_what_the_kernel_does_not_cover_runs_on_the_cpu(gpu, site, every_job_is_large, setting, where):
+def test_under_auto_a_kernel_is_readied_once_the_cpu_has_spent_as_long(gpu, every_job_is_large, monkeypatch):
+    monkeypatch.setattr(choice, "_forecast_s", lambda *fit: 0.4 * choice._FIRST_SETUP_S)
+    assert [fitted().device for _ in range(4)] == ["cpu", "cpu", "cuda:0", "cuda:0"]
+
+
+def test_costs_are_those_of_the_timed_device(monkeypatch):
+    clock = SimpleNamespace(s=0.0)
+
+    def work(stack):
+        clock.s += 3e-4 + 2e-9 * stack.size + 5e-9 * stack.fitted * 6
+
+    monkeypatch.setattr(costs, "repeat", partial(timeit.repeat, timer=lambda: clock.s))
+    np.testing.assert_allclose(
+        costs.measure(work, np.ones((2048, 6), np.int8)), (3e-4, 2e-9, 5e-9), rtol=0.25
+    )
+
+
+def test_under_auto_real_timings_give_a_choice_and_no_fault(gpu, monkeypatch):
+    monkeypatch.setattr(choice, "_SMALL_VALUES", 0)
+    monkeypatch.setattr(choice, "_FIRST_SETUP_S", 0)
+    first, second = fitted(), fitted()
+    assert (first.device, second.cpu_fallback) == ("cuda:0", None)
+    assert_same(first.maps, second.maps)
+
+
+@pytest.mark.parametrize("setting", ["auto", "cuda"])
+def test_what_the_kernel_does_not_cover_runs_on_the_cpu(gpu, site, every_job_is_large, setting):
     site(device=setting)
     result = fitted(method="rnls")
-    assert (result.device, result.cpu_fallback, gpu.calls["launch"]) == (where, "uncovered", 0)
+    assert (result.device[:3], result.cpu_fallback, gpu.calls["launch"]) == ("cpu", "uncovered", 0)
     assert "spatial penalty" in result.warnings[-1]
 
 
@@ -203,7 +230,7 @@ def served(service):
         return ticket.solve(parts, options, lambda result: result).result(60)
 
 
-@pytest.mark.parametrize("step", ["session", "launch"])
+@pytest.mark.parametrize("step", ["allocate", "launch"])
 def test_under_auto_the_service_outlives_a_broken_gpu_and_counts_it(gpu, service, every_job_is_large, step):
     gpu.faults[step] = broken
     service.start()
@@ -230,13 +257,35 @@ def test_under_cuda_a_later_fault_turns_readiness_off(gpu, site, service):
     assert service.status == "failed"
 
 
+def test_pinned_memory_comes_out_of_the_services_budget(gpu, site):
+    site(device="cuda", memory_budget_bytes=2**30)
+    service = Service(jobs={"t1rho": JOBS["t1rho"]})
+    service.start()
+    try:
+        assert served(service).device == "cuda:0"
+        assert 0 < sum(gpu.pinned.values()) <= 2**30 - service.admission.budget_bytes == 2**27
+    finally:
+        service.stop()
+
+
 @pytest.mark.parametrize(("answer", "cause"), [(broken, "ILLEGAL"), (lambda: [np.ones((1, 32))], "differs")])
 def test_under_cuda_a_network_must_run_and_match_the_cpu(gpu, site, answer, cause):
-    layers = fit.Fitter(fit.Protocol(TSL_MS), T1rhoOptions(), is_complex=False).networks[0].layers
     site(device="cuda")
-    gpu.faults["session"] = lambda: SimpleNamespace(run=lambda names, inputs: answer())
+    gpu.faults["session"] = lambda work: SimpleNamespace(run=lambda names, inputs: answer())
+    session, _ = device.open_session((SHIPPED_MODELS / "t1rho-mono/voxels.onnx").read_bytes())
+    shapes = [(12, 6), (12, 1), (12, 12), (12, 1), (1, 12), (1, 1), (6, 32)]
+    inputs = {
+        name: np.ones(shape, np.float32)
+        for name, shape in zip((*LAYER_INPUTS, "signals"), shapes, strict=True)
+    }
     with pytest.raises(DeviceError, match=cause):
-        load_network("t1rho-mono").run("voxels", signals=np.ones((6, 32), np.float32), **layers)
+        session.run(None, inputs)
+
+
+def test_onnx_runtime_does_not_warn_of_plugins(capfd):
+    with suppress(SetupError):
+        device.cuda_session((SHIPPED_MODELS / "t1rho-mono/voxels.onnx").read_bytes(), 0)
+    assert "plugin" not in capfd.readouterr().err
 
 
 def test_under_cuda_the_shim_says_where_its_network_ran(gpu, site):
@@ -266,20 +315,23 @@ def no_driver(name):
 
 
 @pytest.mark.parametrize(
-    ("library", "package", "cause"),
+    ("library", "package", "numpy", "cause"),
     [
-        (no_driver, "numba_cuda", "no NVIDIA driver"),
-        (driver(), None, "Install the `gpu` extra"),
-        (driver(code=100), "numba_cuda", "CUDA error 100"),
-        (driver(gpus=0), "numba_cuda", "there is no GPU 0"),
+        (no_driver, "numba_cuda", "2.4.6", "no NVIDIA driver"),
+        (driver(), None, "2.4.6", "Install the `gpu` extra"),
+        (driver(), "numba_cuda", "2.5.0rc1", "cannot use NumPy 2.5.0rc1. Run `pip install"),
+        (driver(code=100), "numba_cuda", "2.4.6", "CUDA error 100"),
+        (driver(gpus=0), "numba_cuda", "2.4.6", "there is no GPU 0"),
     ],
 )
 def test_without_a_gpu_auto_is_silent_and_cuda_names_the_cause(
-    monkeypatch, site, every_job_is_large, library, package, cause
+    monkeypatch, site, every_job_is_large, library, package, numpy, cause
 ):
-    monkeypatch.setattr(device, "ctypes", SimpleNamespace(**vars(ctypes) | {"CDLL": library}))
-    monkeypatch.setattr(device, "find_spec", lambda name: package)
-    monkeypatch.setattr(device, "gpu_problem", device.gpu_problem.__wrapped__)
+    monkeypatch.setattr(probe, "ctypes", SimpleNamespace(**vars(ctypes) | {"CDLL": library}))
+    monkeypatch.setattr(probe, "find_spec", lambda name: package)
+    monkeypatch.setattr(probe, "np", SimpleNamespace(lib=np.lib, __version__=numpy))
+    for name in ("installation_problem", "gpu_problem"):
+        monkeypatch.setattr(probe, name, getattr(probe, name).__wrapped__)
     site(device="auto")
     result = fitted()
     assert (result.device, result.cpu_fallback) == ("cpu", None)

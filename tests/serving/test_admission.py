@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from scanside.errors import BusyError, LimitError, StoppedError
 from scanside.serving.admission import Admission
-from scanside.serving.memory import cgroup_limits
+from scanside.runtime.memory import cgroup_limits
 
 NORMAL, URGENT = False, True
 

@@ -6,6 +6,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from scanside.t1rho.kernels.perceptron import perceptron
 from scanside.t1rho.network import LAYER_INPUTS, Features
 from scanside_train.export import Graph
 from scanside_train.t1rho.simulate import Batch
@@ -37,9 +38,8 @@ class VoxelNetwork(nn.Module):
         bias2: Tensor,
     ) -> Tensor:
         """Returns `(parameters, voxels)` in the solver's units, from scaled signals `(times, voxels)`."""
-        hidden = torch.relu(weight0 @ signals + bias0)
-        hidden = torch.relu(weight1 @ hidden + bias1)
-        return weight2 @ hidden + bias2
+        outputs: Tensor = perceptron(signals, (weight0, bias0, weight1, bias1, weight2, bias2))
+        return outputs
 
 
 class AdaptiveNetwork(nn.Module):

@@ -10,8 +10,8 @@ import numpy as np
 import scanside
 from scanside.errors import ScansideError, SetupError
 from scanside.jobs.catalog import JOBS
+from scanside.runtime.memory import in_mib, memory_budget_bytes
 from scanside.runtime.pool import shared_pool
-from scanside.serving.memory import in_mib, memory_budget_bytes
 from scanside.serving.models import load_models
 from scanside.serving.tls import server_context
 from scanside.settings import settings
@@ -83,7 +83,8 @@ def _models() -> str:
 
 
 def _gpu() -> str:
-    from scanside.runtime.device import gpu_index, gpu_problem
+    from scanside.runtime.device import gpu_index
+    from scanside.runtime.gpu.probe import gpu_problem
     from scanside.t1rho.fit import warm_up
     from scanside.t1rho.gpu.choice import refuse_after_fault
 

@@ -10,8 +10,8 @@ def serve(parser: ArgumentParser, arguments: list[str]) -> None:
     given = parser.parse_args(arguments)
     from scanside.api.server import run_server
     from scanside.gateways import configured_gateways
+    from scanside.runtime.memory import share_one_heap
     from scanside.serving.logs import log_as_json
-    from scanside.serving.memory import share_one_heap
     from scanside.serving.service import Service
     from scanside.settings import settings
 

@@ -28,8 +28,8 @@ def main() -> None:
     from scanside.gateways.mrd.server import mrd_server
     from scanside.gateways.site import MrdSite, read_site
     from scanside.jobs.t1rho import T1RHO
+    from scanside.runtime.memory import share_one_heap
     from scanside.serving.logs import log_as_json
-    from scanside.serving.memory import share_one_heap
     from scanside.serving.service import Service
 
     share_one_heap()

@@ -1,10 +1,7 @@
 """The device that the site chose, and ONNX Runtime sessions on it."""
 
-import ctypes
-import sys
 import threading
 from functools import cache
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -12,11 +9,13 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from scanside.errors import DeviceError, SetupError
+from scanside.runtime.gpu import probe
 from scanside.settings import settings
 
 _CUDA = "CUDAExecutionProvider"
 _CPU = "CPUExecutionProvider"
-_FATAL_ONLY = 4
+_ERRORS_ONLY, _FATAL_ONLY = 3, 4
+_PINNED_SHARE, _MOST_PINNED_BYTES = 1 / 8, 2**31
 # Loose, because a network that iterates can magnify rounding in a few of its outputs.
 _TOLERANCE, _AGREEING_SHARE = 1e-2, 0.9
 
@@ -31,27 +30,21 @@ def gpu_index() -> int | None:
     if (choice := settings().device) == "cpu":
         return None
     index = int(choice.partition(":")[2] or 0)
-    if (problem := gpu_problem(index)) and is_forced():
+    if (problem := probe.gpu_problem(index)) and is_forced():
         raise SetupError(f"SCANSIDE_DEVICE={choice}, but {problem}")
     return None if problem else index
 
 
-@cache
-def gpu_problem(index: int) -> str | None:
-    try:
-        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
-        return "no NVIDIA driver is installed."
-    if find_spec("numba_cuda") is None:
-        return "numba-cuda is not installed. Install the `gpu` extra."
-    count = ctypes.c_int()
-    if code := driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
-        return f"the NVIDIA driver finds no usable GPU (CUDA error {code}). See what nvidia-smi says."
-    return (
-        None
-        if index < count.value
-        else f"there is no GPU {index}. The driver finds {count.value}, numbered from 0."
-    )
+def may_have_gpu() -> bool:
+    """Whether `gpu_index` could find one, told without the second that starting CUDA can take."""
+    return settings().device != "cpu" and probe.installation_problem() is None
+
+
+def pinned_bytes() -> int:
+    """The part of the memory budget that the GPU may keep pinned."""
+    from scanside.runtime.memory import memory_budget_bytes
+
+    return min(int(_PINNED_SHARE * memory_budget_bytes()), _MOST_PINNED_BYTES)
 
 
 def solved_on_cpu(network_device: str) -> str:
@@ -59,18 +52,19 @@ def solved_on_cpu(network_device: str) -> str:
     return "cpu" if network_device == "cpu" else f"cpu, network on {network_device}"
 
 
-def open_session(graph: bytes, *, per_voxel: bool = False) -> tuple[Any, str]:
+def open_session(graph: bytes, *, per_voxel: bool = False, cpu_only: bool = False) -> tuple[Any, str]:
     """A session for the host's arrays, and where it runs: `cpu` or `cuda:N`.
 
     Under `auto` that is the CPU: for networks this small, the way to the GPU and back costs too much.
     """
     on_cpu = _PerThread(graph) if per_voxel else _session(graph, _CPU)
-    if not is_forced() or (index := gpu_index()) is None:
+    if cpu_only or not is_forced() or (index := gpu_index()) is None:
         return on_cpu, "cpu"
     return _CheckedSession(cuda_session(graph, index), on_cpu), f"cuda:{index}"
 
 
 def cuda_session(graph: bytes, index: int) -> Any:
+    """A session on this GPU. Raises `SetupError` where ONNX Runtime would quietly take the CPU."""
     if _CUDA not in onnxruntime.get_available_providers():
         raise SetupError("This build of ONNX Runtime has no CUDA support. Install the `gpu` extra.")
     _load_libraries()
@@ -116,6 +110,8 @@ def _agree(found: NDArray[Any], expected: NDArray[Any]) -> bool:
 
 @cache
 def _load_libraries() -> None:
+    # Else it warns, for each session, that no plugin provides CUDA. Its own provider does.
+    onnxruntime.set_default_logger_severity(_ERRORS_ONLY)
     onnxruntime.preload_dlls()
 
 

@@ -43,15 +43,16 @@ def allocator(function: Function) -> Function:
     return cast(Function, register_jitable(function))
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, *, may_fuse: bool = True) -> Function:
     """A serial kernel that releases the GIL, compiled on its first call and cached on disk.
 
     It may close over `inline` steps and constants, so that a factory gives one kernel per variant.
+    Without `may_fuse`, each product is rounded as written.
     """
     # numba names the cache file after the function, and would miss an edit in a step that it inlines.
     digest = hashlib.sha256(b"".join(_ingredients(function, set())))
     function.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:12]}"
-    dispatcher = numba.njit(nogil=True, **_ARITHMETIC)(function)
+    dispatcher = numba.njit(nogil=True, **_ARITHMETIC | ({} if may_fuse else {"fastmath": False}))(function)
     use_disk_cache(dispatcher)
     return cast(Function, dispatcher)
 

@@ -16,10 +16,14 @@ class Network:
         self.card = read_card(folder)
         self.device = "cpu"
         self._sessions: dict[str, Any] = {}
+        # The network that it writes runs in the fit's own program, and must be the same on every device.
+        only_writes_weights = "layers" in self.card.graphs
         for graph in self.card.graphs:
             content = read_graph(folder, self.card, graph)
             try:
-                self._sessions[graph], self.device = open_session(content, per_voxel=graph == "voxels")
+                self._sessions[graph], self.device = open_session(
+                    content, per_voxel=graph == "voxels", cpu_only=only_writes_weights
+                )
             except SetupError:
                 raise
             except Exception as error:  # ONNX Runtime's errors share no base class.

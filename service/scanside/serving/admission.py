@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from scanside.errors import BusyError, LimitError
-from scanside.serving.memory import in_mib
+from scanside.runtime.memory import in_mib
 
 # The share of the budget that is kept for small urgent requests, so that a shim gets in behind any load.
 _RESERVED_SHARE = 0.1
@@ -62,6 +62,12 @@ class Admission:
         """How much of the budget is taken."""
         with self._changed:
             return _total(self._claims)
+
+    def set_aside(self, size_bytes: int) -> None:
+        """Takes memory out of the budget for good."""
+        with self._changed:
+            self.budget_bytes -= size_bytes
+            self._ceiling_bytes -= size_bytes
 
     def enter(self, urgent: bool, upload_bytes: int = 0, announced_bytes: int = 0) -> Claim:
         """A place in the queue that holds `upload_bytes`. `announced_bytes` must fit, but are not held."""

@@ -35,3 +35,10 @@ def load_models() -> list[LoadedModel]:
             )
         )
     return models
+
+
+def gpu_bytes() -> int:
+    """How much of the host's memory the GPU keeps pinned, at most; 0 where none is used."""
+    from scanside.runtime import device
+
+    return 0 if device.gpu_index() is None else device.pinned_bytes()

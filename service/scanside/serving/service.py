@@ -12,12 +12,12 @@ from contextlib import AbstractContextManager, ExitStack
 from scanside.errors import ScansideError
 from scanside.jobs.catalog import JOBS
 from scanside.jobs.job import Job
+from scanside.runtime.memory import memory_budget_bytes, return_freed_memory
 from scanside.runtime.run import Run
 from scanside.serving.admission import Admission
 from scanside.serving.lifecycle import Lifecycle
-from scanside.serving.memory import memory_budget_bytes, return_freed_memory
 from scanside.serving.metrics import Metrics
-from scanside.serving.models import LoadedModel, load_models
+from scanside.serving.models import LoadedModel, gpu_bytes, load_models
 from scanside.serving.tickets import Ticket, outcome_of, refuse_large_upload
 from scanside.settings import settings
 
@@ -132,6 +132,7 @@ class Service(Lifecycle):
                 self.models += load_models()
                 for job in self.jobs.values():
                     job.warm_up()
+                self.admission.set_aside(gpu_bytes())
             except Exception as error:
                 self.start_error = error
                 return

@@ -13,10 +13,10 @@ from scanside.jobs.job import Job, Prepared
 from scanside.jobs.results import BaseResult
 from scanside.jobs.tables import Summary
 from scanside.options import Options
+from scanside.runtime.memory import in_mib
 from scanside.runtime.run import Run
 from scanside.serving.admission import Claim
 from scanside.serving.lifecycle import Lifecycle
-from scanside.serving.memory import in_mib
 from scanside.settings import settings
 
 if TYPE_CHECKING:

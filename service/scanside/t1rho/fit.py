@@ -117,10 +117,10 @@ def _fit_aligned(
     if noise.sigma is None and len(fitter.protocol) == fitter.models[0].unknowns:
         _refuse_without_noise(options)
     with run.stage("fit"):
-        gpu = choice.attempt(stack, fitter, noise, run)
-        flat = gpu.maps or _fit_tiles(stack, fitter, noise, run)
+        gpu = choice.fit_stack(stack, fitter, noise, run, _fit_tiles)
+        flat = gpu.maps
         settle_misfit(stack.volume(flat["status"]), surveyed.correlation, run)
-        if not options.noise_sigma and (stack.size if inside is None else np.count_nonzero(inside)) < LENGTH:
+        if not options.noise_sigma and stack.fitted < LENGTH:
             judge_by_size(flat["status"], flat["nrmsr"])
     described = []
     if regions:
@@ -186,7 +186,7 @@ def warm_up() -> None:
         fit(images := np.exp(-times / 40).reshape(1, 1, -1), times, options, Run())
         noisy = images + 0.01 * np.random.default_rng(0).random((4, 4, len(times)))
         fit(noisy, times, options.model_copy(update={"noise_coils": 8}), Run())
-        choice.warm_up(Fitter(Protocol(times), options, is_complex=False))
+        choice.warm_up(Fitter(Protocol(times), options, is_complex=False), _fit_tiles)
 
 
 def working_bytes(

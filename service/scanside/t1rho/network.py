@@ -1,7 +1,8 @@
 """The trained network that gives each voxel's start.
 
 An `adaptive` model is two graphs. `layers` runs once per request, and turns the times and bounds into the
-weights of a very small network; `voxels` is that network. A `paper` model is `voxels` alone, for one list.
+weights of a very small network. `voxels` is that network for other runtimes: the fit runs it as the program
+`perceptron.predict`. A `paper` model is `voxels` alone, for one list, and runs in ONNX Runtime.
 """
 
 from collections.abc import Sequence
@@ -15,6 +16,8 @@ from pydantic import BaseModel, ValidationError
 from scanside.errors import InputError, SetupError
 from scanside.options import describe
 from scanside.runtime.networks import Network, load_network
+from scanside.runtime.simd.cpu import Floats, compiled, rows
+from scanside.t1rho.kernels.perceptron import predict
 from scanside.t1rho.models import Bounds, SignalModel
 from scanside.wording import listed
 
@@ -26,6 +29,8 @@ _SPECTRUM_RIDGE = 3e-4
 # A time bound further than this from the longest time, as a logarithm, makes no difference to the signal.
 _VISIBLE_LOG_TIMES = (-8.0, 5.0)
 _SAME_TIME_TOLERANCE = 1e-3
+# Half of the solver's, so that more of a layer stays in registers.
+_LANES = 16
 
 
 class Serves(BaseModel):
@@ -94,8 +99,11 @@ class Starter:
     """A network set up for one request's times and bounds. Any thread may call it."""
 
     network: Network
-    layers: dict[str, NDArray[np.float32]]
-    order: NDArray[np.intp] | slice
+    tables: tuple[Floats, ...] = ()
+    widths: tuple[int, ...] = ()
+    """These two are `predict`'s arguments; a `paper` model has none."""
+    order: NDArray[np.intp] | None = None
+    """For a `paper` model, the images by rising time."""
 
     @property
     def identity(self) -> str:
@@ -111,8 +119,13 @@ class Starter:
         """From `(times, voxels)`, each voxel over its largest magnitude, to `(parameters, voxels)`.
 
         The parameters are in the solver's units, not yet clipped to the bounds, and without the amplitude.
+        The voxels are whole vectors, as in a tile.
         """
-        return self.network.run("voxels", signals=signals[self.order], **self.layers)[0]
+        if not self.tables:
+            return self.network.run("voxels", signals=signals[self.order])[0]
+        starts = rows(self.widths[-1], signals.shape[1])
+        compiled(predict, _LANES, widths=self.widths)(starts, signals, self.tables)
+        return starts
 
 
 def starter(
@@ -134,10 +147,10 @@ def starter(
     if serves.bounds is not None and unrefined:
         _check_bounds(network.card.name, serves.bounds, bounds)
     if serves.architecture == "paper":
-        return Starter(network, {}, np.argsort(tsl_ms, kind="stable"))
+        return Starter(network, order=np.argsort(tsl_ms, kind="stable"))
     low, high = parameter_bounds(model, bounds)
     layers = network.run("layers", **describe_protocol(model, tsl_ms, low, high)._asdict())
-    return Starter(network, dict(zip(LAYER_INPUTS, layers, strict=True)), slice(None))
+    return Starter(network, tuple(layer.T.ravel() for layer in layers), tuple(map(len, layers[::2])))
 
 
 def _check_times(name: str, trained_ms: Sequence[float], tsl_ms: NDArray[np.float64]) -> None:

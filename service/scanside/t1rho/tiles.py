@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -62,7 +63,13 @@ class Stack:
         self._signals = None
         with suppress(ValueError):  # A view with gaps, such as a crop, cannot be flattened in place.
             self._signals = self._ordered.reshape(self.size, -1, copy=False)
-        self._inside = None if mask is None else self.flat(mask)
+        self.inside = None if mask is None else self.flat(mask)
+        """The mask, by position."""
+
+    @cached_property
+    def fitted(self) -> int:
+        """The count of voxels inside the mask."""
+        return self.size if self.inside is None else int(np.count_nonzero(self.inside))
 
     def flat(self, volume: NDArray[Any]) -> NDArray[Any]:
         """A volume on the stack's grid, in the stack's memory order."""
@@ -94,15 +101,14 @@ class Stack:
 
     def wanted(self, span: slice) -> Voxels:
         """The span's voxels inside the mask."""
-        if self._inside is None or self._inside[span].all():
+        if self.inside is None or self.inside[span].all():
             return span
-        return np.flatnonzero(self._inside[span]) + int(span.start)
+        return np.flatnonzero(self.inside[span]) + int(span.start)
 
     def signals(self, voxels: Voxels) -> NDArray[Any]:
         """`(voxels, times)`, as stored."""
         if self._signals is None:
-            positions = np.arange(voxels.start, voxels.stop) if isinstance(voxels, slice) else voxels
-            return self._ordered[np.unravel_index(positions, self._ordered.shape[:-1])]
+            return self._gathered(voxels)
         if isinstance(voxels, slice):
             return self._signals[voxels]
         # `take` is several times faster than indexing, but copies an array that is not C-ordered.
@@ -112,32 +118,55 @@ class Stack:
             return self._signals.T.take(voxels, axis=1).T
         return self._signals[voxels]
 
+    def _gathered(self, voxels: Voxels) -> NDArray[Any]:
+        """From a view with gaps; by whole lines where it can, which is far quicker."""
+        *across, length, times = self._ordered.shape
+        if isinstance(voxels, slice) and length <= (count := voxels.stop - voxels.start):
+            first, skipped = divmod(voxels.start, length)
+            lines = self._ordered[np.unravel_index(np.arange(first, -(-voxels.stop // length)), across)]
+            return lines.reshape(-1, times)[skipped : skipped + count]
+        positions = np.arange(voxels.start, voxels.stop) if isinstance(voxels, slice) else voxels
+        return self._ordered[np.unravel_index(positions, (*across, length))]
+
 
 class FlatMaps:
     """A stack's maps in its memory order, filled a span at a time from any thread."""
 
-    def __init__(self, stack: Stack, names: Sequence[str], codes: Sequence[str]) -> None:
-        """The last of `codes` is the status."""
+    def __init__(
+        self,
+        stack: Stack,
+        names: Sequence[str],
+        codes: Sequence[str],
+        memory: NDArray[np.uint8] | None = None,
+    ) -> None:
+        """The last of `codes` is the status. `memory`, of `size_bytes`, holds the maps if it is given."""
         self._stack = stack
-        self._values = np.empty((len(names), stack.size), np.float32)
-        self._codes = np.empty((len(codes), stack.size), np.uint8)
+        if memory is None:
+            memory = np.empty(self.size_bytes(stack, names, codes), np.uint8)
+        self.values: Floats = np.ndarray((len(names), stack.size), np.float32, memory)
+        self.codes = memory[self.values.nbytes :].reshape(len(codes), stack.size)
         self.by_name: dict[str, NDArray[Any]] = dict(
-            zip((*names, *codes), (*self._values, *self._codes), strict=True)
+            zip((*names, *codes), (*self.values, *self.codes), strict=True)
         )
+
+    @staticmethod
+    def size_bytes(stack: Stack, names: Sequence[str], codes: Sequence[str]) -> int:
+        """A float32 for each name and a byte for each code, in every voxel."""
+        return stack.size * (4 * len(names) + len(codes))
 
     def to_fit(self, span: slice) -> Voxels | None:
         """The span's voxels inside the mask, if there are any. The others are marked as not fitted."""
         voxels = self._stack.wanted(span)
         if isinstance(voxels, slice):
             return voxels
-        self._values[:, span], self._codes[:-1, span], self._codes[-1, span] = np.nan, 0, Status.NOT_FITTED
+        self.values[:, span], self.codes[:-1, span], self.codes[-1, span] = np.nan, 0, Status.NOT_FITTED
         return voxels if voxels.size else None
 
     def store(self, voxels: Voxels, maps: Floats) -> None:
         """Keeps the rows that `Fitter.fit` gave for these voxels."""
         if isinstance(voxels, slice):
-            self._values[:, voxels] = maps[: len(self._values)]
-            self._codes[:, voxels] = maps[len(self._values) :]
+            self.values[:, voxels] = maps[: len(self.values)]
+            self.codes[:, voxels] = maps[len(self.values) :]
         else:
             for row, found in zip(self.by_name.values(), maps, strict=True):
                 row[voxels] = found

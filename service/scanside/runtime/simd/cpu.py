@@ -72,7 +72,7 @@ def compiled(
         call(voxels, arguments)
 
     over_tile.__name__ = program.__name__
-    tile_kernel = kernel(over_tile)
+    tile_kernel = kernel(over_tile, may_fuse=False)  # The tracer has chosen what to fuse.
 
     def run(*arguments: Nest) -> None:
         if (voxels := arguments[0].shape[1]) % (lanes or LANES):

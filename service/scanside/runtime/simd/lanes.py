@@ -129,7 +129,7 @@ def _generator(function: Callable[..., Number]) -> Callable[..., ir.Value]:
     """numba's code generator for a traced function. A plain number among its operands fills every lane."""
 
     def generate(context: BaseContext, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
-        trace = Trace(builder, LANES)
+        trace = Trace(builder, LANES, ("contract",))  # Each operator is traced alone, so LLVM must fuse them.
         operands = (
             Value(trace, value)
             if kind == _lanes

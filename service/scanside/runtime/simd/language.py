@@ -74,8 +74,8 @@ def angle(cosine: Number, sine: Number) -> Number:
 
 
 def over_rows(array: Rows, step: Callable[[Number, State], State], state: State) -> State:
-    """`state = step(row, state)` for each row of `array`, which has at least one."""
-    if isinstance(array, np.ndarray):
+    """`state = step(row, state)` for each row of `array`, which has at least one. A tuple is unrolled."""
+    if isinstance(array, np.ndarray | tuple):
         return reduce(lambda state, row: step(row, state), range(len(array)), state)
     builder = array.trace.builder
 
@@ -114,6 +114,14 @@ def repeat(
 def read(array: Rows, like: State) -> State:
     """The first rows of `array`, nested as `like` is."""
     return rebuilt(like, (array[row] for row in range(len(leaves(like)))))
+
+
+def entry(table: Rows, row: Number, column: int, width: int) -> Number:
+    """An entry of the matrix, `width` wide, that `table` holds in C order. `over_rows` may give `row`."""
+    if isinstance(row, int):
+        return table[row * width + column]
+    builder = table.trace.builder
+    return table[builder.add(builder.mul(row, INDEX(width)), INDEX(column))]
 
 
 def write(array: Rows, numbers: Nest) -> None:

@@ -1,15 +1,21 @@
-"""Numbers, arrays and loops that record what a program does with them, as LLVM IR."""
+"""Numbers, arrays and loops that record what a program does with them, as LLVM IR.
+
+Each instruction is one that IEEE 754 defines to the bit, and the tracer, not the compiler, decides which
+products are fused with a sum. So a program gives the same bits at any vector width, and on a GPU.
+"""
 
 from __future__ import annotations
 
 import math
+import platform
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import reduce
+from dataclasses import dataclass, replace
+from functools import cache, partial, reduce
 from numbers import Real
 from typing import Any, TypeAlias, TypeVar
 
 from llvmlite import ir
+from numba.core import codegen, config
 
 from scanside.runtime.simd.dual import Number
 
@@ -37,8 +43,8 @@ class Trace:
     builder: ir.IRBuilder
     lanes: int
     """Voxels per instruction."""
-    flags: tuple[str, ...] = ("contract",)
-    """Fusing a multiply with an add is the only liberty taken: NaN checks and the order of sums stay."""
+    flags: tuple[str, ...] = ()
+    """The liberties that the compiler may take with arithmetic. A program gives it none."""
 
     def wide(self, element: ir.Type) -> ir.Type:
         """The type with one `element` per lane."""
@@ -53,6 +59,16 @@ class Trace:
         if isinstance(number, Value):
             return number.code
         return self.constant(*((FLAG, number) if isinstance(number, bool) else (FLOAT, float(number))))
+
+    def product(self, first: ir.Value, second: ir.Value) -> ir.Value:
+        """The rounded product."""
+        return self.builder.fmul(first, second, flags=self.flags)
+
+    def intrinsic(self, name: str, *operands: ir.Value) -> ir.Value:
+        """Calls a function of LLVM's whose operands and result have one type."""
+        kinds = [operand.type for operand in operands]
+        function = self.builder.module.declare_intrinsic(name, fnty=ir.FunctionType(kinds[0], kinds))
+        return self.builder.call(function, operands)
 
     def spread(self, scalar: ir.Value) -> Value:
         """A float32 scalar in every lane."""
@@ -87,6 +103,8 @@ class Trace:
         self, step: Step[State], state: State, data: Nest, unfinished: Number, leave: ir.Value
     ) -> tuple[State, Value]:
         """Steps the unfinished lanes until at most `leave` are left. Returns the state, and which remain."""
+        # A scheduler that moves the voxel takes along a product's value, and not its factors.
+        data = rebuilt(data, (replace(x, factors=None) if isinstance(x, Value) else x for x in leaves(data)))
 
         def body(_: ir.Value, carried: tuple[State, Value]) -> tuple[tuple[State, Value], ir.Value]:
             state, going = carried
@@ -103,12 +121,43 @@ class Trace:
         return keep(self.iterate(step, state, data, wanted, INDEX(0))[0])
 
 
-def _arithmetic(instruction: str, *, swapped: bool = False) -> Callable[[Value, Number], Value]:
+@cache
+def _host_can_fuse() -> bool:
+    """An x86 processor without FMA would emulate it, at many times the cost."""
+    features = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+    return platform.machine() not in ("x86_64", "AMD64") or "+fma" in features.split(",")
+
+
+def _sum(first: Value, second: Value) -> Value:
+    for term, rest in ((second, first), (first, second)):
+        if term.factors and _host_can_fuse():
+            return term._call("fma", *term.factors, rest.code)
+    return first._emit("fadd", first.code, second.code, flags=first.trace.flags)
+
+
+def _difference(first: Value, second: Value) -> Value:
+    if first.factors or second.factors:
+        return _sum(first, -second)
+    return first._emit("fsub", first.code, second.code, flags=first.trace.flags)
+
+
+def _product(first: Value, second: Value) -> Value:
+    return Value(first.trace, first.trace.product(first.code, second.code), (first.code, second.code))
+
+
+def _quotient(first: Value, second: Value) -> Value:
+    return first._emit("fdiv", first.code, second.code, flags=first.trace.flags)
+
+
+def _arithmetic(
+    operation: Callable[[Value, Value], Value], *, swapped: bool = False
+) -> Callable[[Value, Number], Value]:
     def operate(self: Value, other: Number) -> Value:
-        if not isinstance(other, Value | Real):
+        if isinstance(other, Real):
+            other = Value(self.trace, self.trace.operand(other))
+        if not isinstance(other, Value):
             return NotImplemented  # type: ignore[no-any-return]
-        operands = (self.code, self.trace.operand(other))[:: -1 if swapped else 1]
-        return self._emit(instruction, *operands, flags=self.trace.flags)
+        return operation(other, self) if swapped else operation(self, other)
 
     return operate
 
@@ -127,11 +176,13 @@ class Value:
 
     trace: Trace
     code: ir.Value
+    factors: tuple[ir.Value, ir.Value] | None = None
+    """Of a product, so that a sum can take it unrounded, in one fused instruction."""
 
-    __add__ = __radd__ = _arithmetic("fadd")
-    __mul__ = __rmul__ = _arithmetic("fmul")
-    __sub__, __rsub__ = _arithmetic("fsub"), _arithmetic("fsub", swapped=True)
-    __truediv__, __rtruediv__ = _arithmetic("fdiv"), _arithmetic("fdiv", swapped=True)
+    __add__ = __radd__ = _arithmetic(_sum)
+    __mul__ = __rmul__ = _arithmetic(_product)
+    __sub__, __rsub__ = _arithmetic(_difference), _arithmetic(_difference, swapped=True)
+    __truediv__, __rtruediv__ = _arithmetic(_quotient), _arithmetic(_quotient, swapped=True)
     __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
     __and__ = __rand__ = _logic("and_")
     __or__ = __ror__ = _logic("or_")
@@ -141,11 +192,13 @@ class Value:
 
     def __neg__(self) -> Value:
         # NVIDIA's compiler has no `fneg`. LLVM turns this into one.
-        return self._emit("fsub", self.trace.operand(-0.0), self.code)
+        negated = partial(self.trace.builder.fsub, self.trace.operand(-0.0))
+        factors = self.factors and (negated(self.factors[0]), self.factors[1])
+        return Value(self.trace, negated(self.code), factors)
 
     def __abs__(self) -> Value:
         if self.trace.lanes > 1:
-            return self._call("fabs")
+            return self._call("fabs", self.code)
         # NVIDIA's compiler has no `fabs` either.
         return self._from_bits(self.trace.builder.and_(self._bits(), INT(_ALL_BUT_SIGN)))
 
@@ -158,7 +211,7 @@ class Value:
 
     def sqrt(self) -> Value:
         """The correctly rounded square root."""
-        return self._call("sqrt")
+        return self._call("sqrt", self.code)
 
     def exp(self) -> Value:
         """eˣ = 2ᵏ e^(x − k ln 2), the second factor by a polynomial. 0 below e⁻⁴⁰, and at most e⁴⁰."""
@@ -181,11 +234,9 @@ class Value:
     def _emit(self, instruction: str, *operands: object, **keywords: object) -> Value:
         return Value(self.trace, getattr(self.trace.builder, instruction)(*operands, **keywords))
 
-    def _call(self, intrinsic: str) -> Value:
-        kind, lanes = self.code.type, self.trace.lanes
-        name = f"llvm.{intrinsic}.{f'v{lanes}' if lanes > 1 else ''}f32"
-        function = self.trace.builder.module.declare_intrinsic(name, fnty=ir.FunctionType(kind, [kind]))
-        return self._emit("call", function, [self.code])
+    def _call(self, intrinsic: str, *operands: ir.Value) -> Value:
+        width = f"v{self.trace.lanes}" if self.trace.lanes > 1 else ""
+        return Value(self.trace, self.trace.intrinsic(f"llvm.{intrinsic}.{width}f32", *operands))
 
     def _bits(self) -> ir.Value:
         return self.trace.builder.bitcast(self.code, self.trace.wide(INT))

@@ -1,5 +1,6 @@
-"""Holds the GPU's maps to the CPU's: on known signals before it serves, and on a sample of every chunk."""
+"""Holds the GPU's maps to the CPU's, bit for bit: on known signals before it serves, then in every fit."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -9,62 +10,64 @@ from scanside.errors import DeviceError
 from scanside.runtime.simd.cpu import Floats
 from scanside.t1rho.fitter import Fitter
 from scanside.t1rho.noise_model import Noise
-from scanside.t1rho.tiles import normalised
+from scanside.t1rho.tiles import Stack, normalised
 
 KNOWN_SIGMA = 10.0
-_KNOWN_VOXELS, _KNOWN_AMPLITUDE = 500, 1000.0
-_SAMPLE_VOXELS = 64
-_TOLERANCE = 1e-3
-# Rounding alone can send a voxel on a flat cost to another end, so some may always differ.
-_FEW, _SHARE = 8, 0.25
-_NUDGE, _NUDGED_FITS = 1e-6, 3
+SAMPLE_VOXELS = 2048
+_KNOWN_AMPLITUDE = 1000.0
+# A large stack has a larger sample, so that no chunk has few voxels in it.
+_MOST_APART = 4096
+# Positions tried, to find as many again inside a mask.
+_MOST_DRAWS = 2**17
+# Each fit has another sample, so that a rare fault is found in the end.
+_seeds = itertools.count()
 
 
-def known_problem(fitter: Fitter) -> NDArray[Any]:
-    """Noisy decays of the fitter's last model, which its times can resolve and its bounds allow."""
+def known_signals(fitter: Fitter) -> NDArray[Any]:
+    """`(voxels, images)`: noisy decays within the times and the bounds, and some that cannot be fitted."""
     rng, model = np.random.default_rng(0), fitter.models[-1]
-    time_ms = fitter.protocol.elapsed_ms.max() * rng.uniform(0.3, 1.5, (_KNOWN_VOXELS, 1))
+    time_ms = fitter.protocol.elapsed_ms.max() * rng.uniform(0.3, 1.5, (SAMPLE_VOXELS, 1))
     unknowns = (_KNOWN_AMPLITUDE, *model.solver_start(time_ms))
     clean = model.signal(
         [*map(np.clip, unknowns, *model.solver_bounds(fitter.bounds[model]))], fitter.protocol
     )
     noise = rng.normal(0, KNOWN_SIGMA, (*clean.shape, 2)) @ [1, 1j]
     signals: NDArray[Any] = clean * np.exp(1j * rng.uniform(-3, 3, time_ms.shape)) + noise
-    signals[0], signals[1], signals[2, -1], signals[3, 0] = 0, np.nan, np.nan, np.inf
-    return signals if fitter.is_complex else np.abs(signals)
+    signals[0], signals[1], signals[2, -1], signals[3, 0], signals[4] = 0, np.nan, np.nan, np.inf, noise[4]
+    return signals.astype(np.complex64) if fitter.is_complex else np.abs(signals).astype(np.float32)
 
 
-def compare_known(maps: Floats, signals: NDArray[Any], fitter: Fitter, noise: Noise) -> None:
-    """Raises `DeviceError` unless every row of the GPU's `maps` of the known signals is the CPU's."""
-    if not _agree(maps, signals, fitter, noise, slice(None)):
-        raise DeviceError("its maps of known signals differ from the CPU's")
+class Sample:
+    """Voxels from all over a stack, which the CPU fits while the GPU fits them all."""
+
+    def __init__(self, stack: Stack, fitter: Fitter, noise: Noise) -> None:
+        self._stack, self._fitter, self._noise = stack, fitter, noise
+
+    def fit_on_cpu(self) -> None:
+        """Draws the voxels and fits them. Call it once, before `compare`."""
+        stack, rng = self._stack, np.random.default_rng(next(_seeds))
+        count = max(SAMPLE_VOXELS, stack.size // _MOST_APART)
+        voxels = _spread(stack.size, count, rng)
+        if stack.inside is not None:
+            more = _spread(stack.size, min(count * stack.size // max(stack.fitted, 1), _MOST_DRAWS), rng)
+            voxels = np.concatenate([voxels, more[stack.inside[more]]])
+        signals = stack.signals(voxels)
+        if stack.inside is not None:
+            signals[~stack.inside[voxels]] = 0
+        self._voxels, self._expected = voxels, self._fitter.fit(normalised(signals), self._noise.at(voxels))
+
+    def compare(self, values: Floats, codes: NDArray[np.uint8]) -> None:
+        """Raises `DeviceError` if any map of any sampled voxel differs. The rows are `Fitter.fit`'s."""
+        found = np.concatenate([rows.take(self._voxels, axis=1) for rows in (values, codes)])
+        same = (found == self._expected) | (np.isnan(found) & np.isnan(self._expected))
+        if wrong := np.count_nonzero(~same.all(axis=0)):
+            raise DeviceError(
+                f"its maps differ from the CPU's in {wrong:,} of {same.shape[1]:,} voxels checked"
+            )
 
 
-def compare_sample(maps: Floats, signals: NDArray[Any], fitter: Fitter, noise: Noise) -> None:
-    """The same for a sample of a chunk's main time and amplitude. Its other maps can be rounding alone."""
-    sample = np.linspace(0, len(signals) - 1, min(len(signals), _SAMPLE_VOXELS), dtype=np.intp)
-    if not _agree(
-        maps[:, sample], signals[sample], fitter, noise.at(sample), [0, fitter.names.index("amplitude")]
-    ):
-        raise DeviceError("its maps of a sample of the images differ from the CPU's")
-
-
-def _agree(
-    maps: Floats, signals: NDArray[Any], fitter: Fitter, noise: Noise, rows: slice | list[int]
-) -> bool:
-    """Whether the CPU finds the same residuals, and in `rows` the same value wherever the data fix one.
-
-    A value is open, like `short_ms` from four late times, if it moves when the signal's last bits do.
-    """
-    nudges = _NUDGE * np.random.default_rng(0).standard_normal((_NUDGED_FITS, *signals.shape))
-    repeated = noise.at(np.tile(np.arange(len(signals)), 1 + _NUDGED_FITS))
-    with np.errstate(all="ignore"):
-        copies = np.concatenate([signals, *(signals * (1 + nudges))])
-        expected, *nudged = np.split(fitter.fit(normalised(copies), repeated), 1 + _NUDGED_FITS, axis=1)
-        fixed = np.isclose(nudged, expected, _TOLERANCE / 5, 0, equal_nan=True).all(axis=0)
-        wrong = (fixed & ~np.isclose(maps, expected, _TOLERANCE, 0, equal_nan=True))[rows].any(axis=0)
-        row = fitter.names.index("nrmsr")
-        wrong |= ~np.isclose(maps[row], expected[row], _TOLERANCE, _TOLERANCE, equal_nan=True)
-    unusable = ~(np.isfinite(signals).all(axis=1) & signals.any(axis=1))
-    same_refusals = np.array_equal(maps[:, unusable], expected[:, unusable], equal_nan=True)
-    return same_refusals and wrong.sum() <= _FEW + _SHARE * (~unusable).sum()
+def _spread(size: int, count: int, rng: np.random.Generator) -> NDArray[np.intp]:
+    """One position at random from each of `count` equal stretches, or every position if there are fewer."""
+    if count >= size:
+        return np.arange(size)
+    return np.minimum(((np.arange(count) + rng.random(count)) * (size / count)).astype(np.intp), size - 1)

@@ -1,0 +1,1 @@
+"""An NVIDIA GPU through its driver: whether there is one, its streams, and pinned memory."""
