@@ -32,7 +32,7 @@ class Panel(NamedTuple):
 
 
 def draw(strips: Sequence[Strip], notes: Sequence[str], panels: Sequence[Panel] = ()) -> Figure:
-    """Made without pyplot, so it needs no display and nothing keeps it alive. `panels` go below the strips."""
+    """Made without pyplot, so it needs no display and nothing keeps it alive. `panels` go below."""
     width = max(_PICTURE_INCHES * len(strips[0].pictures) + 1.1, _LEAST_WIDTH_INCHES)
     lines = [line for note in notes for line in textwrap.wrap(note, int(width * _NOTE_LETTERS_PER_INCH))]
     heights = [_PICTURE_INCHES * _aspect(strip) + 0.65 for strip in strips] + [
