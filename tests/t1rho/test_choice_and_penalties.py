@@ -11,7 +11,7 @@ from tests.t1rho.studies import fitted
 def test_auto_takes_the_simplest_model_that_the_data_support(noise, biexp_found):
     mono, stretched, biexp = (studies.choices(model, noise) for model in BOUNDS)
     assert mono[0] >= 0.95
-    assert stretched[2] <= 0.11
+    assert stretched[2] <= 0.1
     assert biexp[0] <= 0.01
     assert biexp[2] >= biexp_found
 
