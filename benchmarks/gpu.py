@@ -94,18 +94,18 @@ def whole_fit(case, size, target_s) -> Iterator[Comparison]:
         os.environ.update(SCANSIDE_DEVICE=device, SCANSIDE_THREADS=str(threads))
         settings.cache_clear()
         shared_pool.cache_clear()
-        return call(), *seconds(call, repeats=repeats)
+        return seconds(call, repeats=repeats)[0]
 
     call = partial(scanside.fit_t1rho, knee(case, KNEES[size]), TSL_MS, model=case.model)
     repeats = 15 if size == "knee" else 3
-    found, ours = timed("cuda", usable_cores(), 2 * repeats + 1)
-    stages = ", ".join(f"{name} {ms:.1f}" for name, ms in call().summary["timing_ms"].items() if ms >= 0.5)
+    ours, found = timed("cuda", usable_cores(), 2 * repeats + 1), call()
+    stages = ", ".join(f"{name} {ms:.1f}" for name, ms in found.summary["timing_ms"].items() if ms >= 0.5)
     what = f"{case}, {size}, fit_t1rho"
     yield Comparison(f"{what} ({stages} ms)", ours, "the target on an H100", target_s, cost_at_most=1)
-    expected, all_cores = timed("cpu", usable_cores(), repeats)
-    assert_same(found.maps, expected.maps)
+    all_cores = timed("cpu", usable_cores(), repeats)
+    assert_same(found.maps, call().maps)
     yield Comparison(what, ours, f"the CPU, {usable_cores()} threads", all_cores)
-    yield Comparison(what, ours, "the CPU, 1 thread", timed("cpu", 1, repeats // 3)[1])
+    yield Comparison(what, ours, "the CPU, 1 thread", timed("cpu", 1, repeats // 3))
 
 
 def run() -> Iterator[Comparison]:

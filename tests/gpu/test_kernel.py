@@ -60,8 +60,8 @@ def test_kernels_assemble_with_exact_float32_and_no_state_in_memory(fitter, dtyp
         text = ptx(program, kinds, capability, **constants)
         assert ".target sm_{}{}".format(*capability) in text
         assert not re.findall(r"\.f64|\.local|\.approx|\.ftz|\bcall\b", text)
-        # The assembler may fuse a product whose rounding is not named. That is harmless for a half.
-        assert not re.findall(r"mul\.f32(?!.*0f3F000000)", text)
+        # The assembler may fuse a product whose rounding is not named. That is harmless for a power of two.
+        assert not re.findall(r"mul\.f32(?!.*0f..[08]00000)", text)
         # What `Context.prepare` passes: the count, then five words and two for each axis of each array.
         axes = leaves(kinds)[1::3]
         assert re.findall(r"^\s*\.param \.(\w+)", text, re.MULTILINE) == ["u64"] * (

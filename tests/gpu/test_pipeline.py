@@ -112,6 +112,14 @@ def test_pinned_memory_is_reused_once_its_last_view_is_gone_and_makes_way(driver
     assert pool.empty(MIB).size == sum(driver.pinned.values()) == MIB
 
 
+def test_maps_that_the_system_will_not_pin_are_copied(driver):
+    gpu, signals = Gpu(0, 2, MIB), MONO.signals(9000)
+    driver.cuMemHostRegister = lambda *block: (driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY,)
+    assert_same(fitted(gpu, signals), on_cpu(signals, MONO.fitter()))
+    with pytest.raises(DeviceError, match="pin memory"):
+        Gpu(0, 2, MIB)
+
+
 def spoil(driver, change):
     def run(work):
         work()

@@ -32,7 +32,7 @@ from scanside.t1rho.status import count_statuses
 from scanside.t1rho.tiles import TILE_VOXELS, FlatMaps, Stack, normalised
 
 _TILE_BYTES_PER_VOXEL = 300
-_COUNTED_AT_ONCE = 2**19
+_COUNTED_AT_ONCE, _MOST_COUNTS = 2**19, 16
 # One region over the whole volume: its positions, and its maps' values while they are sorted.
 _REGION_BYTES_PER_VOXEL = 64
 
@@ -132,7 +132,8 @@ def _fit_aligned(
                 for (label, layer), entry in zip(split, entries, strict=True)
             ]
     with run.stage("count"):
-        parts = run.map(lambda span: count_statuses(flat["status"][span]), stack.spans_of(_COUNTED_AT_ONCE))
+        step = max(_COUNTED_AT_ONCE, -(-stack.size // _MOST_COUNTS))
+        parts = run.map(lambda span: count_statuses(flat["status"][span]), stack.spans_of(step))
     counts = {status: sum(part[status] for part in parts) for status in parts[0]}
     summary = {
         "options": options.model_dump(mode="json"),

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from scanside.errors import DeviceError
+
 if TYPE_CHECKING:
     from scanside.runtime.gpu.driver import Context
 
@@ -30,7 +32,7 @@ class PinnedPool:
         self._lock = threading.Lock()
 
     def empty(self, size_bytes: int) -> NDArray[np.uint8] | None:
-        """Uninitialised bytes, or None if those that are lent leave no room for them."""
+        """Uninitialised bytes, or None if there is no room for them beside those that are lent."""
         whole_pages = size_bytes + -size_bytes % mmap.PAGESIZE
         with self._lock:
             while self._returned:
@@ -56,6 +58,9 @@ class PinnedPool:
             self._pinned_bytes -= oldest.size
         memory = np.empty(size_bytes + mmap.PAGESIZE, np.uint8)
         block = memory[-memory.ctypes.data % mmap.PAGESIZE :][:size_bytes]
-        self._context.pin(block)
+        try:
+            self._context.pin(block)
+        except DeviceError:  # The system limits how much may be pinned. That does the GPU no harm.
+            return None
         self._pinned_bytes += size_bytes
         return block

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
+from scanside.errors import DeviceError
 from scanside.runtime.gpu.driver import Channel, Context
 from scanside.runtime.gpu.pinned import PinnedPool
 from scanside.t1rho.fitter import Fitter
@@ -34,8 +35,8 @@ class Gpu:
         self._channels = max(1, min(threads, _MOST_CHANNELS, pinned_bytes // (2 * plan.HOST_BYTES)))
         self._idle: LifoQueue[Channel] = LifoQueue()
         while self._idle.qsize() < self._channels:
-            host = self._pinned.empty(plan.HOST_BYTES)
-            assert host is not None
+            if (host := self._pinned.empty(plan.HOST_BYTES)) is None:
+                raise DeviceError("the system does not let it pin memory")
             self._idle.put(Channel(self._context, host, plan.DEVICE_BYTES))
 
     def fit(self, stack: Stack, fitter: Fitter, noise: Noise, for_each: ForEach) -> dict[str, NDArray[Any]]:
