@@ -37,6 +37,18 @@ def b1_set(name):
     raise KeyError(name)
 
 
+def pulse_head(name):
+    """`b1` in µT/V with its `mask`, `affine` and `b0_hz`; and the scanner's default shim, if it is known."""
+    b1, mask, _ = b1_set(name)
+    folder, mask = DATA / "b1" / name, (mask > 0) & b1.any(axis=3)
+    if name == "head-9t4-16ch":
+        return {"b1": 1e6 * b1, "mask": mask, **np.load(folder / "b0.npz")}, None
+    # As its DICOM series has it.
+    affine = np.array([[-8 / 3, 0, 0, 131.632], [0, -8 / 3, 0, 137.443], [0, 0, 5, -80.406], [0, 0, 0, 1]])
+    arrays = {"b1": 1e-3 * b1, "mask": mask, "affine": affine, "b0_hz": np.zeros(mask.shape)}
+    return arrays, np.load(folder / "scanner_default.npz")["weights"]
+
+
 def knee():
     """`(images, tsl_ms)`; tissue is where the first image is over 300."""
     stack = np.load(DATA / "t1rho" / "knee" / "stack.npz")

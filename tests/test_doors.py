@@ -12,6 +12,7 @@ from scanside import InputError, samples
 from scanside.api.app import create_app
 from scanside.cli import main
 from scanside.jobs.catalog import JOBS
+from tests.formats.scans import nifti
 from tests.servers import npy, until
 
 HEAD = samples.head((24, 24, 4))
@@ -21,7 +22,14 @@ VOPS = _FACTORS @ _FACTORS.conj().swapaxes(1, 2)
 
 TIMED = {"b1_unit": "nT/V", "flip_angle_deg": "5", "pulse_ms": "2", "tr_ms": "900", "pulses_per_tr": "2"}
 PARTS = {"shim": {"b1": HEAD.b1, "mask": HEAD.mask}, "t1rho": {"images": KNEE.images}}
-OPTIONS = {"shim": {}, "t1rho": {"tsl_ms": ", ".join(map(str, KNEE.tsl_ms))}}
+PARTS["pulse"] = {
+    "b1": nifti(HEAD.b1, np.diag([8.0, 8, 20, 1])).content,
+    "mask": HEAD.mask,
+    "b0_hz": 40 * np.indices(HEAD.mask.shape)[2],
+}
+PULSE = {"b1_unit": "nT/V", "flip_angle_deg": "8", "pulse_ms": "3"}
+CALLS = {"shim": scanside.design_shim, "pulse": scanside.design_pulse, "t1rho": scanside.fit_t1rho}
+OPTIONS = {"shim": {}, "pulse": PULSE, "t1rho": {"tsl_ms": ", ".join(map(str, KNEE.tsl_ms))}}
 MAPSS = {"tsl_ms": "0.05,0.6,1.6,6,0,0", "t2_prep_ms": "0,0,0,0,16,36"}
 
 
@@ -36,14 +44,13 @@ class Doors:
             self.files[name].write_bytes(content if isinstance(content, bytes) else npy(content))
 
     def python(self):
-        call = scanside.design_shim if self.job == "shim" else scanside.fit_t1rho
-        result = call(**self.files, **self.options)
+        result = CALLS[self.job](**self.files, **self.options)
         return result.summary, getattr(result, "maps", {})
 
     def cli(self):
         (_, first), *others = self.files.items()
         flags = [f"--{name.replace('_', '-')}={value}" for name, value in (*others, *self.options.items())]
-        output = self.folder / ("out.json" if self.job == "shim" else "out.npz")
+        output = self.folder / ("out.npz" if self.job == "t1rho" else "out.json")
         code = main([self.job, str(first), *flags, "-o", str(output)])
         if code != 0:
             assert (code, output.exists()) == (2, False)
@@ -60,7 +67,7 @@ class Doors:
         return self._decode(reply.content)
 
     def _decode(self, content):
-        if self.job == "shim":
+        if self.job != "t1rho":
             return json.loads(content), {}
         maps = dict(np.load(io.BytesIO(content)))
         return json.loads(str(maps.pop("summary"))), maps
@@ -88,6 +95,12 @@ def doors(tmp_path, http, capsys):
         ("shim", {}, {"objective": "efficiency", "phase_only": "true", "baseline": "1 0 " * 7 + "1 90"}),
         ("shim", {}, {"objective": "worst-voxel", "mode": "slice", "max_channel_power_w": "9"} | TIMED),
         ("shim", {"vops": VOPS}, {"tradeoff": "sar", "tradeoff_points": "3", "max_amplitude": "50"}),
+        ("pulse", {}, {}),
+        (
+            "pulse",
+            {"vops": VOPS},
+            {"kind": "Spokes", "slice_mm": "5", "max_slew_t_m_s": "120", "tr_ms": "50"},
+        ),
         ("t1rho", {}, {}),
         ("t1rho", {}, MAPSS | {"uncertainty": "true", "bounds": "t2_ms=5:200"}),
         ("t1rho", {}, {"spin_lock_hz": "100,500,100,500,100,500"}),
@@ -122,6 +135,8 @@ def test_every_door_gives_the_same_answer(doors, job, parts, options):
         ("shim", {"vops": VOPS[:, 1:, 1:]}, {}, "vops: "),
         ("shim", {}, {"max_power_ration": "1"}, "unknown option.*max_power_ratio"),
         ("shim", {}, {"max_sar_ratio": "nan"}, "max_sar_ratio: "),
+        ("pulse", {"b1": HEAD.b1}, {}, "b1: has no position"),
+        ("pulse", {}, {"points": "17"}, "points: "),
         ("t1rho", {"images": KNEE.images.ravel()}, {}, "images: "),
         ("t1rho", {"images": npy(KNEE.images)[:999]}, {}, "images: .*cut short"),
         ("t1rho", {"images": np.array([{}, {}])}, {}, "images: .*(pickle|object)"),

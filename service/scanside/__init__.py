@@ -1,4 +1,4 @@
-"""RF shimming and T1ρ mapping beside the MRI scanner."""
+"""RF shimming, pulse design and T1ρ mapping beside the MRI scanner."""
 
 import os
 from importlib import import_module
@@ -8,6 +8,8 @@ from scanside.errors import BusyError, InputError, LimitError, ScansideError, Se
 
 if TYPE_CHECKING:
     from scanside.client import Client
+    from scanside.jobs.pulse.result import PulseResult
+    from scanside.jobs.pulse.solve import design_pulse
     from scanside.jobs.shim.result import ShimResult
     from scanside.jobs.shim.solve import design_shim
     from scanside.jobs.t1rho.result import T1rhoResult
@@ -22,10 +24,12 @@ __all__ = [
     "Client",
     "InputError",
     "LimitError",
+    "PulseResult",
     "ScansideError",
     "SetupError",
     "ShimResult",
     "T1rhoResult",
+    "design_pulse",
     "design_shim",
     "fit_t1rho",
 ]
@@ -33,8 +37,10 @@ __all__ = [
 # Loaded on first use, so that `scanside --help` does not wait for NumPy and numba.
 _HOMES = {
     "Client": "client",
+    "PulseResult": "jobs.pulse.result",
     "ShimResult": "jobs.shim.result",
     "T1rhoResult": "jobs.t1rho.result",
+    "design_pulse": "jobs.pulse.solve",
     "design_shim": "jobs.shim.solve",
     "fit_t1rho": "jobs.t1rho.solve",
 }

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ByteSize,
     ConfigDict,
@@ -36,6 +37,13 @@ _PLAINER = {
     "path_not_file": "there is no file {path}. Check the path",
     "path_not_directory": "there is no folder {path}. Check the path",
 }
+
+
+def _check_axes(given: str) -> str:
+    ends = given.strip().upper()
+    if sorted("RASLPI".find(end) % 3 if end in "RASLPI" else -1 for end in ends) != [0, 1, 2]:
+        raise ValueError("must be three letters: one of R and L, one of A and P, and one of S and I")
+    return ends
 
 
 class Settings(BaseModel):
@@ -93,6 +101,8 @@ class Settings(BaseModel):
     """For each of the scanner's weights in turn, its channel in the maps, counted from 1."""
     siemens_vops: Annotated[Literal["both", "stored", "transposed"], AnyCase] = "both"
     """How the `ZZ` of a Siemens `SarDataUser` is read. `both` holds every limit under each reading."""
+    gradient_axes: Annotated[str, AfterValidator(_check_axes)] | None = None
+    """For pulse files: the end of the patient that each of the three gradients rises towards, as `LPS`."""
     tsl_tag: str | None = None
     """Where this site's files record the spin-lock time; see the option of that name."""
     tsl_unit: Annotated[Literal["s", "ms", "us"], AnyCase] | None = None

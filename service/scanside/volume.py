@@ -94,3 +94,9 @@ def resample(values: NDArray[Any], source: Affine, target: Affine, shape: tuple[
 def spread_over(slices: Sequence[int], count: int) -> list[int]:
     """The middles of so many equal shares of the slices, with repeats if there are too few."""
     return [slices[(2 * share + 1) * len(slices) // (2 * count)] for share in range(count)]
+
+
+def directions(ends: str) -> NDArray[np.float64]:
+    """A row for each letter of R, L, A, P, S and I: the unit vector in RAS to that end of the patient."""
+    units = np.vstack([np.eye(3), np.diag([-1.0, -1, -1])])
+    return units[["RASLPI".index(end) for end in ends]]

@@ -46,7 +46,7 @@ def demo(parser: ArgumentParser, arguments: list[str]) -> None:
                 print(f"warning: {warning}")
             pictures.append(folder / f"{job.name}.png")
             result.plot().savefig(pictures[-1])
-    print(f"\nThe pictures are {' and '.join(map(str, pictures))}.")
+    print(f"\nThe pictures are {', '.join(map(str, pictures))}.")
     print("For your own scans, run `scanside serve` and open the address that it gives.")
 
 

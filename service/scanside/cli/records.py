@@ -18,7 +18,7 @@ from scanside.settings import settings
 _VERSION = 2
 _SETTINGS_1 = {"models", "conjugate_weights", "channel_order", "tsl_tag", "tsl_unit"}
 # These change a result, so a subject done under other values is not done.
-_DECISIVE_SETTINGS = {*_SETTINGS_1, "siemens_vops"}
+_DECISIVE_SETTINGS = {*_SETTINGS_1, "siemens_vops", "gradient_axes"}
 
 
 class SubjectRecord:

@@ -13,6 +13,8 @@ from scanside.formats.files.incoming import Source
 from scanside.jobs.arguments import PartValue, split_arguments
 from scanside.jobs.job import Job
 from scanside.jobs.options import Request
+from scanside.jobs.pulse import PULSE
+from scanside.jobs.pulse.result import PulseResult
 from scanside.jobs.results import BaseResult
 from scanside.jobs.shim import SHIM
 from scanside.jobs.shim.result import ShimResult
@@ -55,6 +57,11 @@ class Client:
     def design_shim(self, b1: PartValue, mask: PartValue | None = None, **options: object) -> ShimResult:
         """As `scanside.design_shim`. Paths are read here and uploaded."""
         return cast(ShimResult, self.solve(SHIM, *split_arguments(SHIM, {"b1": b1, "mask": mask, **options})))
+
+    def design_pulse(self, b1: PartValue, mask: PartValue | None = None, **options: object) -> PulseResult:
+        """As `scanside.design_pulse`."""
+        arguments = {"b1": b1, "mask": mask, **options}
+        return cast(PulseResult, self.solve(PULSE, *split_arguments(PULSE, arguments)))
 
     def fit_t1rho(
         self,

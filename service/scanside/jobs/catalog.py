@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 ENTRIES = {
     "shim": ("scanside.jobs.shim:SHIM", "Design transmit weights from B1+ maps."),
+    "pulse": ("scanside.jobs.pulse:PULSE", "Design kT-points or spokes from B1+ and B0 maps."),
     "t1rho": ("scanside.jobs.t1rho:T1RHO", "Fit T1rho maps to spin-lock images."),
 }
 """Each job's name, with where its `Job` is and its line in `scanside --help`."""

@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from scanside.jobs.tables import Row, Summary
     from scanside.runtime.run import OnProgress, Run
 
-    Parts = Mapping[str, Sequence[Source]]
-
+Parts = Mapping[str, Sequence["Source"]]
+"""The files or arrays that were sent for each part."""
 RequestType = TypeVar("RequestType", bound="Request", default=Any)
 
 

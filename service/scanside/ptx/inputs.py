@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from scanside.errors import InputError, LimitError
-from scanside.ptx.options import MOST_CHANNELS, LimitOptions
+from scanside.ptx.options import MOST_CHANNELS, PtxOptions
 from scanside.settings import settings
 
 # A matrix stored with four digits passes; one read along the wrong axes does not.
@@ -135,7 +135,7 @@ def check_matrices(name: str, given: ArrayLike, channels: int) -> NDArray[np.com
     return matrices
 
 
-def channels_in_use(options: LimitOptions, channels: int) -> NDArray[np.bool_]:
+def channels_in_use(options: PtxOptions, channels: int) -> NDArray[np.bool_]:
     """Returns True for each channel that `channels_off` does not name."""
     if max(options.channels_off, default=0) > channels:
         raise InputError(

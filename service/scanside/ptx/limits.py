@@ -8,8 +8,7 @@ phase, and has `n` times the energy. With a TR, the mean of a load `wᴴQw` is s
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,8 +16,9 @@ from numpy.typing import NDArray
 from scanside.errors import InputError
 from scanside.ptx.forms import Reals
 from scanside.ptx.loads import Loads
-from scanside.ptx.options import LimitOptions
+from scanside.ptx.options import PtxOptions
 from scanside.ptx.scanner import ScannerLimits
+from scanside.ptx.usage import Usage
 
 OHMS = 50
 """A channel's power in watts is its volts squared over this, as in Siemens' own matrices."""
@@ -47,22 +47,15 @@ class Bound(NamedTuple):
     """Turns a load of one band into `unit`, or for a peak into its square."""
 
 
-@dataclass(frozen=True)
-class Usage:
-    """How near some pulses come to one limit, in the channel or matrix that comes nearest."""
+class Played(NamedTuple):
+    """The `(pulses, loads)` of some pulses, as each kind of bound counts them."""
 
-    quantity: str
-    set_by: str
-    """An option's name, or `scanner`."""
-    unit: str
-    value: float
-    limit: float | None
-    """None where it is lifted."""
-
-    @property
-    def fraction(self) -> float:
-        """The value over the limit."""
-        return self.value / (self.limit or math.inf)
+    ratio: Reals
+    """To be set against the baseline's."""
+    peak: Reals
+    """The highest at any time."""
+    mean: Reals
+    """Of the baseline's pulse shape with the same energy."""
 
 
 class Limits:
@@ -74,7 +67,7 @@ class Limits:
 
     def __init__(
         self,
-        options: LimitOptions,
+        options: PtxOptions,
         loads: Loads,
         baseline: NDArray[np.complex128],
         scanner: ScannerLimits,
@@ -104,7 +97,7 @@ class Limits:
             held = scales[("ratio", "peak", "mean").index(kind), rows]
             np.maximum(held, factor * np.divide(1, limit) ** (2 if kind == "peak" else 1), out=held)
 
-    def _bounds(self, options: LimitOptions, scanner: ScannerLimits, drive_unit: str) -> Iterator[Bound]:
+    def _bounds(self, options: PtxOptions, scanner: ScannerLimits, drive_unit: str) -> Iterator[Bound]:
         loads, duty, sar_unit = self.loads, self.duty, "W/kg" if self.shared else ""
         local = "Local SAR" if loads.assesses_local_sar else "VOP"
         value = "Local SAR" if loads.assesses_local_sar else "VOP value"
@@ -129,18 +122,20 @@ class Limits:
             for other, rows in zip(scanner.others, loads.others, strict=True):
                 yield Bound("mean", other.quantity, SCANNER, other.unit, rows, other.limit, duty)
 
-    def under(self, options: LimitOptions) -> "Limits":
+    def under(self, options: PtxOptions) -> "Limits":
         """Returns the limits of the same request with other options."""
         return Limits(options, self.loads, *self._given)
 
-    def usage(self, weights: NDArray[np.complex128], bands: Sequence[int]) -> list[Usage]:
-        """Returns each bound's usage by pulses of these `(n, channels)` weights and so many bands."""
+    def of_shims(self, weights: NDArray[np.complex128], bands: Sequence[int]) -> Played:
+        """Returns the loads of pulses with these `(n, channels)` weights and so many bands."""
         loads, counts = self.loads.of(weights), np.array(bands)[:, None]
+        return Played(loads, loads * counts**2, loads * counts)
+
+    def usage(self, played: Played) -> list[Usage]:
+        """Returns how near the pulses come to each bound."""
         table = []
         for kind, quantity, set_by, unit, rows, limit, factor in self.bounds:
-            values = np.maximum(loads[:, rows] * factor, 0)
-            if kind != "ratio":
-                values = counts * (np.sqrt(values) if kind == "peak" else values)
+            values = np.maximum(getattr(played, kind)[:, rows] * factor, 0) ** (0.5 if kind == "peak" else 1)
             values = values.sum(axis=0) if kind == "mean" and self.shared else values.max(axis=0)
             limits = np.broadcast_to(limit, values.shape)
             nearest = np.lexsort((values, values / limits))[-1]
@@ -150,29 +145,62 @@ class Limits:
             )
         return table
 
-    def allowed(self, weights: NDArray[np.complex128], bands: Sequence[int]) -> NDArray[np.float64]:
-        """Returns, for each row of weights, the factor of at most 1 that brings it within every limit.
+    def allowed(self, played: Played) -> Reals:
+        """Returns, for each pulse, the factor of at most 1 on its drive that brings it within every limit.
 
         A pulse that breaks a limit by itself is lowered first, and then all alike, if their sum breaks one.
         """
-        loads, counts = np.maximum(self.loads.of(weights), 0) * (1 + _ROUNDING), np.array(bands)[:, None]
-        means = loads * self.mean * counts
-        usage = np.maximum(
-            loads * np.maximum(self.relative, self.peak * counts**2), not self.shared and means
-        )
-        squares = 1 / np.maximum(usage.max(axis=1), 1)
+        means = np.maximum(played.mean * self.mean, 0) * (1 + _ROUNDING)
+        own = np.maximum(played.ratio * self.relative, played.peak * self.peak) * (1 + _ROUNDING)
+        squares = 1 / np.maximum(own, 0 if self.shared else means).max(axis=1, initial=1)
         if self.shared:
             squares /= max((squares @ means).max(), 1)
         return np.asarray(np.sqrt(squares))
 
+    def channel_power_w(self, played: Played) -> Reals | None:
+        """Returns each channel's mean power over the TR, or None without one."""
+        return played.mean[:, self.loads.channels].sum(axis=0) * (self.duty / OHMS) if self.shared else None
 
-def default_sar_ratio(options: LimitOptions, scanner: ScannerLimits) -> float:
+    def figures(self, played: Played) -> list[dict[str, Any]]:
+        """Returns the fields of `LoadMetrics` for each pulse, and last for all together."""
+        loads, ratios, means = self.loads, played.ratio * self.over_baseline, played.mean * self.duty
+
+        def highest(of: Reals, rows: slice) -> Reals:
+            return np.asarray(of[..., rows].max(axis=-1, initial=0))
+
+        def ending(each: Reals, together: float) -> list[float]:
+            return [*each.tolist(), float(together)]
+
+        def energy(rows: slice, factor: float = 1.0) -> list[float]:
+            each = highest(means, rows) * factor
+            return ending(
+                each, float(highest(means.sum(axis=0), rows) * factor) if self.shared else each.mean()
+            )
+
+        power, channel, sar = (
+            highest(ratios, rows) for rows in (loads.power, loads.channels, loads.local_sar)
+        )
+        amplitude, absent = np.sqrt(highest(played.peak, loads.channels)), [None] * (len(means) + 1)
+        columns: dict[str, Sequence[float | None]] = {
+            "power_ratio": ending(power, power.mean()),
+            "peak_channel_ratio": ending(channel, channel.max()),
+            "sar_ratio": ending(sar, sar.mean()) if loads.has_vops else absent,
+            "power": energy(loads.power),
+            "peak_amplitude": ending(amplitude, amplitude.max()),
+            "channel_power_w": energy(loads.channels, 1 / OHMS) if self.shared else absent,
+            "local_sar": energy(loads.local_sar) if loads.has_vops else absent,
+            "global_sar": energy(loads.global_sar) if loads.has_global_q else absent,
+        }
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def default_sar_ratio(options: PtxOptions, scanner: ScannerLimits) -> float:
     """Returns 1, which stands in for a real limit on local SAR; or inf, where there is one and a TR."""
     real = min(options.max_local_sar or math.inf, scanner.local_sar or math.inf)
     return math.inf if options.tr_ms is not None and real < math.inf else 1.0
 
 
-def check_limits(options: LimitOptions, loads: Loads, pulses: int) -> None:
+def check_limits(options: PtxOptions, loads: Loads, pulses: int) -> None:
     """Refuses a limit that the request cannot serve, so that none is dropped in silence.
 
     `pulses` is how many shims share the TR. `max_sar_ratio` passes with no VOPs; the reply then warns.

@@ -1,11 +1,11 @@
-"""The options that say what a coil may be driven with, and for how much of the time."""
+"""The options that say which voxels count, and what a coil may be driven with."""
 
 import re
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from scanside.options import Options, quoted, split_list
+from scanside.options import Numbers, Options, quoted, split_list
 
 MOST_CHANNELS = 64
 MOST_NUMBERS = 10_000
@@ -41,9 +41,11 @@ def _split_ranges(value: object) -> object:
     return read_ranges(value, MOST_NUMBERS) if isinstance(value, str) else split_list(value)
 
 
-class LimitOptions(Options):
-    """Limits on power and SAR, and the timing that turns them into averages."""
+class PtxOptions(Options):
+    """The region, the limits on power and SAR, and the timing that turns those into averages."""
 
+    box_mm: Numbers | None = None
+    """Use only the voxels in this box: its centre and size in RAS mm, as `x,y,z,dx,dy,dz`."""
     max_power_ratio: Limit = 2.0
     """Most forward power, over the baseline's; inf lifts it."""
     max_sar_ratio: Limit | None = None
@@ -66,8 +68,6 @@ class LimitOptions(Options):
     """How many times each shim's pulse is played in one TR."""
     pulse_ms: Annotated[float, Field(ge=1e-3, le=1e4)] | None = None
     """The duration of the pulse."""
-    pulse_power_integral: Annotated[float, Field(ge=1e-6, le=1)] = 1.0
-    """The pulse's mean square over its peak squared: 1 for a rectangle."""
     channels_off: Annotated[tuple[int, ...], BeforeValidator(_split_ranges)] = ()
     """Channels to leave at weight 0, counted from 1, as in `1-4, 7`."""
 
@@ -78,8 +78,15 @@ class LimitOptions(Options):
 
     @property
     def duty(self) -> float:
-        """One shim's mean power over its peak power; 1 without `tr_ms`."""
-        return 1.0 if self.tr_ms is None else self.rf_ms * self.pulse_power_integral / self.tr_ms
+        """The part of the TR that one shim's pulses take; 1 without `tr_ms`."""
+        return 1.0 if self.tr_ms is None else self.rf_ms / self.tr_ms
+
+    @field_validator("box_mm")
+    @classmethod
+    def _check_box(cls, box: tuple[float, ...] | None) -> tuple[float, ...] | None:
+        if box is not None and (len(box) != 6 or min(box[3:]) <= 0 or not max(map(abs, box)) < 1e6):
+            raise ValueError("needs a centre and three sizes above 0, in mm. Write it as x,y,z,dx,dy,dz")
+        return box
 
     @field_validator("channels_off")
     @classmethod
@@ -92,7 +99,7 @@ class LimitOptions(Options):
     def _check_timing(self) -> Self:
         if self.tr_ms is not None and self.pulse_ms is None:
             raise ValueError("pulse_ms: is needed to average over tr_ms. Give the pulse's duration")
-        for name in ("max_channel_power_w", "pulses_per_tr", "pulse_power_integral"):
-            if self.tr_ms is None and getattr(self, name) != LimitOptions.model_fields[name].default:
+        for name in ("max_channel_power_w", "pulses_per_tr"):
+            if self.tr_ms is None and getattr(self, name) != PtxOptions.model_fields[name].default:
                 raise ValueError(f"tr_ms: is needed for {name} to have an effect. Give it too")
         return self

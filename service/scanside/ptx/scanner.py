@@ -29,6 +29,9 @@ class ScannerLimits:
     """The most time-averaged local SAR at the request's VOPs, in W/kg."""
     others: Sequence[MatrixLimit] = ()
     """Limits on further matrices."""
+    gradient_mt_m: float | None = None
+    slew_t_m_s: float | None = None
+    """The most that each gradient axis gives, like `gradient_mt_m`."""
     either_reading: bool = False
     """Whether the request's VOPs may be meant transposed, so that limits must hold both ways."""
 

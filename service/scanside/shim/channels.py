@@ -6,8 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from scanside.ptx.inputs import channels_in_use
 from scanside.ptx.maps import Maps
 from scanside.ptx.masks import body_mask
+from scanside.ptx.options import PtxOptions
 from scanside.runtime.run import Run
 from scanside.shim.region.region import Region
 
@@ -16,8 +18,9 @@ _WEAK_FIELD = 1 / 3
 _MOST_BODY_VOXELS = 2**14
 
 
-def dead_channels(regions: Sequence[Region], used: NDArray[np.bool_]) -> list[int]:
+def dead_channels(regions: Sequence[Region], options: PtxOptions) -> list[int]:
     """Returns the channels in use, counted from 1, that have no field in some region."""
+    used = channels_in_use(options, len(regions[0].live))
     return (np.flatnonzero(used & ~np.all([region.live for region in regions], axis=0)) + 1).tolist()
 
 

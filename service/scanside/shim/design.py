@@ -3,103 +3,35 @@
 import math
 import time
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from scanside.errors import InputError
 from scanside.ptx import inputs
-from scanside.ptx.baseline import estimate_baseline
-from scanside.ptx.limits import Limits, check_limits, default_sar_ratio, needs_vops
-from scanside.ptx.loads import Loads
-from scanside.ptx.maps import Maps
-from scanside.ptx.masks import body_mask, check_box
-from scanside.ptx.orientation import Orientation
-from scanside.ptx.scanner import ScannerLimits
 from scanside.runtime.run import Run
 from scanside.shim import messages
 from scanside.shim.channels import dead_channels, weak_channels
 from scanside.shim.options import ShimOptions
-from scanside.shim.plan import Plan
-from scanside.shim.preparation import prepare_regions
-from scanside.shim.region.blocks import Blocks
-from scanside.shim.region.groups import Group, group_slices, name_slices
 from scanside.shim.region.region import Region, Response
-from scanside.shim.region.subject import Subject
-from scanside.shim.result import Baseline, ShimDesign, to_polar
+from scanside.shim.request import Parts, set_up
+from scanside.shim.result import ShimDesign
 from scanside.shim.tradeoff import trace_tradeoff
-from scanside.volume import Affine
-
-_NO_FILES = ScannerLimits()
 
 
 def design(
-    b1: ArrayLike,
-    options: ShimOptions,
-    run: Run,
-    *,
-    mask: ArrayLike | None = None,
-    vops: ArrayLike | None = None,
-    baseline: ArrayLike | None = None,
-    global_q: ArrayLike | None = None,
-    voxel_weights: ArrayLike | None = None,
-    target_map: ArrayLike | None = None,
-    weights: ArrayLike | None = None,
-    scanner: ScannerLimits = _NO_FILES,
-    voxel_mm: tuple[float, float, float] | None = None,
-    affine: Affine | None = None,
-    drive_unit: str = "",
+    b1: ArrayLike, options: ShimOptions, run: Run, *, weights: ArrayLike | None = None, **parts: Any
 ) -> ShimDesign:
     """Designs shims for complex `(x, y, z, channels)` maps. Given `weights`, it measures those instead.
 
-    The arrays are the parts of a request, as docs/shim.md has them. `scanner` holds the limits from the
-    scanner's files, and `affine` places `box_mm`. Raises `InputError`.
+    The other keywords are the fields of `Parts`. Raises `InputError`.
     """
     began = time.perf_counter()
-    warnings: list[str] = []
-    if options.max_sar_ratio is None:
-        options = options.model_copy(update={"max_sar_ratio": default_sar_ratio(options, scanner)})
     with run.stage("prepare"):
-        maps = Maps(inputs.check_maps(b1))
-        used = inputs.channels_in_use(options, maps.channels)
-        groups = group_slices(options, maps.b1.shape[2])
-        loads = _loads(options, maps.channels, vops, global_q, scanner)
-        signal = maps.has_signal(run)
-        kept, without_signal = _voxels_to_shim(maps, signal, mask, options.box_mm, affine, run)
-        subject = _subject(maps, kept, voxel_weights, target_map)
-        if baseline is None:
-            reference = estimate_baseline(*map(subject.orientation.whole, (maps.b1, signal)))
-            warnings.append(
-                "The baseline was estimated from the maps, and limits and gains are measured against it. "
-                "Send the scanner's default weights as baseline to measure against those."
-            )
-        else:
-            reference = _only("baseline", inputs.check_weights("baseline", baseline, maps.channels))
-        magnitude, phase_deg, norm = to_polar(reference)
-        unit_drive = options.target is None and abs(norm - 1) < 0.01
-        if unit_drive and options.tr_ms is not None:
-            raise InputError(
-                "tr_ms: needs the drive in volts, and the baseline has a norm of 1. "
-                "Give flip_angle_deg or target, or the baseline in volts."
-            )
-        groups, left_out = _occupied(groups, subject)
-        check_limits(options, loads, len(groups))
-        if left_out:
-            warnings.append(f"No group holds {name_slices(left_out)}, so that part of the mask has no shim.")
-        regions, starts, model, device = prepare_regions(
-            subject, groups, reference, used, options, run, voxel_mm, designing=weights is None
-        )
-        if all(region.lacks_phase() for region in regions):
-            raise InputError(
-                "b1: its channels have the same phase throughout, as magnitudes do. Send each one's phase."
-            )
-        baseline_mean = _baseline_mean(subject, regions, left_out, run)
-        target = options.target or baseline_mean
-        inputs.check_scale("target", drive := target / baseline_mean)
-        limits = Limits(options, loads, drive * reference, scanner, drive_unit)
-        warnings += messages.limit_warnings(limits, scanner, unit_drive=bool(unit_drive))
-
-    plan = Plan(regions, starts, options, limits, target, drive, run)
+        setup = set_up(b1, Parts(**parts), options, run, designing=weights is None)
+    plan, warnings = setup.plan, setup.warnings
+    regions, limits, options = plan.regions, plan.limits, plan.options
     if weights is None:
         with run.stage("solve"):
             responses = plan.solve()
@@ -114,124 +46,42 @@ def design(
     with run.stage("measure"):
         driver = plan.driver()
         shims, overall = driver.shims(responses)
-        usage = limits.usage(np.array([shim.weights for shim in shims]), driver.bands)
+        played = limits.of_shims(np.array([shim.weights for shim in shims]), driver.bands)
         overall_baseline = driver.overall_baseline()
-        dead, weak = dead_channels(regions, used), weak_channels(regions, maps, signal, run)
-        warnings += [*messages.channel_warnings(regions, dead, weak), *messages.shim_warnings(shims, loads)]
+        dead, weak = (
+            dead_channels(regions, options),
+            weak_channels(regions, setup.subject.maps, setup.signal, run),
+        )
+        warnings += [
+            *messages.channel_warnings(regions, dead, weak),
+            *messages.shim_warnings(shims, limits.loads),
+        ]
         if weights is not None:
             warnings += messages.supplied_warnings(responses, shims)
     return ShimDesign(
         shims=shims,
         overall=overall,
         overall_baseline=overall_baseline,
-        limits=usage,
-        channel_power_w=driver.channel_power_w(shims),
-        target=target,
-        baseline=Baseline(magnitude, phase_deg, drive * float(norm), estimated=baseline is None),
+        limits=limits.usage(played),
+        channel_power_w=limits.channel_power_w(played),
+        target=plan.target,
+        baseline=setup.baseline,
         tradeoff=tradeoff,
-        voxels=sum(subject.counts),
-        voxels_without_signal=without_signal,
+        voxels=sum(setup.subject.counts),
+        voxels_without_signal=setup.voxels_without_signal,
         dead_channels=dead,
         weak_channels=weak,
-        local_sar_assessed=loads.assesses_local_sar,
+        local_sar_assessed=limits.loads.assesses_local_sar,
         warnings=warnings,
         method=options.method if weights is None else "supplied",
-        device=device,
-        model=model,
+        device=setup.device,
+        model=setup.model,
         timing_ms={**run.timing_ms, "total": 1e3 * (time.perf_counter() - began)},
         options=options,
-        mask=subject.mask,
-        maps=maps,
+        mask=setup.subject.mask,
+        maps=setup.subject.maps,
         bounds=limits,
     )
-
-
-def _loads(
-    options: ShimOptions,
-    channels: int,
-    vops: ArrayLike | None,
-    global_q: ArrayLike | None,
-    scanner: ScannerLimits,
-) -> Loads:
-    for option, needs_sar in (("objective", "sar-efficiency"), ("tradeoff", "sar")):
-        if vops is None and getattr(options, option) == needs_sar:
-            raise needs_vops(option)
-    local = None if vops is None else inputs.check_matrices("vops", vops, channels)
-    whole = (
-        None
-        if global_q is None
-        else _only("global_q", inputs.check_matrices("global_q", global_q, channels))[None]
-    )
-    others = [
-        inputs.check_matrices("vops", other.matrices, channels) for other in scanner.others if options.tr_ms
-    ]
-    return Loads(channels, local, whole, others, scanner.either_reading)
-
-
-def _only(name: str, stack: NDArray[np.complex128]) -> NDArray[np.complex128]:
-    if len(stack) > 1:
-        raise InputError(f"{name}: holds {len(stack)}, where a request has one. Give one.")
-    return np.ascontiguousarray(stack[0])
-
-
-def _voxels_to_shim(
-    maps: Maps,
-    signal: NDArray[np.bool_],
-    mask: ArrayLike | None,
-    box_mm: Sequence[float] | None,
-    affine: Affine | None,
-    run: Run,
-) -> tuple[NDArray[np.bool_], int]:
-    """The mask or else the body, within any box; and how many of its voxels are left out for no signal."""
-    if not signal.any():
-        raise InputError("b1: is 0 or NaN in every voxel. Check that the maps were exported right.")
-    asked = body_mask(maps, signal, run) if mask is None else inputs.check_mask(mask, signal.shape)
-    if not (kept := asked & signal).any():
-        if mask is None:
-            raise InputError(
-                "mask: none was sent, and no body can be told from noise in the maps. Send a mask."
-            )
-        raise InputError("mask: holds no voxel where the maps have signal. Check that it is on their grid.")
-    if box_mm is not None:
-        box = check_box(box_mm, affine, kept)
-        asked, kept = asked & box, kept & box
-    return kept, int(np.count_nonzero(asked) - np.count_nonzero(kept))
-
-
-def _subject(
-    maps: Maps, kept: NDArray[np.bool_], voxel_weights: ArrayLike | None, target_map: ArrayLike | None
-) -> Subject:
-    weight = pattern = None
-    if voxel_weights is not None:
-        weight = inputs.check_profile("voxel_weights", voxel_weights, kept)
-        kept &= weight > 0
-    if target_map is not None:
-        pattern = inputs.check_profile("target_map", target_map, kept)
-    return Subject(maps, Orientation.of(maps.b1), kept, weight, pattern)
-
-
-def _occupied(groups: list[Group], subject: Subject) -> tuple[list[Group], list[int]]:
-    """The groups that have voxels, and the slices with voxels that are in none."""
-    occupied = {index for index, count in enumerate(subject.counts) if count}
-    kept = [group for group in groups if occupied.intersection(group.slices)]
-    if not kept:
-        raise InputError(
-            f"slice_groups: no group has a voxel of the mask, which lies in {name_slices(sorted(occupied))}. "
-            "Count slices from 0, along z."
-        )
-    return kept, sorted(occupied.difference(*(group.slices for group in kept)))
-
-
-def _baseline_mean(subject: Subject, regions: Sequence[Region], left_out: list[int], run: Run) -> float:
-    """Over the whole mask, with or without a shim."""
-    means = [region.baseline.moments.mean for region in regions]
-    weights = [region.summed_weight for region in regions]
-    if left_out:
-        rest = subject.voxels(left_out)
-        field = Blocks(subject.maps, rest, run).field(regions[0].baseline.weights)
-        means.append(np.average(field, weights=rest.weight))
-        weights.append(rest.summed_given_weight)
-    return float(np.average(means, weights=weights))
 
 
 def _supplied(given: ArrayLike, regions: Sequence[Region], options: ShimOptions) -> list[Response]:

@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from scanside.ptx.forms import Reals
-from scanside.ptx.limits import OHMS, Limits
+from scanside.ptx.limits import Limits
 from scanside.shim.region.metrics import null_voxels
 from scanside.shim.region.region import Region, Response
 from scanside.shim.result import Metrics, Shim, from_polar, to_polar
@@ -27,7 +26,9 @@ class Driver:
         self._regions, self._limits, self._target = regions, limits, target
         self.bands = [region.group.bands for region in regions]
         self._baselines = [_Driven(region, region.baseline, drive) for region in regions]
-        self._baseline_figures = self._figures(np.tile(limits.baseline, (len(regions), 1)))
+        self._baseline_figures = limits.figures(
+            limits.of_shims(np.tile(drive * regions[0].baseline.weights, (len(regions), 1)), self.bands)
+        )
 
     def shims(self, responses: Sequence[Response]) -> tuple[list[Shim], Metrics]:
         """Returns each region's shim, and the metrics of all together."""
@@ -35,9 +36,11 @@ class Driver:
         wanted = np.array([self._target * region.voxels.share_of_target for region in self._regions])
         full = wanted * norms / [response.moments.mean for response in responses]
         written = from_polar(magnitude, phase_deg)
-        reached = self._limits.allowed(written * full[:, None], self.bands)
+        reached = self._limits.allowed(self._limits.of_shims(written * full[:, None], self.bands))
         scales = full * reached
-        *figures, together = self._figures(self._limits.loads.of(written * scales[:, None]))
+        *figures, together = self._limits.figures(
+            self._limits.of_shims(written * scales[:, None], self.bands)
+        )
         driven = list(map(_Driven, self._regions, responses, (scales / norms).tolist()))
         shims = [
             Shim(
@@ -60,48 +63,7 @@ class Driver:
         """Returns the metrics of the baseline, played in the place of each shim."""
         return self._metrics(self._baselines, self._baseline_figures[-1])
 
-    def channel_power_w(self, shims: Sequence[Shim]) -> Reals | None:
-        """Returns each channel's mean power over the TR, or None without one."""
-        if not self._limits.shared:
-            return None
-        squares = sum(shim.bands * (shim.scale * shim.magnitude) ** 2 for shim in shims)
-        return np.asarray(squares * self._limits.duty / OHMS)
-
-    def _figures(self, values: Reals) -> list[dict[str, float | None]]:
-        """The metrics of power and SAR for each row of `(shims, loads)`, and last for all together."""
-        limits, loads, bands = self._limits, self._limits.loads, np.array(self.bands)
-        ratios, means = values * limits.over_baseline, values * (bands[:, None] * limits.duty)
-
-        def highest(of: Reals, rows: slice) -> Reals:
-            return np.asarray(of[..., rows].max(axis=-1, initial=0))
-
-        def energy(rows: slice, factor: float = 1.0) -> list[float]:
-            each = highest(means, rows) * factor
-            return [
-                *each.tolist(),
-                float(highest(means.sum(axis=0), rows) * factor if limits.shared else each.mean()),
-            ]
-
-        def ending(each: Reals, together: float) -> list[float]:
-            return [*each.tolist(), float(together)]
-
-        power, channel, sar = (
-            highest(ratios, rows) for rows in (loads.power, loads.channels, loads.local_sar)
-        )
-        amplitude, absent = bands * np.sqrt(highest(values, loads.channels)), [None] * (len(values) + 1)
-        columns: dict[str, Sequence[float | None]] = {
-            "power_ratio": ending(power, power.mean()),
-            "peak_channel_ratio": ending(channel, channel.max()),
-            "sar_ratio": ending(sar, sar.mean()) if loads.has_vops else absent,
-            "power": energy(loads.power),
-            "peak_amplitude": ending(amplitude, amplitude.max()),
-            "channel_power_w": energy(loads.channels, 1 / OHMS) if limits.shared else absent,
-            "local_sar": energy(loads.local_sar) if loads.has_vops else absent,
-            "global_sar": energy(loads.global_sar) if loads.has_global_q else absent,
-        }
-        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-
-    def _metrics(self, parts: Sequence[_Driven], figures: dict[str, float | None]) -> Metrics:
+    def _metrics(self, parts: Sequence[_Driven], figures: dict[str, Any]) -> Metrics:
         """Of the parts' voxels as one set, pooled from each part's moments."""
         summed_weight = mean = wanted = 0.0
         for region, response, gain in parts:
@@ -126,5 +88,5 @@ class Driver:
             mean_field=mean,
             min_field=least,
             pattern_error=math.sqrt(pattern_error) / mean,
-            **figures,  # type: ignore[arg-type]
+            **figures,
         )

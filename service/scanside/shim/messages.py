@@ -26,8 +26,8 @@ def channel_warnings(regions: Sequence[Region], dead: list[int], weak: list[int]
         yield f"Channel {channel} is very weak: under a third of the median channel's field. Check the coil."
 
 
-def shim_warnings(shims: Sequence[Shim], loads: Loads) -> Iterator[str]:
-    """Says where local SAR is not bounded, and where the limits stop a shim short of its target."""
+def sar_warnings(loads: Loads) -> Iterator[str]:
+    """Says if local SAR is not bounded."""
     if not loads.has_vops:
         yield (
             "Local SAR was not assessed: there are no VOPs, so max_sar_ratio was not applied. "
@@ -35,6 +35,11 @@ def shim_warnings(shims: Sequence[Shim], loads: Loads) -> Iterator[str]:
         )
     elif not loads.assesses_local_sar:
         yield "Local SAR was not assessed: the VOPs are all diagonal, so they only cap each channel's power."
+
+
+def shim_warnings(shims: Sequence[Shim], loads: Loads) -> Iterator[str]:
+    """Says where local SAR is not bounded, and where the limits stop a shim short of its target."""
+    yield from sar_warnings(loads)
     sar = [(shim, shim.metrics.sar_ratio) for shim in shims if shim.metrics.sar_ratio is not None]
     if unseen := [shim for shim, ratio in sar if ratio < _LEAST_SAR_FOR_POWER * shim.metrics.power_ratio]:
         yield f"The VOPs give almost no SAR for the shim of {_name(unseen)}, so they may not cover it."

@@ -6,8 +6,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from scanside.options import AnyCase, Integers, Numbers
-from scanside.ptx.options import MOST_NUMBERS, LimitOptions, read_ranges
+from scanside.options import AnyCase, Integers
+from scanside.ptx.options import MOST_NUMBERS, PtxOptions, read_ranges
 
 
 def _split_groups(value: object) -> object:
@@ -22,7 +22,7 @@ def _split_groups(value: object) -> object:
     return groups
 
 
-class ShimOptions(LimitOptions):
+class ShimOptions(PtxOptions):
     """What to shim, for which objective, and by which method."""
 
     mode: Annotated[Literal["volume", "slice", "multislice"], AnyCase] = "volume"
@@ -32,8 +32,6 @@ class ShimOptions(LimitOptions):
     slice_groups: Annotated[tuple[Integers, ...], BeforeValidator(_split_groups)] | None = None
     """With mode multislice: the slices of each shim, counted from 0, as in `0-3; 4,6`. Adjacent slices
     are one band."""
-    box_mm: Numbers | None = None
-    """Shim only the voxels in this box: its centre and size in RAS mm, as `x,y,z,dx,dy,dz`."""
     method: Annotated[Literal["hybrid", "cnn", "mls"], AnyCase] = "hybrid"
     """hybrid: network and other starts, refined. cnn: network alone. mls: 100 random starts plus CP."""
     objective: Annotated[
@@ -43,6 +41,8 @@ class ShimOptions(LimitOptions):
     the weakest voxel for the power."""
     target: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
     """The mean field wanted, in the maps' unit times the drive's. By default the baseline's."""
+    pulse_power_integral: Annotated[float, Field(ge=1e-6, le=1)] = 1.0
+    """The pulse's mean square over its peak squared: 1 for a rectangle."""
     phase_only: bool = False
     """Give every channel in use the same magnitude, and design the phases alone."""
     tradeoff: Annotated[Literal["none", "power", "sar"], AnyCase] = "none"
@@ -50,16 +50,14 @@ class ShimOptions(LimitOptions):
     tradeoff_points: Annotated[int, Field(ge=2, le=32)] = 8
     """How many points that curve has."""
 
+    @property
+    def duty(self) -> float:
+        """One shim's mean power over its peak power; 1 without `tr_ms`."""
+        return super().duty * self.pulse_power_integral
+
     def stated_target(self, field: float) -> tuple[str, float]:
         """Returns the option that set the target to this mean field, and its value."""
         return "target", field
-
-    @field_validator("box_mm")
-    @classmethod
-    def _check_box(cls, box: tuple[float, ...] | None) -> tuple[float, ...] | None:
-        if box is not None and (len(box) != 6 or min(box[3:]) <= 0 or not max(map(abs, box)) < 1e6):
-            raise ValueError("needs a centre and three sizes above 0, in mm. Write it as x,y,z,dx,dy,dz")
-        return box
 
     @field_validator("slice_groups")
     @classmethod
@@ -75,6 +73,8 @@ class ShimOptions(LimitOptions):
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
+        if self.tr_ms is None and self.pulse_power_integral != 1:
+            raise ValueError("tr_ms: is needed for pulse_power_integral to have an effect. Give it too")
         grouping = [name for name in ("multiband", "slice_groups") if getattr(self, name) is not None]
         if len(grouping) == 2:
             raise ValueError("multiband: cannot be combined with slice_groups. Give one of them")

@@ -33,6 +33,8 @@ class Plan:
     drive: float
     """Takes the baseline to the target over the whole mask."""
     run: Run
+    levelled: bool = False
+    """Whether each region's ratios are over the baseline driven to the target there, so that none is weak."""
 
     def with_limit(self, option: str, limit: float) -> "Plan":
         """Returns the same plan with another value for one limit."""
@@ -42,7 +44,9 @@ class Plan:
     def solver(self, index: int, share: Reals | float = 1.0) -> RegionSolver:
         """Returns the solver of one region, which may take that `share` of the limits that all share."""
         region = self.regions[index]
-        return RegionSolver(region, self.limits, self.options, self.target, self.drive, self.run, share)
+        return RegionSolver(
+            region, self.limits, self.options, self.target, self.drive, self.run, share, self.levelled
+        )
 
     def driver(self) -> Driver:
         """Returns what drives and measures this plan's shims."""

@@ -6,7 +6,8 @@ from decimal import ROUND_DOWN, ROUND_UP
 import numpy as np
 
 from scanside.errors import InputError
-from scanside.ptx.limits import SCANNER, Bound, Limits, Usage
+from scanside.ptx.limits import SCANNER, Bound, Limits
+from scanside.ptx.usage import Usage
 from scanside.shim.region.groups import name_slices
 from scanside.shim.rounding import significant
 from scanside.shim.solve import Shortfall
@@ -64,7 +65,7 @@ def target_too_high(
 
 def _usage(shortfalls: Sequence[Shortfall], limits: Limits) -> list[tuple[Bound, Usage]]:
     weights = np.array([shortfall.weights for shortfall in shortfalls])
-    table = limits.usage(weights, [shortfall.region.group.bands for shortfall in shortfalls])
+    table = limits.usage(limits.of_shims(weights, [shortfall.region.group.bands for shortfall in shortfalls]))
     return list(zip(limits.bounds, table, strict=True))
 
 

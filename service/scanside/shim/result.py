@@ -9,15 +9,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from scanside.options import Options
+from scanside.ptx.usage import LoadMetrics, Usage
 from scanside.shim.options import ShimOptions
 
 if TYPE_CHECKING:
-    from scanside.ptx.limits import Limits, Usage
+    from scanside.ptx.limits import Limits
     from scanside.ptx.maps import Maps
 
 
 @dataclass(frozen=True)
-class Metrics:
+class Metrics(LoadMetrics):
     """Of weights as driven. Ratios are over the baseline driven to the target over the whole mask."""
 
     cov: float
@@ -25,24 +27,11 @@ class Metrics:
     rmse: float
     """The RMS difference of the field and the target."""
     null_voxels: int
-    power_ratio: float
-    peak_channel_ratio: float
-    """Of forward power in the most loaded channel."""
-    sar_ratio: float | None
     mean_field: float
     min_field: float
     """In the weakest voxel. With a target map, each voxel's field is first divided by the map's shape."""
     pattern_error: float
     """RMS difference of the field and the target map, each over its mean; the CoV when there is no map."""
-    power: float
-    """The sum of squared amplitudes. Like `channel_power_w` and SAR, it counts each band, and with a TR it is
-    the mean over that."""
-    peak_amplitude: float
-    """Of the pulse that is played, with all its bands."""
-    channel_power_w: float | None
-    """Of the most loaded channel. None without a TR."""
-    local_sar: float | None
-    global_sar: float | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,7 +133,7 @@ class ShimDesign:
 
     def reply(self) -> dict[str, Any]:
         """Returns everything but the images, ready for JSON."""
-        reply: dict[str, Any] = _plain(self)
+        reply: dict[str, Any] = plain(self)
         return reply
 
     def field(self) -> NDArray[np.float32]:
@@ -170,19 +159,19 @@ def to_polar(weights: NDArray[np.complex128]) -> tuple[NDArray[np.float64], ...]
     return np.abs(weights) / norm[..., None], np.where(weights == 0, 0, np.angle(weights, deg=True)), norm
 
 
-def _plain(value: Any) -> Any:
-    """Dataclasses as dicts, less the fields that are kept from `repr`, and arrays as lists."""
-    if isinstance(value, Metrics):
+def plain(value: Any) -> Any:
+    """Returns a result for JSON: dataclasses as dicts, less the fields kept from `repr`; arrays as lists."""
+    if isinstance(value, LoadMetrics):
         return dict(vars(value))
     if isinstance(value, np.ndarray):
         return value.tolist()
     if isinstance(value, list):
-        return [_plain(item) for item in value]
-    if isinstance(value, ShimOptions):
+        return [plain(item) for item in value]
+    if isinstance(value, Options):
         return value.model_dump(mode="json")
     if value is None or isinstance(value, float | int | str | dict):
         return value
-    return {name: _plain(getattr(value, name)) for name in _shown_fields(value.__class__)}
+    return {name: plain(getattr(value, name)) for name in _shown_fields(value.__class__)}
 
 
 @cache

@@ -42,7 +42,9 @@ def round_shims(
     )
     phase = np.round([shim.phase_deg * per_degree for shim in shims], decimals) + 0.0  # No "-0.000".
     magnitude, kept, step = np.round(exact, decimals), np.ones((len(shims), 1)), 10.0**-decimals
-    while (over := limits.allowed(from_polar(scale * magnitude, phase / per_degree), bands) < 1).any():
+    while (
+        over := limits.allowed(limits.of_shims(from_polar(scale * magnitude, phase / per_degree), bands)) < 1
+    ).any():
         magnitude[over] = np.round(np.floor(exact * kept / step) * step, decimals)[over]
         kept[over] *= 1 - step
     reached = (

@@ -53,6 +53,7 @@ class RegionSolver:
     """Finds one region's shim. `drive` takes the baseline to the `target` over the whole mask.
 
     `share` is the region's part of each limit that all shims share: one number, or one per load.
+    `levelled` is that of the `Plan`.
     Arrays of `scales` hold 1 over the most that each load may be, at a mean field of `region.unit`.
     """
 
@@ -65,6 +66,7 @@ class RegionSolver:
         drive: float,
         run: Run,
         share: Reals | float = 1.0,
+        levelled: bool = False,
     ) -> None:
         self.region, self.limits, self.options, self.run = region, limits, options, run
         self._baseline_mean = drive * region.baseline.moments.mean
@@ -83,7 +85,12 @@ class RegionSolver:
             self._null_weight = 0.0
             rows = limits.loads.power if options.objective == "efficiency" else limits.loads.local_sar
             self._minimax = self._balanced(self.selecting(rows))
-        elif self._uniform and self._target > ON_THE_LIMIT * self._baseline_mean and limits.relative.any():
+        elif (
+            self._uniform
+            and not levelled
+            and self._target > ON_THE_LIMIT * self._baseline_mean
+            and limits.relative.any()
+        ):
             # The baseline is weak here, so the ratios may stop the drive short of the target.
             self._minimax = limits.relative * at_target
 

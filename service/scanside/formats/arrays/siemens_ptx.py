@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from scanside.errors import InputError
 from scanside.formats.arrays.holder import Holder
 from scanside.formats.arrays.lazy import LazyArray
+from scanside.formats.limits import Reading
 
-SAR, SYSTEM = "Siemens SarDataUser", "Siemens SysDataUser"
+ADJUSTMENT, SAR, SYSTEM = "Siemens AdjDataUser", "Siemens SarDataUser", "Siemens SysDataUser"
 VOLT_LIMITS = ("UCoilLimit", "umax")
 """The coil's and the system's, in a `SysDataUser`. No channel may pass either."""
 _LONGEST_AXIS = 4096
@@ -27,6 +28,15 @@ def translated(holder: Holder, part: str) -> Holder:
     ):
         return replace(holder, kind=SYSTEM, arrays={"baseline": arrays["txScaleFactor"]}, stated=arrays)
     return holder
+
+
+def stated_values(holder: Holder, name: str, reading: Reading) -> NDArray[np.float64]:
+    """Returns one of the file's small variables as a flat list, which is empty if there is none."""
+    array = holder.stated.get(name)
+    if array is None or not array.size:
+        return np.empty(0)
+    reading.paths.update(holder.paths)
+    return np.asarray(array.admit(name, reading).load().real, np.float64).ravel()
 
 
 def _adjustment(holder: Holder, part: str) -> Holder:
@@ -49,9 +59,16 @@ def _adjustment(holder: Holder, part: str) -> Holder:
                 f"{part}: {holder.label} has an Adj.W that does not fit its maps. Export it again."
             )
         arrays["mask"] = _mask(body, region, shape)
+    if (b0 := holder.arrays.get("Adj.B0")) is not None and b0.size == rows * columns * slices:
+        arrays["b0_hz"] = replace(b0, shape=shape, load=lambda: b0.load().reshape(shape, order="F"))
     nominal_mm = tuple(map(_step_mm, axes))
     return replace(
-        holder, kind="Siemens AdjDataUser", arrays=arrays, nominal_mm=nominal_mm, sidecar={"Units": "uT/V"}
+        holder,
+        kind=ADJUSTMENT,
+        arrays=arrays,
+        stated=holder.arrays,
+        nominal_mm=nominal_mm,
+        sidecar={"Units": "uT/V"},
     )
 
 

@@ -168,7 +168,7 @@ def _refuse_decay(maps: NDArray[np.complexfloating]) -> None:
         return
     products = bright[:, 1:] * bright[:, :1].conj()
     in_phase = (np.abs(products.sum(axis=0)) > 0.95 * np.abs(products).sum(axis=0)).all()
-    if in_phase and np.mean(np.abs(bright[:, -1]) < np.abs(bright[:, 0])) > 0.9:
+    if in_phase and np.mean(np.abs(bright[:, -1]) < 0.99 * np.abs(bright[:, 0])) > 0.9:
         raise InputError(f"b1: its channels only get fainter, as the images of a decay do. {OTHER_JOB}")
 
 

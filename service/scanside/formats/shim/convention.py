@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -38,6 +40,20 @@ class Convention:
     def weights_in(self, weights: NDArray[np.number]) -> NDArray[np.number]:
         """Turns weights from the scanner's convention to the maps'."""
         return (weights.conj() if self.conjugate else weights)[..., np.argsort(self.order)]
+
+    def weights_out(self, weights: NDArray[np.number]) -> NDArray[np.number]:
+        """Turns weights from the maps' convention to the scanner's."""
+        return (weights.conj() if self.conjugate else weights)[..., self.order]
+
+    def reply_out(self, reply: dict[str, Any], weights: Iterable[dict[str, Any]]) -> None:
+        """Turns a reply's `channel_power_w`, and these sets of its weights, to the scanner's convention."""
+        if self.is_plain:
+            return
+        for each in weights:
+            turned = self.polar_out(each["magnitude"], each["phase_deg"])
+            each["magnitude"], each["phase_deg"] = (values.tolist() for values in turned)
+        if reply["channel_power_w"]:
+            reply["channel_power_w"] = [reply["channel_power_w"][channel] for channel in self.order]
 
     def matrices_in(self, matrices: NDArray[np.number]) -> NDArray[np.number]:
         """Makes SAR matrices that act on the scanner's weights act on the maps'."""

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from scanside.errors import InputError
 from scanside.formats.arrays.holder import Holder
-from scanside.formats.arrays.siemens_ptx import SAR, SYSTEM, VOLT_LIMITS
+from scanside.formats.arrays.siemens_ptx import SAR, SYSTEM, VOLT_LIMITS, stated_values
 from scanside.formats.limits import Reading
 from scanside.ptx.scanner import MatrixLimit, ScannerLimits
 from scanside.settings import settings
@@ -50,7 +50,7 @@ class SarFile(NamedTuple):
                 "in ZZtype. Send this coil's SarDataUser."
             )
         types, limited, most = (
-            _stated(holder, name, reading) for name in ("ZZtype", "VOPTypeLimitID", "VOPTypeLimit")
+            stated_values(holder, name, reading) for name in ("ZZtype", "VOPTypeLimitID", "VOPTypeLimit")
         )
         if len(limited) != len(most) or not (most >= 0).all():
             raise InputError(
@@ -111,6 +111,9 @@ def read_scanner_limits(
         if holder.kind == SYSTEM
         for name in VOLT_LIMITS
     ]
+    gradient, slew = (
+        _lowest([each for each in holders if each.kind == SYSTEM], name, reading) for name in ("gmax", "smax")
+    )
     files = [SarFile.read(holder, channels, reading) for holder in holders if holder.kind == SAR]
     local_sar, others = None, []
     for file in files:
@@ -135,10 +138,12 @@ def read_scanner_limits(
         lowest = np.min([*volts, np.full(channels, np.inf)], axis=0)
         is_siemens = vops is not None and vops.kind == SAR
         return ScannerLimits(
-            lowest.tolist() if lowest.min() < np.inf else None,
-            local_sar,
-            limits,
-            either_reading and is_siemens,
+            volts=lowest.tolist() if lowest.min() < np.inf else None,
+            local_sar=local_sar,
+            others=limits,
+            gradient_mt_m=gradient,
+            slew_t_m_s=slew,
+            either_reading=either_reading and is_siemens,
         )
 
     return sum(int(np.isin(file.types, kinds).sum()) for file, kinds in others), load
@@ -146,7 +151,7 @@ def read_scanner_limits(
 
 def _volts(holder: Holder, name: str, channels: int, reading: Reading) -> NDArray[np.float64]:
     """Each channel's limit; inf where the file sets none."""
-    volts = _stated(holder, name, reading)
+    volts = stated_values(holder, name, reading)
     if len(volts) not in (0, 1, channels) or not (volts >= 0).all():
         raise InputError(
             f"baseline: {holder.label} has a {name} that is not one voltage, or one for each of {channels} "
@@ -155,9 +160,7 @@ def _volts(holder: Holder, name: str, channels: int, reading: Reading) -> NDArra
     return np.broadcast_to(np.where(volts > 0, volts, np.inf) if len(volts) else np.inf, channels)
 
 
-def _stated(holder: Holder, name: str, reading: Reading) -> NDArray[np.float64]:
-    array = holder.stated.get(name)
-    if array is None or not array.size:
-        return np.empty(0)
-    reading.paths.update(holder.paths)
-    return np.asarray(array.admit(name, reading).load().real, np.float64).ravel()
+def _lowest(holders: Sequence[Holder], name: str, reading: Reading) -> float | None:
+    """Of the limits of that name that are set."""
+    stated = (value for holder in holders for value in stated_values(holder, name, reading).tolist())
+    return min((value for value in stated if 0 < value < np.inf), default=None)

@@ -2,34 +2,26 @@
 
 import math
 import time
-from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 from scanside.errors import InputError
-from scanside.formats.files.incoming import Source
-from scanside.formats.parts.gathering import PartFiles
-from scanside.formats.parts.overlays import read_overlay
-from scanside.formats.parts.request_files import RequestFiles
-from scanside.formats.shim.b1 import TESLA_PER_UNIT, B1Maps, read_b1, unit_named
+from scanside.formats.shim.b1 import TESLA_PER_UNIT
 from scanside.formats.shim.convention import Convention
-from scanside.formats.shim.tfl_rfmap import GAMMA_RAD_PER_S_T, check_direction
-from scanside.jobs.arguments import split_arguments
-from scanside.jobs.job import Prepared
+from scanside.formats.shim.tfl_rfmap import GAMMA_RAD_PER_S_T
+from scanside.jobs.arguments import PartValue, split_arguments
+from scanside.jobs.job import Parts, Prepared
+from scanside.jobs.ptx.scan import SentScan
 from scanside.jobs.results import finished, require_study
 from scanside.jobs.shim import SHIM
-from scanside.jobs.shim.limits import SentLimits
 from scanside.jobs.shim.options import ShimRequest
 from scanside.jobs.shim.result import ShimResult, Solved
-from scanside.jobs.shim.weights import SentWeights, for_the_scanner
-from scanside.ptx.masks import box_mask
 from scanside.runtime.run import Run
-from scanside.shim.design import design, working_bytes
+from scanside.shim.design import design
 
-_IMAGE_PARTS = ("mask", "voxel_weights", "target_map")
 _OUTPUT_BYTES_PER_VOXEL = 32
 
 
-def design_shim(b1: Any, mask: Any = None, **options: Any) -> ShimResult:
+def design_shim(b1: PartValue, mask: PartValue | None = None, **options: object) -> ShimResult:
     """Designs RF shim weights `w` that make the field `|b1 @ w|` uniform, within power and SAR limits.
 
     `b1` is complex, `(x, y, z, channels)` or `(x, y, channels)`. It, `mask`, and the parts that go by keyword
@@ -40,70 +32,45 @@ def design_shim(b1: Any, mask: Any = None, **options: Any) -> ShimResult:
     return cast(ShimResult, SHIM.solve(parts, request))
 
 
-def prepare(parts: Mapping[str, Sequence[Source]], options: ShimRequest) -> Prepared:
+def prepare(parts: Parts, options: ShimRequest) -> Prepared:
     """Reads a request's headers, and returns the call that designs its shims."""
-    inputs = RequestFiles(parts, SHIM.parts, options.variables)
-    maps = read_b1(inputs, options.channel_axis, options.series or (), options.slice_numbering)
-    stack, unit = maps.stack, _unit(maps, options)
+    scan = SentScan(parts, SHIM.parts, options)
+    unit, grid, reading = scan.unit, scan.grid, scan.inputs.reading
     if options.format == "dicom":
-        require_study(maps.origin)
-    convention = Convention.of_site(stack.count)
+        require_study(scan.maps.origin)
     options = _with_target(options, unit)
-    images = {name: loader for name in _IMAGE_PARTS if (loader := read_overlay(inputs, name, stack.grid))}
-    limits = SentLimits(inputs, options, convention)
-    weights = SentWeights(inputs, options, maps, convention)
-    recognised = stack.recognised() | {"channels": stack.count, "unit": unit, "vops": limits.vop_count}
-    recognised["parts"] = [*images, *limits.parts, *weights.parts]
     in_volts = (unit is not None and options.target is not None) or options.tr_ms is not None
     if options.tr_ms is not None and options.target is not None and unit is None:
-        inputs.reading.warn("The maps give no unit, so target over the maps was taken to be in volts.")
+        reading.warn("The maps give no unit, so target over the maps was taken to be in volts.")
 
     def solve(run: Run) -> ShimResult:
         began = time.perf_counter()
         with run.stage("read"):
-            b1 = stack.load(run)
-            arrays = {name: load(run) for name, load in images.items()}
-            arrays |= limits.matrices()
-            scanner = limits.of_the_scanner()
-        if maps.direction_assumed and options.box_mm and stack.grid.affine is not None:
-            check_direction(box_mask(options.box_mm, stack.grid.affine, stack.grid.shape3))
-        if maps.direction_assumed and _has_position(inputs.sent("mask")):
-            check_direction(arrays["mask"])
-        outcome = design(
-            b1,
-            options,
-            run,
-            scanner=scanner,
-            voxel_mm=stack.grid.voxel_mm,
-            affine=stack.grid.affine,
-            drive_unit="V" * in_volts,
-            **arrays,
-            **weights.for_the_maps(b1),
-        )
-        reply = finished(outcome.reply(), recognised, inputs.reading, began)
+            arrays = scan.load(run)
+        outcome = design(options=options, run=run, affine=grid.affine, drive_unit="V" * in_volts, **arrays)
+        reply = finished(outcome.reply(), scan.recognised, reading, began)
         reply["field_unit"] = unit.removesuffix("/V") if unit and in_volts else None
         reply["drive_unit"] = "V" if in_volts else None
-        for_the_scanner(reply, convention)
-        result = ShimResult(reply, Solved(outcome, stack.grid, convention, maps.origin))
-        result.read_from = [path.absolute() for path in inputs.reading.paths]
+        _for_the_scanner(reply, scan.convention)
+        result = ShimResult(reply, Solved(outcome, grid, scan.convention, scan.maps.origin))
+        result.read_from = [path.absolute() for path in reading.paths]
         return result
 
-    output_bytes = _OUTPUT_BYTES_PER_VOXEL * math.prod(stack.grid.shape)
-    memory_bytes = (
-        inputs.reading.memory_bytes + working_bytes(stack.shape, limits.matrix_count) + output_bytes
+    return Prepared(
+        scan.memory_bytes + _OUTPUT_BYTES_PER_VOXEL * math.prod(grid.shape), scan.recognised, solve
     )
-    return Prepared(memory_bytes, recognised, solve)
 
 
-def _unit(maps: B1Maps, options: ShimRequest) -> str | None:
-    given = unit_named(options.b1_unit or "")
-    if given and maps.unit and given != maps.unit:
-        raise InputError(f"b1_unit: is {given}, but these files are read in {maps.unit}. Leave it out.")
-    return maps.unit or given
-
-
-def _has_position(sent: PartFiles | None) -> bool:
-    return sent is not None and bool(sent.dicom or any(holder.affine is not None for holder in sent.holders))
+def _for_the_scanner(reply: dict[str, Any], convention: Convention) -> None:
+    """Rewrites each set of weights in the scanner's order, with its most loaded channel and any volts."""
+    points = reply["tradeoff"]["points"] if reply["tradeoff"] else []
+    every = [reply["baseline"], *(shim for part in (reply, *points) for shim in part["shims"])]
+    convention.reply_out(reply, every)
+    for weights in every:
+        weights["peak_channel"] = weights["magnitude"].index(max(weights["magnitude"])) + 1
+        if reply["drive_unit"]:
+            peak = weights.get("bands", 1) * weights["scale"]
+            weights["volts"] = [peak * magnitude for magnitude in weights["magnitude"]]
 
 
 def _with_target(options: ShimRequest, unit: str | None) -> ShimRequest:

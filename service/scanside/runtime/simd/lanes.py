@@ -185,6 +185,7 @@ sqrt = _unary(language.sqrt)
 total = _unary(_total, types.float64)
 larger = _binary(language.at_least)
 smaller = _binary(language.at_most)
+angle = _binary(language.angle)
 one_if_above = _binary(lambda a, b: language.where(a > b, 1, 0))
 
 for _name in ("add", "sub", "mul", "truediv"):

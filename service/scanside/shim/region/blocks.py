@@ -46,6 +46,12 @@ class Blocks:
         self.gram = np.asarray(sum(run.map(finish, self._tiles)) / voxels.summed_weight)
         """The real matrix whose quadratic form is the weighted mean of |field|², over `unit` squared."""
 
+    def voxel_order(self) -> NDArray[np.intp]:
+        """Returns `(blocks, LANES)`: which of the given voxels each lane holds. Spare lanes hold the last."""
+        count = len(self.values)
+        firsts = np.arange(count) * pow(self._stride, -1, count) % count
+        return np.asarray(np.minimum(firsts[:, None] + count * np.arange(LANES), self._voxel_count - 1))
+
     def field(self, weights: NDArray[np.complex128]) -> NDArray[np.float64]:
         """Returns `|b1 @ weights|` in float64, in the order in which the voxels were given."""
         field, scaled = np.empty(self._voxel_count), weights * self.unit

@@ -53,7 +53,7 @@ class Region:
         self.summed_weight = self.voxels.summed_given_weight
         self.underdetermined = len(self.voxels.offsets) < self.maps.channels
         """With fewer voxels than channels, many shims are perfectly even."""
-        self._blocks = blocks = Blocks(self.maps, self.voxels, run)
+        self.layout = blocks = Blocks(self.maps, self.voxels, run)
         self.blocks, self.unit, self.gram = blocks.values, blocks.unit, blocks.gram
         self.energy = self.gram.diagonal()[::2]
         """Each channel's mean squared field, over `unit` squared."""
@@ -62,7 +62,7 @@ class Region:
             raise InputError(f"channels_off: leaves no channel with a field in {self.name}. Switch one on.")
 
         self.baseline = self.respond(baseline)
-        share = self.baseline.moments.mean / (self._blocks.mean_norm * _norm(baseline))
+        share = self.baseline.moments.mean / (self.layout.mean_norm * _norm(baseline))
         # A few voxels may well lie in a null of the baseline, and must not stop the other regions.
         if share < (1e-9 if self.underdetermined else _LEAST_BASELINE_SHARE):
             raise InputError(
@@ -70,7 +70,8 @@ class Region:
                 "so limits cannot be measured against it. "
                 "Give the scanner's default weights, or leave that part out of the mask."
             )
-        self.samples = choose_samples(self.blocks, self.live, self._sparsity())
+        self.sparsity = self._sparsity()
+        self.samples = choose_samples(self.blocks, self.live, self.sparsity)
 
     @property
     def name(self) -> str:
@@ -93,7 +94,7 @@ class Region:
 
     def respond(self, weights: NDArray[np.complex128]) -> Response:
         """Returns the field that the weights give, in float64."""
-        field = self._blocks.field(weights)
+        field = self.layout.field(weights)
         return Response(weights, field, moments(field, self.voxels))
 
     def align(self, weights: NDArray[np.complex128]) -> NDArray[np.complex128]:

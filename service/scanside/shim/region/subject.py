@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from scanside.errors import InputError
 from scanside.ptx.maps import Maps
-from scanside.ptx.orientation import Orientation
+from scanside.ptx.orientation import Orientation, Scalar
 from scanside.runtime.kernels import kernel
 from scanside.shim.region.groups import name_slices
 
@@ -55,12 +55,14 @@ class Subject:
         self.mask = orientation.as_given(self.planes.transpose(1, 2, 0))
         self.counts = [int(np.count_nonzero(plane)) for plane in self.planes]
         """Of the voxels in each slice."""
-        self._weight, self._pattern = (
-            None if image is None else orientation.in_plane(image).transpose(2, 0, 1)
-            for image in (weight, pattern)
-        )
+        self._weight, self._pattern = weight, pattern
         if pattern is not None:
             self._mean_pattern = np.average(pattern[mask], weights=None if weight is None else weight[mask])
+
+    def gather(self, image: NDArray[Scalar], slices: list[int]) -> NDArray[Scalar]:
+        """Returns an `(x, y, z)` image's values at the mask's voxels in these rising slices, in order."""
+        order = self.orientation.slices(slices)
+        return self.orientation.in_plane(image).transpose(2, 0, 1)[order][self.planes[order]]
 
     def voxels(self, slices: list[int]) -> Voxels:
         """Returns the mask's voxels in these rising slices."""
@@ -71,12 +73,12 @@ class Subject:
         share = heaviest = 1.0
         summed_weight = float(len(offsets))
         if self._weight is not None:
-            weight = self._weight[order][self.planes[order]]
+            weight = self.gather(self._weight, slices)
             heaviest = float(weight.max())
             weight /= heaviest
             summed_weight = float(weight.sum())
         if self._pattern is not None:
-            pattern = self._pattern[order][self.planes[order]]
+            pattern = self.gather(self._pattern, slices)
             mean = float(np.average(pattern, weights=weight))
             if mean < 1e-6:
                 raise InputError(

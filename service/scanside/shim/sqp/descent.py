@@ -97,7 +97,7 @@ def descend(
             break
         if repeats(x, seen, problem.gram, radius):
             return math.inf
-        count = extend_working_set(problem, values, point.peak, model, count, room)
+        count = extend_working_set(form_count, values, point.peak, model, count, room)
         hard, minimax = _weigh_rows(model, count, form_count, values, point.by_peak)
         model_objective(
             blocks, problem, x, point, field, model, hard if problem.voxel_rows else hard + minimax
@@ -132,12 +132,12 @@ def descend(
                 point, penalty = reached, price
                 for row in range(size):
                     x[row] = trial[row]
-                count = _keep_active(model, proposed, count, size + room)
+                count = keep_active(model, proposed, count, size + room)
                 damping *= 0.25 if rejections == 0 else 1.0
             elif not correcting and (reached.excess > 0 or point.peak > 0):
                 correcting, known = True, count
                 count = extend_working_set(
-                    problem, values, reached.peak, model, count, min(room, capacity - count)
+                    form_count, values, reached.peak, model, count, min(room, capacity - count)
                 )
                 for place in range(known, count):
                     linearise(problem, x, point.peak, model, place, hard + minimax)
@@ -194,7 +194,7 @@ def _weigh_rows(
 
 
 @inline
-def _keep_active(model: Model, multipliers: Reals, count: int, most: int) -> int:
+def keep_active(model: Model, multipliers: Reals, count: int, most: int) -> int:
     """Drops the rows with no multiplier from the working set. Returns its new size."""
     kept = 0
     for place in range(count):

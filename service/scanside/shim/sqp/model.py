@@ -142,14 +142,17 @@ def measure_point(blocks: LaneArray, problem: Problem, x: Reals, field: LaneArra
 
 @inline
 def extend_working_set(
-    problem: Problem, values: Reals, peak: float, model: Model, count: int, room: int
+    hard_count: int, values: Reals, peak: float, model: Model, count: int, room: int
 ) -> int:
-    """Adds to the working set the `room` rows that are nearest to their limit. Returns its new size."""
+    """Adds to the working set the `room` rows that are nearest to their limit. Returns its new size.
+
+    The first `hard_count` rows have a limit of 1, and the others of `peak`.
+    """
     keep_loops_plain()
     rows, nearness = model.rows, model.excess
     end, least = count, _NEAR_LIMIT
     for row in range(len(values)):
-        value = values[row] if row < problem.forms.shape[2] else values[row] / peak
+        value = values[row] if row < hard_count else values[row] / peak
         if room == 0 or not value > least:
             continue
         known = False

@@ -1,6 +1,4 @@
-"""A request's weights on their way from the scanner's convention to the maps', and back."""
-
-from typing import Any
+"""A request's weights on their way from the scanner's convention to the maps'."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +8,7 @@ from scanside.formats.parts.request_files import RequestFiles
 from scanside.formats.shim.b1 import B1Maps
 from scanside.formats.shim.convention import Convention
 from scanside.formats.shim.weights import read_weights
-from scanside.jobs.shim.options import ShimRequest
+from scanside.jobs.ptx.options import PtxRequest
 
 # A default shim is an efficient one. Conjugated or reordered by mistake, it gives far less field.
 _CLEARLY_STRONGER = 1.25
@@ -20,11 +18,11 @@ class SentWeights:
     """The baseline, and any weights to assess."""
 
     def __init__(
-        self, inputs: RequestFiles, options: ShimRequest, maps: B1Maps, convention: Convention
+        self, inputs: RequestFiles, options: PtxRequest, maps: B1Maps, convention: Convention
     ) -> None:
         self._convention, self._warn = convention, inputs.reading.warn
         baseline = read_weights(inputs, "baseline", options.baseline, maps.stack.count)
-        weights = read_weights(inputs, "weights", options.weights, maps.stack.count)
+        weights = read_weights(inputs, "weights", getattr(options, "weights", None), maps.stack.count)
         given = {"baseline": maps.default_shim if baseline is None else baseline, "weights": weights}
         self.parts = {name: rows for name, rows in given.items() if rows is not None}
         holders = [] if options.baseline else (inputs.sent("baseline") or inputs.main).holders
@@ -61,18 +59,3 @@ class SentWeights:
                 "Check SCANSIDE_CONJUGATE_WEIGHTS and SCANSIDE_CHANNEL_ORDER on a phantom."
             )
         return turned
-
-
-def for_the_scanner(reply: dict[str, Any], convention: Convention) -> None:
-    """Rewrites each set of weights in the reply in the scanner's order, with its most loaded channel."""
-    points = reply["tradeoff"]["points"] if reply["tradeoff"] else []
-    for weights in (reply["baseline"], *(shim for part in (reply, *points) for shim in part["shims"])):
-        if not convention.is_plain:
-            turned = convention.polar_out(weights["magnitude"], weights["phase_deg"])
-            weights["magnitude"], weights["phase_deg"] = (values.tolist() for values in turned)
-        weights["peak_channel"] = weights["magnitude"].index(max(weights["magnitude"])) + 1
-        if reply["drive_unit"]:
-            peak = weights.get("bands", 1) * weights["scale"]
-            weights["volts"] = [peak * magnitude for magnitude in weights["magnitude"]]
-    if reply["channel_power_w"]:
-        reply["channel_power_w"] = [reply["channel_power_w"][channel] for channel in convention.order]

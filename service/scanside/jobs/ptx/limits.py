@@ -1,5 +1,6 @@
 """A request's SAR matrices and its scanner's own limits, on their way to the maps' convention."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -10,15 +11,16 @@ from scanside.formats.parts.request_files import RequestFiles
 from scanside.formats.shim.convention import Convention
 from scanside.formats.shim.sar import read_vops
 from scanside.formats.shim.siemens_limits import read_scanner_limits
-from scanside.jobs.shim import SHIM
-from scanside.jobs.shim.options import ShimRequest
+from scanside.jobs.ptx.options import PtxRequest
 from scanside.ptx.scanner import ScannerLimits
 
 
 class SentLimits:
     """Checks the files' headers when it is made, and loads their matrices later."""
 
-    def __init__(self, inputs: RequestFiles, options: ShimRequest, convention: Convention) -> None:
+    def __init__(
+        self, inputs: RequestFiles, parts: Iterable[str], options: PtxRequest, convention: Convention
+    ) -> None:
         self._convention, self._of_scanner = convention, options.vop_convention == "scanner"
         channels = len(convention.order)
         vops = read_vops(inputs, channels, options.vop_axis, options.vop_type)
@@ -33,7 +35,7 @@ class SentLimits:
                 "vop_convention: this site's scanner conjugates or reorders weights, so the SAR matrices "
                 "could act on its weights or on the maps'. Set it to scanner or maps."
             )
-        holders = [holder for part in SHIM.parts if (sent := inputs.sent(part)) for holder in sent.holders]
+        holders = [holder for part in parts if (sent := inputs.sent(part)) for holder in sent.holders]
         others, self._load_limits = read_scanner_limits(
             holders, vops and vops.holder, options.vop_type, channels, inputs.reading
         )

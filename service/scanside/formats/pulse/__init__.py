@@ -1,0 +1,1 @@
+"""What the pulse job reads and writes beyond a shim's files."""

@@ -1,0 +1,66 @@
+"""A request's B1+ maps with all their parts: checked from headers first, and loaded later."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from scanside.errors import InputError
+from scanside.formats.parts.overlays import read_overlay
+from scanside.formats.parts.request_files import RequestFiles
+from scanside.formats.shim.b1 import read_b1, unit_named
+from scanside.formats.shim.convention import Convention
+from scanside.formats.shim.tfl_rfmap import check_direction
+from scanside.jobs.job import Parts
+from scanside.jobs.ptx.limits import SentLimits
+from scanside.jobs.ptx.options import PtxRequest
+from scanside.jobs.ptx.weights import SentWeights
+from scanside.ptx.masks import box_mask
+from scanside.runtime.run import Run
+from scanside.shim.design import working_bytes
+
+_IMAGE_PARTS = ("mask", "voxel_weights", "target_map")
+
+
+class SentScan:
+    """The `parts` of a job that has those `names`. `unit` is the maps' own, or the option's, or None."""
+
+    def __init__(self, parts: Parts, names: Iterable[str], options: PtxRequest) -> None:
+        self.inputs = inputs = RequestFiles(parts, names, options.variables)
+        self.maps = maps = read_b1(
+            inputs, options.channel_axis, options.series or (), options.slice_numbering
+        )
+        self.grid, self._box_mm = maps.stack.grid, options.box_mm
+        given = unit_named(options.b1_unit or "")
+        if given and maps.unit and given != maps.unit:
+            raise InputError(f"b1_unit: is {given}, but these files are read in {maps.unit}. Leave it out.")
+        self.unit, self.convention = maps.unit or given, Convention.of_site(maps.stack.count)
+        self._images = {
+            name: load for name in _IMAGE_PARTS if (load := read_overlay(inputs, name, self.grid))
+        }
+        self._limits = SentLimits(inputs, names, options, self.convention)
+        self._weights = SentWeights(inputs, options, maps, self.convention)
+        self.recognised: dict[str, Any] = maps.stack.recognised() | {
+            "channels": maps.stack.count,
+            "unit": self.unit,
+            "vops": self._limits.vop_count,
+            "parts": [*self._images, *self._limits.parts, *self._weights.parts],
+        }
+
+    @property
+    def memory_bytes(self) -> int:
+        """The most that loading it and designing its shims will take."""
+        return self.inputs.reading.memory_bytes + working_bytes(
+            self.maps.stack.shape, self._limits.matrix_count
+        )
+
+    def load(self, run: Run) -> dict[str, Any]:
+        """Returns `b1` and the other keywords of a design, in the maps' convention."""
+        b1 = self.maps.stack.load(run)
+        images = {name: load(run) for name, load in self._images.items()}
+        if self.maps.direction_assumed and self.grid.affine is not None:
+            if self._box_mm:
+                check_direction(box_mask(self._box_mm, self.grid.affine, self.grid.shape3))
+            mask = self.inputs.sent("mask")
+            if mask and (mask.dicom or any(holder.affine is not None for holder in mask.holders)):
+                check_direction(images["mask"])
+        others = {"b1": b1, "scanner": self._limits.of_the_scanner(), "voxel_mm": self.grid.voxel_mm}
+        return others | images | self._limits.matrices() | self._weights.for_the_maps(b1)

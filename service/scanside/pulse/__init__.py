@@ -1,0 +1,1 @@
+"""Dynamic parallel-transmit pulses, kT-points and spokes: arrays in, waveforms out."""

@@ -1,0 +1,53 @@
+"""The options of a pulse design."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from scanside.options import AnyCase
+from scanside.ptx.options import Limit, PtxOptions
+
+MOST_POINTS, MOST_PULSE_MS = 16, 20
+MOST_WEIGHTS = 256
+"""Of points times channels. A step of the solver takes time as the cube of this."""
+DEFAULT_GRADIENT_MT_M, DEFAULT_SLEW_T_M_S = 40.0, 150.0
+
+_DEFAULT_POINTS = {"kt-points": 5, "spokes": 2, "phantom-check": 8}
+
+
+class PulseOptions(PtxOptions):
+    """Which pulse to design, for which flip angle, and within which limits."""
+
+    kind: Annotated[Literal["kt-points", "spokes", "phantom-check"], AnyCase] = "kt-points"
+    """kt-points: non-selective, one for the volume. spokes: slice-selective, one per slice. phantom-check: a
+    pattern that shows whether the scanner's gradient axes are set right."""
+    points: Annotated[int, Field(ge=1, le=MOST_POINTS)] | None = None
+    """How many sub-pulses. By default 5, or 2 for spokes."""
+    flip_angle_deg: Annotated[float, Field(ge=0.01, le=180)] | None = None
+    """The flip angle wanted in every voxel. Required."""
+    pulse_ms: Annotated[float, Field(ge=0.01, le=MOST_PULSE_MS)] | None = None
+    """The time from the first RF sample to the last. Required."""
+    slice_mm: Annotated[float, Field(ge=0.1, le=500)] | None = None
+    """For spokes: the slice's full width at half maximum. By default the maps' slice spacing."""
+    time_bandwidth: Annotated[float, Field(ge=1, le=16)] = 2.0
+    """For spokes: the time-bandwidth product of each sub-pulse's sinc. More gives a sharper slice."""
+    max_power_ratio: Limit = 4.0
+    """Most RF energy, over that of the baseline as one sub-pulse of the same length; inf lifts it."""
+    max_gradient_mt_m: Annotated[float, Field(ge=0.1, le=1e3)] | None = None
+    """Most gradient amplitude on each axis. By default the scanner's files', else 40."""
+    max_slew_t_m_s: Annotated[float, Field(ge=1, le=1e4)] | None = None
+    """Most slew rate on each axis. By default the scanner's files', else 150."""
+
+    @property
+    def sub_pulses(self) -> int:
+        """`points`, or its default for this kind."""
+        return self.points or _DEFAULT_POINTS[self.kind]
+
+    @model_validator(mode="after")
+    def _check_combinations(self) -> Self:
+        if self.kind != "spokes" and (self.slice_mm is not None or self.time_bandwidth != 2):
+            option = "time_bandwidth" if self.slice_mm is None else "slice_mm"
+            raise ValueError(f"{option}: has no effect on {self.kind}. Set kind to spokes, or leave it out")
+        if self.kind == "phantom-check" and self.points is not None:
+            raise ValueError("points: has no effect on phantom-check. Leave it out")
+        return self
