@@ -115,7 +115,7 @@ def doors(tmp_path, http, capsys):
 def test_every_door_gives_the_same_answer(doors, job, parts, options):
     request = doors(job, parts, options)
     expected, expected_maps = request.python()
-    asked = JOBS[job].options.parse(options).model_dump(mode="json", exclude_unset=True)
+    asked = JOBS[job].options.parse(request.options).model_dump(mode="json", include={*options})
     assert asked.items() <= expected["options"].items()
     for summary, maps in (request.cli(), request.http()):
         assert summary | {"timing_ms": None} == expected | {"timing_ms": None}

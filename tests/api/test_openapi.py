@@ -1,3 +1,4 @@
+import numpy as np
 import schemathesis
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
@@ -6,6 +7,7 @@ from schemathesis.checks import CHECKS, load_all_checks
 from scanside import samples
 from scanside.jobs.catalog import JOBS
 from tests.api.wire import detail
+from tests.formats.scans import nifti
 from tests.servers import npy
 
 QUICK = settings(
@@ -13,6 +15,11 @@ QUICK = settings(
 )
 HEAD, KNEE = samples.head((12, 12, 2)), samples.knee((12, 12, 1))
 FILES = {"shim": {"b1": npy(HEAD.b1), "mask": npy(HEAD.mask)}, "t1rho": {"images": npy(KNEE.images)}}
+FILES["pulse"] = FILES["shim"] | {"b1": nifti(HEAD.b1, np.diag([15.0, 15, 20, 1])).content}
+NEEDED = {
+    "t1rho": {"tsl_ms": ",".join(map(str, KNEE.tsl_ms))},
+    "pulse": {"b1_unit": "nT/V", "flip_angle_deg": "8", "pulse_ms": "1"},
+}
 
 
 def test_the_description_lists_every_part_and_option(api):
@@ -83,7 +90,7 @@ def test_odd_options_on_valid_files_are_solved_or_refused(api):
     @given(odd_options())
     def check(request):
         job, options = request
-        times = {"tsl_ms": ",".join(map(str, KNEE.tsl_ms))} if job == "t1rho" else {}
-        assert api.post(f"/v1/{job}", files=FILES[job], data=times | options).status_code in (200, 413, 422)
+        reply = api.post(f"/v1/{job}", files=FILES[job], data=NEEDED.get(job, {}) | options)
+        assert reply.status_code in (200, 413, 422)
 
     check()

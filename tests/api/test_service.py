@@ -150,7 +150,7 @@ def test_a_bad_site_model_stops_the_start_with_its_cause(tmp_path):
 def test_the_doctor_passes_a_sound_installation(capsys, site, convention):
     site(**convention)
     assert main(["doctor"]) == 0
-    assert capsys.readouterr().out.count("finds the known") == 2
+    assert capsys.readouterr().out.count("finds the known") == 3
 
 
 def test_the_doctor_reads_the_site_file(capsys, site, tmp_path):

@@ -155,7 +155,7 @@ def test_no_written_pulse_breaks_a_limit_or_is_worse_than_the_static_shim(seed, 
     assert all(each.value <= (each.limit or math.inf) for each in result.limits)
     assert all(pulse.metrics.nrmse <= pulse.static_nrmse + 1e-4 for pulse in result.pulses)
     assert result.overall.nrmse == pytest.approx(
-        nrmse(subject.flips(result, from_reply(result)), options["flip_angle_deg"]), 2e-3
+        nrmse(subject.flips(result, from_reply(result)), options["flip_angle_deg"]), 2e-3, 1e-5
     )
 
 

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from scanside.errors import BusyError, LimitError, StoppedError
-from scanside.serving.admission import Admission
 from scanside.runtime.memory import cgroup_limits
+from scanside.serving.admission import Admission
 
 NORMAL, URGENT = False, True
 
