@@ -17,10 +17,12 @@ class SigmaMap:
         """`cells` gives, per axis of `values`, the cell of each voxel along it. The slowest axis is first."""
         self._values = values.ravel()
         steps = np.cumprod((1, *values.shape[:0:-1]))[::-1]
-        *across, self._along = (
-            (cell * step).astype(np.int32) for cell, step in zip(cells, steps, strict=True)
+        offsets = [cell * step for cell, step in zip(cells, steps, strict=True)]
+        # A position is split into a line and a place along it, wherever that makes their tables smallest.
+        split = 1 if len(cells[0]) > len(cells[-1]) else len(cells) - 1
+        self._lines, self._along = (
+            np.ravel(sum(np.ix_(*axes))) for axes in (offsets[:split], offsets[split:])
         )
-        self._lines = np.ravel(sum(np.ix_(*across)))
 
     def __getitem__(self, voxels: slice | NDArray[np.intp]) -> Floats:
         length = len(self._along)

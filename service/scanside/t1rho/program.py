@@ -87,14 +87,17 @@ def fit_voxel(
         zeros, (columns, bounds) = (0.0,) * len(model.parameters), per_model[at]
         all_ends.append(ends := read(bounds, Ends(*[zeros] * 4)))
         problem = Problem(fitted_parts, columns, ends.low, ends.high, settings.iteration_caps[at])
+        if variant.above_floor:
+            # Air would take most of the steps, and stay undetermined. It keeps its start.
+            clear = fitted_scales[ENERGY] > settings.air_energy * variance
+            problem = problem._replace(iteration_cap=where(clear, problem.iteration_cap, 0.0))
         if isinstance(starts[at], tuple):
             found = _search(model, problem, model.solver_start(log_linear_time(fitted_parts[0], elapsed_ms)))
         else:
             found = _search(model, problem, read(starts[at], zeros))
         if variant.above_floor:
             problem = problem._replace(floor=(variance, floor_table))
-            # Air would take most of the steps, and stay undetermined. It keeps its plain fit.
-            clear = fitted_scales[ENERGY] > settings.air_energy * variance
+            # So would what hardly decays. It keeps its plain fit.
             decays = variance * scales[NOISE_SHARE] < _HOPELESS_ERROR**2 * found.curvature[0][0]
             found = _resume(model, problem, found, clear & decays)
         if variant.regularised:

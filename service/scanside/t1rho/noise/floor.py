@@ -87,14 +87,18 @@ def find_floor(pilot: Pilot, run: Run) -> Floor:
 
 def _level(pilot: Pilot, coils: float, air: Air | None) -> Level | None:
     """σ² under this floor. A high floor is measured in two rounds, from a guess that errs on the low side."""
+
+    def is_the_airs(level: Level | None) -> bool:
+        return bool(level and air and not level.field and abs(level.typical / air.variance - 1) < _SAME_NOISE)
+
     if coils < _HIGH_FLOOR or pilot.variance is None:
-        guess = None
+        level = pilot.level(coils)
     else:
         guess = Level(air.variance if air else _FIRST_GUESS * pilot.variance)
-    level = pilot.level(coils, guess)
-    if level and air and level.field is None and abs(level.typical / air.variance - 1) < _SAME_NOISE:
-        return level._replace(typical=air.variance)
-    return pilot.level(coils, level.scaled(_SECOND_GUESS)) if guess and level else level
+        level = pilot.level(coils, guess, roughly=True)
+        if level and not (is_the_airs(level) and level.correlation is None):
+            level = pilot.level(coils, guess if is_the_airs(level) else level.scaled(_SECOND_GUESS))
+    return level._replace(typical=air.variance) if level and air and is_the_airs(level) else level
 
 
 def _find_air(pilot: Pilot, run: Run) -> Air | None:

@@ -36,13 +36,16 @@ def settle_misfit(status: NDArray[np.uint8], correlation: list[float], run: Run)
     halo = reach * (slowest in plane)
     step = max(_SLAB_VOXELS * len(volume) // volume.size, 8 * halo, 1)
 
-    def settled(start: int) -> NDArray[np.uint8]:
-        top = max(start - halo, 0)
-        return _settled(volume[top : start + step + halo], axes, reach)[start - top :][:step]
-
     starts = range(0, len(volume), step)
-    for start, slab in zip(starts, run.map(settled, starts), strict=True):
-        volume[start : start + step] = slab
+    # Each slab votes on what its neighbours held before they were settled.
+    rims = [(volume[max(at - halo, 0) : at].copy("K"), volume[at + step :][:halo].copy("K")) for at in starts]
+
+    def settle(slab: int) -> None:
+        (before, after), own = rims[slab], volume[starts[slab] :][:step]
+        flagged = np.concatenate([before, own, after]) if halo else own
+        own[...] = _settled(flagged, axes, reach)[len(before) :][:step]
+
+    run.map(settle, range(len(starts)))
 
 
 def judge_by_size(status: NDArray[np.uint8], nrmsr: NDArray[np.float32]) -> None:
@@ -53,16 +56,18 @@ def judge_by_size(status: NDArray[np.uint8], nrmsr: NDArray[np.float32]) -> None
 def _settled(flagged: NDArray[np.uint8], axes: list[int], reach: int) -> NDArray[np.uint8]:
     status = flagged & np.uint8(SUSPECT - 1)
     doubted = flagged >= Status.MISFIT.value
-    if not doubted.any():
-        return status
     sound = (flagged <= Status.STOPPED.value) & (flagged != Status.NOT_FITTED.value)
     votes = doubted.view(np.int8) - sound.view(np.int8)
     for axis in axes:
+        if votes.max() <= 0:
+            return status
         along, votes = np.moveaxis(votes, axis, 0), votes.copy("K")
         summed = np.moveaxis(votes, axis, 0)
         for gap in range(1, reach + 1):
             summed[gap:] += along[:-gap]
             summed[:-gap] += along[gap:]
+    if votes.max() < _LEAD_FOR_A_SUSPECT:
+        return status
     lead = math.ceil(_LEAD_FOR_ANY * (2 * reach + 1) ** 2)
     misfit = (doubted & (votes >= _LEAD_FOR_A_SUSPECT)) | (sound & (votes >= lead))
     # Misfit is the highest of these statuses.

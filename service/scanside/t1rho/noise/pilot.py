@@ -35,16 +35,18 @@ class Pilot:
             run.check()
             self._first_batch(bright)
 
-    def level(self, coils: float = 0, guess: Level | None = None) -> Level | None:
+    def level(self, coils: float = 0, guess: Level | None = None, *, roughly: bool = False) -> Level | None:
         """The noise by the residuals, under the floor of this many channels. None if no image is spare.
 
         With a `guess` of it, the residuals are those of a fit above that floor. Otherwise the floor is part
         of the misfit, and passes for noise as far as neighbours differ in their decay.
+
+        `roughly` stops at the first batch.
         """
         if self.variance is None:
             return None
         first = self.sample if guess is None else self._batch(0, coils, guess)
-        if (measurement := self._measured(first, self.variance, coils, guess)) is None:
+        if (measurement := self._measured(first, self.variance, coils, guess, roughly)) is None:
             return Level(self.variance)
         if not coils:
             return measurement.level()
@@ -89,7 +91,7 @@ class Pilot:
         return Sample(self.stack, segments, self.fitter, self.sample.unit, noise)
 
     def _measured(
-        self, first: Sample, variance: float, coils: float, guess: Level | None
+        self, first: Sample, variance: float, coils: float, guess: Level | None, roughly: bool
     ) -> Measurement | None:
         """From the first batch, and from more unless its noise is white and even.
 
@@ -107,7 +109,7 @@ class Pilot:
         density = count * self.tissue.sum() / np.count_nonzero(self.tissue.any(axis=0)) / self._voxels
         measurement = Measurement(found, shape, variance, density)
         wanted = int(np.clip(self._voxels // _VOXELS_PER_BATCH, *_MORE_BATCHES))
-        more = min(wanted, int(_MOST_DENSITY / density) - 1)
+        more = 0 if roughly else min(wanted, int(_MOST_DENSITY / density) - 1)
         if measurement.is_usable and more > 0 and not measurement.is_plain:
             found = joined([found, *self._run.map(another, range(1, 1 + more))])
             measurement = Measurement(found, shape, variance, density * (1 + more))

@@ -19,8 +19,8 @@ from scanside.t1rho.noise_model import Noise, SigmaMap
 from scanside.t1rho.tiles import Stack
 
 _BRIGHT_SHARE = 0.15
-# The floor's relative error in power on simulated scans: with one σ, and with a map.
-_FLOOR_ERRORS = (0.02, 0.1)
+# The floor's relative error in power on simulated scans: with one σ, and at the peak of a map.
+_FLOOR_ERRORS = (0.02, 0.14)
 
 
 @dataclass(frozen=True)
