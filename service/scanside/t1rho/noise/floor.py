@@ -127,7 +127,9 @@ def _fits_worse(pilot: Pilot, level: Level, coils: float) -> bool:
     noise = pilot.noise_at(
         tuple(axis[pilot.tissue][some] for axis in sample.segments.grid_index), level, coils
     )
-    energies = tile.scales[ENERGY, : tile.count] * np.square(tile.scales[PEAK, : tile.count] / noise.sigma)
+    energies = tile.scales[ENERGY, : tile.count] * np.square(
+        tile.scales[PEAK, : tile.count] / np.asarray(noise.sigma)
+    )
     fits = (fitter.fit(tile, each) for each in (noise, replace(noise, coils=0)))
     floored, plain = (energies * np.square(maps[fitter.names.index("nrmsr")]) for maps in fits)
     rise = np.clip(floored - plain, -_LARGEST_CHANGE, _LARGEST_CHANGE)
