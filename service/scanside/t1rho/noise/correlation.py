@@ -16,7 +16,7 @@ from scanside.t1rho.noise.segments import LAGS
 
 REACH = 8
 """Voxels further apart than this along an axis count as independent."""
-WHITE = np.eye(REACH + 1)[0]
+WHITE: NDArray[np.float64] = np.eye(REACH + 1)[0]
 """ρ at 0 to `REACH` voxels, of noise with no correlation."""
 
 _BANDS, _TAPERS = np.linspace(1, 0.2, 33), (0, 0.25, 0.5, 1, 1.5, 2, 3, 4, 6, 9)

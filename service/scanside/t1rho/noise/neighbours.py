@@ -20,7 +20,8 @@ _REACH, _WIDER_FROM = 3, (0.5, 0.75)
 # The voxels around that look misfit, less those that look sound. A suspect is misfit from this lead on, and
 # any determined voxel from this share of the window on.
 _LEAD_FOR_A_SUSPECT, _LEAD_FOR_ANY = 2, 0.25
-_SLAB_VOXELS = 2**18
+# More slabs would compete for the GIL, and fewer would take too much memory on many threads.
+_SLAB_VOXELS, _MOST_SLABS = 2**18, 32
 
 
 def settle_misfit(status: NDArray[np.uint8], correlation: list[float], run: Run) -> None:
@@ -34,7 +35,7 @@ def settle_misfit(status: NDArray[np.uint8], correlation: list[float], run: Run)
     volume = np.moveaxis(status, slowest, 0)
     axes = [0 if axis == slowest else axis + (axis < slowest) for axis in plane]
     halo = reach * (slowest in plane)
-    step = max(_SLAB_VOXELS * len(volume) // volume.size, 8 * halo, 1)
+    step = max(_SLAB_VOXELS * len(volume) // volume.size, 8 * halo, -(-len(volume) // _MOST_SLABS))
 
     starts = range(0, len(volume), step)
     # Each slab votes on what its neighbours held before they were settled.

@@ -55,7 +55,8 @@ class Variogram(NamedTuple):
 
     def paired(self) -> "Variogram":
         """The segments that have two tissue voxels side by side."""
-        return Variogram(*(np.asarray(field)[..., self.freedom[0] > 0] for field in self))
+        kept = self.freedom[0] > 0
+        return Variogram(**{name: field[..., kept] for name, field in self._asdict().items()})
 
 
 def in_plane(shape: tuple[int, ...]) -> list[int]:
