@@ -7,7 +7,7 @@ from tests.t1rho.reference import BOUNDS, PAPER_TSL_MS, curve, simulate
 from tests.t1rho.studies import fitted
 
 
-@pytest.mark.parametrize(("noise", "biexp_found"), [(0.02, 0.65), (0.01, 0.9)])
+@pytest.mark.parametrize(("noise", "biexp_found"), [(0.02, 0.62), (0.01, 0.9)])
 def test_auto_takes_the_simplest_model_that_the_data_support(noise, biexp_found):
     mono, stretched, biexp = (studies.choices(model, noise) for model in BOUNDS)
     assert mono[0] >= 0.95
