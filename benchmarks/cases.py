@@ -1,4 +1,4 @@
-"""Every feature of the two jobs, once. `matrix.py` crosses these with the sizes and the doors."""
+"""Every feature of the jobs, once. `matrix.py` crosses these with the sizes and the doors."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,10 +9,8 @@ from pydicom import uid
 
 from benchmarks import formats, subjects
 from benchmarks.formats import as_acquired, compressed_dicom, unzipped
+from benchmarks.jobs import FITS, PULSES, SHIMS, Bench, regions
 from benchmarks.subjects import SIZES, acquired_b1, measured_head, stored_knee
-from scanside.jobs.job import Job
-from scanside.jobs.shim import SHIM
-from scanside.jobs.t1rho import T1RHO
 from scanside.samples import PAPER_TSL_MS
 from tests.measured import DATA
 from tests.shim.cases import random_vops
@@ -20,7 +18,7 @@ from tests.shim.cases import random_vops
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    job: Job
+    bench: Bench
     name: str
     subject: Callable
     """From a size to a `Subject`."""
@@ -34,34 +32,20 @@ class Case:
     """Whether it also goes through the client and MRD at the largest size, where all would take too long."""
 
     @property
+    def job(self):
+        return self.bench.job
+
+    @property
     def can_run(self):
         return DATA.is_dir() or not self.is_measured
 
 
-def values(subject):
-    return subject.values
-
-
-def regions(subject):
-    return subject.regions
-
-
 def _case(
-    job,
-    usual,
-    plain,
-    name,
-    subject=None,
-    *,
-    sizes=SIZES,
-    measured=False,
-    at_most=None,
-    every_door=False,
-    **arguments,
+    bench, name, subject=None, *, sizes=SIZES, measured=False, at_most=None, every_door=False, **arguments
 ):
     """An argument of None takes one of the plain call's away."""
-    given = {key: value for key, value in (plain | arguments).items() if value is not None}
-    return Case(job, name, subject or usual, given, sizes, measured, at_most, every_door)
+    given = {key: value for key, value in (bench.plain | arguments).items() if value is not None}
+    return Case(bench, name, subject or bench.subject, given, sizes, measured, at_most, every_door)
 
 
 def _fortran(subject):
@@ -90,12 +74,30 @@ def _centre_phases(subject):
     return np.exp(-1j * np.angle(middle))
 
 
-fit = partial(_case, T1RHO, subjects.knee, {"images": values, "tsl_ms": lambda subject: subject.tsl_ms})
+def _b0_hz(subject):
+    return 600 * (_ramp(subject) - 1)
+
+
+fit = partial(_case, FITS)
 fit_dicom = partial(fit, subject=stored_knee, images=formats.DICOM, tsl_ms=None)
-shim = partial(_case, SHIM, subjects.head, {"b1": values, "mask": regions, "mode": "slice"})
+shim = partial(_case, SHIMS)
+pulse = partial(_case, PULSES)
+spokes = partial(pulse, kind="spokes", pulse_ms=3)
 AS_ACQUIRED = {"sizes": ("whole",), "measured": True}
 # Writing ten knees in these would take minutes.
 UP_TO_A_KNEE = {"sizes": ("slice", "whole")}
+SPINE_COIL = AS_ACQUIRED | {
+    "subject": acquired_b1("spine-coil"),
+    "b1": as_acquired("b1/spine-coil/axial_TB1TFL.nii.gz", "b1/spine-coil/axial_TB1TFL.json"),
+    "vops": as_acquired("b1/spine-coil/SarDataUser.mat"),
+    "vop_type": "6",
+}
+ADJUSTMENT = AS_ACQUIRED | {
+    "subject": acquired_b1("siemens-adj-phantom"),
+    "b1": as_acquired("b1/siemens-adj-phantom/AdjDataUser.mat"),
+    "baseline": as_acquired("b1/siemens-adj-phantom/SysDataUser.mat"),
+    "mask": None,
+}
 
 T1RHO_CASES = [
     fit("mono", every_door=True),
@@ -263,23 +265,12 @@ SHIM_CASES = [
     *(
         shim(
             f"spine-coil from dcm2niix, {numbering} slices, SarDataUser",
-            acquired_b1("spine-coil"),
-            b1=as_acquired("b1/spine-coil/axial_TB1TFL.nii.gz", "b1/spine-coil/axial_TB1TFL.json"),
-            vops=as_acquired("b1/spine-coil/SarDataUser.mat"),
-            vop_type="6",
             slice_numbering=numbering,
-            **AS_ACQUIRED,
+            **SPINE_COIL,
         )
         for numbering in ("default", "reversed")
     ),
-    shim(
-        "AdjDataUser and SysDataUser in",
-        acquired_b1("siemens-adj-phantom"),
-        b1=as_acquired("b1/siemens-adj-phantom/AdjDataUser.mat"),
-        baseline=as_acquired("b1/siemens-adj-phantom/SysDataUser.mat"),
-        mask=None,
-        **AS_ACQUIRED,
-    ),
+    shim("AdjDataUser and SysDataUser in", **ADJUSTMENT),
     shim(
         "cardiac .mat in, 419 VOPs",
         acquired_b1("cardiac"),
@@ -289,4 +280,71 @@ SHIM_CASES = [
     ),
 ]
 
-CASES = T1RHO_CASES + SHIM_CASES
+PULSE_CASES = [
+    pulse("kT-points", every_door=True),
+    pulse("kT-points with B0", b0_hz=_b0_hz),
+    pulse("kT-points, B0 on another grid", b0_hz=formats.COARSE_B0),
+    pulse("kT-points, 180°", flip_angle_deg=180, pulse_ms=4, b0_hz=_b0_hz),
+    pulse("16 kT-points", points=16, pulse_ms=3, **UP_TO_A_KNEE),
+    pulse("kT-points, 16 channels", subjects.head_16_channels),
+    pulse("kT-points, weak gradients", max_gradient_mt_m=10, max_slew_t_m_s=50, max_power_ratio=2),
+    spokes("spokes", every_door=True),
+    spokes("spokes with B0, 90°", flip_angle_deg=90, b0_hz=_b0_hz),
+    spokes("3 sharp spokes", points=3, pulse_ms=6, slice_mm=4, time_bandwidth=4),
+    pulse("phantom check", kind="phantom-check", pulse_ms=2),
+    pulse("100 VOPs", vops=_vops, vop_axis="first", vop_convention="maps", max_sar_ratio=3),
+    pulse(
+        "absolute limits",
+        vops=lambda subject: np.moveaxis(_vops(subject), 0, -1),
+        vop_axis="last",
+        vop_convention="scanner",
+        global_q=lambda subject: _vops(subject).mean(0),
+        max_power=2000,
+        max_amplitude=20,
+        max_local_sar=2e4,
+        max_global_sar=8e3,
+        max_sar_ratio="inf",
+    ),
+    spokes("a TR shared by the slices", tr_ms=2000, pulses_per_tr=2, max_channel_power_w=0.2),
+    pulse(
+        "a box, channels off, baseline given",
+        box_mm=(0, 0, 0, 120, 120, 60),
+        channels_off="3",
+        baseline=_centre_phases,
+    ),
+    pulse("voxel weights, target map", voxel_weights=_ramp, target_map=_ramp),
+    pulse("no mask, µT/V", mask=None, b1_unit="ut/v"),
+    pulse("head-7t", measured_head("head-7t"), measured=True),
+    spokes("head-7t, spokes", measured_head("head-7t"), measured=True),
+    pulse(
+        ".npz in, channels first, npz out",
+        b1=formats.HEAD_NPZ_CHANNELS_FIRST,
+        mask=None,
+        variables="b1=scan,mask=roi",
+        channel_axis=0,
+        format="npz",
+    ),
+    pulse(
+        "tfl_rfmap DICOM in, nifti out",
+        b1=formats.TFL_RFMAP,
+        mask=None,
+        b1_unit=None,
+        series="2",
+        format="nifti",
+    ),
+    *(spokes(f"spokes, {format} out", format=format) for format in ("ini", "pulseq", "mat")),
+    spokes("spokes, png out", format="png", **UP_TO_A_KNEE),
+    spokes("spokes, html report", format="html"),
+    *(
+        pulse(
+            f"spine-coil from dcm2niix, {numbering} slices, SarDataUser",
+            b1_unit=None,
+            slice_numbering=numbering,
+            **SPINE_COIL,
+        )
+        for numbering in ("default", "reversed")
+    ),
+    pulse("AdjDataUser and SysDataUser in", b1_unit=None, **ADJUSTMENT),
+]
+
+CASES = T1RHO_CASES + SHIM_CASES + PULSE_CASES

@@ -12,7 +12,6 @@ from benchmarks.harness import SCANSIDE, command_cost, shed_memory, timed, watch
 from benchmarks.loopback import Call
 from benchmarks.site import HAS_DCMTK, mrd_map, mrd_stream
 from scanside import Client, ScansideError
-from scanside.jobs.shim import SHIM
 from scanside.t1rho.map_names import main_first
 
 DOORS = ("python", "http", "client", "cli", "node", "mrd")
@@ -101,15 +100,17 @@ class Doors:
         result = self._result
 
         def plain():
-            return self._python_s if request.is_plain else seconds(request.solve_plainly)
+            return self._python_s if request.plain is request else seconds(request.plain.solve)
 
         if request.shelf.size == "tenfold":  # Too slow to time again for each case.
-            floor_s = request.shelf.figure((request.case.subject, *request.plain_options.items()), plain)
+            floor_s = request.shelf.figure(
+                (request.job, request.case.subject, *request.plain_options.items()), plain
+            )
         else:
             floor_s = plain()
-        arrays = {"field": result.field} if request.job is SHIM else result.maps
+        arrays = request.case.bench.arrays(result)
         self.data_bytes = request.subject.values.nbytes + sum(array.nbytes for array in arrays.values())
-        files = [path for part in request.parts.values() if isinstance(part, list) for path in part]
+        files = request.files - request.plain.files
         floor_s += seconds(lambda: [formats.read_plainly(path) for path in files])
         if "format" in request.options:
             floor_s += seconds(partial(formats.write_plainly, request.format, arrays, result.summary))
@@ -129,8 +130,6 @@ class Doors:
 
     def client(self, request):
         """Its memory is the caller's. The service's is that of `http`."""
-        if request.job is SHIM and request.format == "dicom":
-            return None
         cost = measured(
             lambda: request.solve(self._client).encode(),
             partial(watching_here, with_children=False),

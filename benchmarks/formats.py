@@ -17,6 +17,7 @@ import pydicom
 from scipy.io import loadmat, savemat
 
 from benchmarks.harness import compare
+from benchmarks.subjects import head_affine
 from scanside.formats.files.incoming import Upload
 from scanside.formats.parts.overlays import read_unplaced
 from scanside.formats.parts.request_files import RequestFiles
@@ -129,6 +130,21 @@ def _oblique_mask(subject):
     return [scans.nifti(np.ones(subject.regions.shape, np.uint8), AFFINE @ step, "mask.nii")]
 
 
+def _head_nifti(subject):
+    b1 = subject.values.reshape(*np.atleast_3d(subject.regions).shape, -1)
+    return [scans.nifti(b1, head_affine(b1.shape[:3]), "b1.nii")]
+
+
+def _head_npz(subject):
+    b1, mask = np.moveaxis(subject.values, -1, 0), subject.regions
+    return [scans.npz(scan=b1, roi=mask, affine=head_affine(mask.shape))]
+
+
+def _coarse_b0(_):
+    b0_hz = 200 * np.sin(np.indices((40, 40, 20)).sum(axis=0, dtype=np.float32) / 20)
+    return [scans.nifti(b0_hz, head_affine(b0_hz.shape), "b0.nii")]
+
+
 def compressed_dicom(syntax, storescu):
     def write(subject):
         return [
@@ -174,6 +190,9 @@ DICOM_PER_TIME = Files(_series_per_time, "-xe")
 ENHANCED_DICOM = Files(lambda subject: scans.uploads([scans.enhanced(_series(subject))]), "-xe")
 ZIPPED_DICOM = Files(lambda subject: [scans.zipped(DICOM.write(subject))])
 TFL_RFMAP = Files(_tfl_rfmap, "-xe")
+HEAD_NII = Files(_head_nifti)
+HEAD_NPZ_CHANNELS_FIRST = Files(_head_npz)
+COARSE_B0 = Files(_coarse_b0)
 
 
 def run():

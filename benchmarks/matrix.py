@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
-from benchmarks import peers
 from benchmarks.cases import CASES
 from benchmarks.doors import DOORS, Cell, Doors, for_the_node
 from benchmarks.harness import Findings, own_process
+from benchmarks.jobs import BENCHES
 from benchmarks.loopback import bare_echo
 from benchmarks.requests import Request, Shelf
 from benchmarks.site import open_site
@@ -18,18 +18,10 @@ from benchmarks.subjects import SIZES
 from benchmarks.tables import amount, print_head, print_row, times
 from scanside.errors import ScansideError
 from scanside.jobs.catalog import JOBS
-from scanside.jobs.shim import SHIM
 from scanside.runtime.memory import share_one_heap
 
-_TITLES = {
-    "t1rho": {"slice": "one slice", "whole": "a knee", "tenfold": "ten knees"},
-    "shim": {"slice": "one slice", "whole": "a head", "tenfold": "ten times a head"},
-}
-_PEERS = {"t1rho": "SciPy loop", "shim": "SigPy"}
 _DOOR_TITLES = dict(zip(DOORS, ("Python", "HTTP", "Client", "CLI", "DICOM node", "MRD"), strict=True))
 _SPARED = ("client", "mrd")
-_SIGPY_SLICES = {"slice": 1, "whole": 4, "tenfold": 1}
-_SCIPY_BUDGET_S = 0.25
 # Below this, memory is mostly fixed cost, and its ratio says little.
 _LEAST_RANKED_BYTES = 10e6
 _LEGEND = """A cell has the time, its ratio to the door's floor, and its peak memory in MB over idle.
@@ -38,7 +30,7 @@ the door does not offer the case. At the largest size only some cases go through
 
 | Door | Its floor |
 |---|---|
-| Python | The plain job on arrays, with the same model or mode, + the usual library for the case's formats |
+| Python | The plain job with the same model, mode or kind, + the usual library for the case's formats |
 | HTTP, Client, MRD | Python + a bare FastAPI echo of as many bytes |
 | CLI | Python + `python -c "import numpy"` |
 | DICOM node | Python + storescu for the images + pynetdicom for the results, both to storescp |"""
@@ -47,7 +39,7 @@ the door does not offer the case. At the largest size only some cases go through
 @dataclass
 class Row:
     data_bytes: int
-    peer_s: float
+    peer_s: float | None
     cells: dict[str, Cell]
 
 
@@ -72,23 +64,25 @@ def report(findings: Findings, job=JOBS, size=SIZES, case=("",), door=None):
     with (
         open_site(rules) as site,
         bare_echo() as echo,
-        own_process() as sigpy,
+        own_process() as for_peers,
         closing(Doors(site, echo, node_cases)) as doors,
     ):
         _warm_up(doors, chosen, door)
         rows = {}
-        for name, at in product(_TITLES, (each for each in SIZES if each in size)):
-            if not (cases := [each for each in chosen if each.job.name == name and at in each.sizes]):
+        for bench, at in product(BENCHES, (each for each in SIZES if each in size)):
+            if not (cases := [each for each in chosen if each.bench is bench and at in each.sizes]):
                 continue
-            print(f"\n### {(title := f'{name}, {_TITLES[name][at]}')}")
-            print_head("Case", "Data", f"{_PEERS[name]}, over Python", *map(_DOOR_TITLES.get, door))
+            print(f"\n### {(title := f'{bench.job.name}, {bench.titles[at]}')}")
+            print_head("Case", "Data", f"{bench.peer}, over Python", *map(_DOOR_TITLES.get, door))
             for request in _requests(cases, at):
                 if at == "slice":  # One slice has kernels of its own.
                     doors.warm_up(request)
                 what = f"{title}: {request.case.name}"
                 unused = spared if at == "tenfold" and not request.case.every_door else ()
                 if cells := _cells(doors, request, [d for d in door if d not in unused], what, findings):
-                    rows[request.case, at] = Row(doors.data_bytes, _peer_seconds(request, sigpy), cells)
+                    rows[request.case, at] = Row(
+                        doors.data_bytes, bench.peer_seconds(request, for_peers), cells
+                    )
                     _print(request.case.name, rows[request.case, at], door)
                     _rank(findings, what, at, request.case, rows)
 
@@ -130,32 +124,15 @@ def _cells(doors, request, names, what, findings):
     return cells
 
 
-def _peer_seconds(request, sigpy):
-    """On the subject's arrays. With `auto`, the loop would fit all three models."""
-    subject, shelf, key = request.subject, request.shelf, (request.case.subject,)
-    if request.job is SHIM:
-        arguments = subject.values, subject.regions, _SIGPY_SLICES[shelf.size]
-        return shelf.figure(
-            (*key, SHIM.name), lambda: sigpy.submit(peers.sigpy_cost, *arguments).result().seconds
-        )
-    return sum(
-        shelf.figure(
-            (*key, model.name),
-            lambda name=model.name: peers.scipy_seconds(
-                name, subject.values, subject.tsl_ms, _SCIPY_BUDGET_S
-            ),
-        )
-        for model in request.job.options.parse(request.options).signal_models
-    )
-
-
 def _print(name, row, doors):
     def text(cell):
         return (
             f"{amount(cell.seconds, 's')}, {cell.seconds / cell.floor_s:.1f}×, {cell.peak_bytes / 1e6:,.0f}"
         )
 
-    peer = f"{amount(row.peer_s, 's')}, {times(row.peer_s / row.cells['python'].seconds)}"
+    peer = (
+        f"{amount(row.peer_s, 's')}, {times(row.peer_s / row.cells['python'].seconds)}" if row.peer_s else ""
+    )
     cells = (text(row.cells[door]) if door in row.cells else "" for door in doors)
     print_row(name, f"{row.data_bytes / 1e6:,.1f}", peer, *cells)
 
@@ -163,11 +140,8 @@ def _print(name, row, doors):
 def _rank(findings, what, size, case, rows):
     row, tenth = rows[case, size], rows.get((case, "whole")) if size == "tenfold" else None
     python = row.cells["python"]
-    findings.note(
-        f"Time over the peer's: {_PEERS[case.job.name]}",
-        what,
-        python.seconds / row.peer_s,
-    )
+    if row.peer_s:
+        findings.note(f"Time over the peer's: {case.bench.peer}", what, python.seconds / row.peer_s)
     if size == "whole" and case.cost_at_most and python.seconds > case.cost_at_most * python.floor_s:
         findings.missed.append(
             f"{what}: {times(python.seconds / python.floor_s)}, not ≤ {times(case.cost_at_most)}"

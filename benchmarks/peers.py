@@ -1,11 +1,13 @@
-"""What users would run instead: a SciPy loop, optimistix and SigPy, each timed at its best."""
+"""What users would run instead: a SciPy loop, optimistix, SigPy and pypulseqpp, each timed at its best."""
 
 import time
+from functools import partial
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import Cost, peak_bytes, seconds
+from benchmarks.subjects import HEAD_MM
 from scanside import design_shim
 from tests.shim.cases import complex_weights
 from tests.t1rho.reference import scipy_fit
@@ -62,10 +64,10 @@ def sigpy_cost(b1, mask, most_slices=None):
     b1, mask = b1.reshape(*b1.shape[:2], -1, b1.shape[-1]), mask.reshape(*mask.shape[:2], -1)
     baseline = design_shim(b1, mask).baseline
     start = complex_weights(baseline.magnitude, baseline.phase_deg)
-    slices = np.flatnonzero(mask.any(axis=(0, 1)))
+    slices, share = _spread_slices(mask, most_slices)
     planes = []
-    for group in np.array_split(slices, min(most_slices or len(slices), len(slices))):
-        inside = mask[:, :, (index := group[len(group) // 2])]
+    for index in slices:
+        inside = mask[:, :, index]
         maps = np.nan_to_num(b1[:, :, index]) * inside[..., None]
         planes.append((inside.astype(float), np.moveaxis(maps / np.abs(maps @ start)[inside].mean(), -1, 0)))
 
@@ -76,4 +78,46 @@ def sigpy_cost(b1, mask, most_slices=None):
     # BLAS's threads slow it on some inputs, so it gets the better setting.
     with threadpool_limits(1):
         (one_thread,) = seconds(solve, repeats=2)
-    return Cost(min(one_thread, *seconds(solve, repeats=2)) * len(slices) / len(planes), peak_bytes(solve, 1))
+    return Cost(min(one_thread, *seconds(solve, repeats=2)) / share, peak_bytes(solve, 1))
+
+
+def spokes_by_slice(b1, mask, fov_m, slice_mm, slices, **settings):
+    """pypulseqpp's `(rf, gradients, rephasers)` of two spokes at 8°, for each of these slices."""
+    import pypulseqpp  # Importing it changes PyPulseq's default rasters.
+
+    system = pypulseqpp.Opts(
+        max_grad=40,
+        grad_unit="mT/m",
+        max_slew=200,
+        slew_unit="T/m/s",
+        rf_raster_time=1e-5,
+        grad_raster_time=1e-5,
+    )
+    return [
+        pypulseqpp.make_spokes_pulse(
+            np.radians(8),
+            np.moveaxis(b1[:, :, z], -1, 0),
+            fov_m,
+            1e-3 * slice_mm,
+            n_spokes=2,
+            mask=mask[:, :, z],
+            time_bw_product=2,
+            system=system,
+            **settings,
+        )
+        for z in slices
+    ]
+
+
+def spokes_cost(b1, mask, most_slices=None):
+    """For a simulated head. Call it in a process of its own."""
+    slices, share = _spread_slices(mask, most_slices)
+    solve = partial(spokes_by_slice, b1, mask, 1e-3 * HEAD_MM[0], 5, slices)
+    return Cost(*(each / share for each in seconds(solve, repeats=2)), peak_bytes(solve, 1))
+
+
+def _spread_slices(mask, most):
+    """So many of the mask's slices, evenly spread, and their share of all."""
+    slices = np.flatnonzero(mask.any(axis=(0, 1)))
+    groups = np.array_split(slices, min(most or len(slices), len(slices)))
+    return [group[len(group) // 2] for group in groups], len(groups) / len(slices)

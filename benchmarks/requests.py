@@ -1,16 +1,14 @@
 """A case at one size, as arrays, files and options."""
 
 import shutil
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 import scanside
 from benchmarks.formats import Files
-from scanside.jobs.shim import SHIM
 from tests.formats import scans
-
-_PLAIN = ("model", "mode", "multiband", "slice_groups")
 
 
 class Shelf:
@@ -37,7 +35,9 @@ class Shelf:
         """Each key starts with a subject, and may go on with the argument that it is made from."""
         for key in list(self._kept):
             if not any(
-                key[0] is case.subject and {*key[1:2]} <= {*case.arguments.values()} for case in cases
+                key[0] is case.subject
+                and {*key[1:2]} <= {*case.arguments.values(), *case.bench.plain.values()}
+                for case in cases
             ):
                 del self._kept[key]
                 shutil.rmtree(self.place(key), ignore_errors=True)
@@ -59,7 +59,7 @@ class Request:
                 self.parts[name] = value
             else:
                 self.options[name] = value
-        self.plain_options = {name: value for name, value in self.options.items() if name in _PLAIN}
+        self.plain_options = {name: value for name, value in self.options.items() if name in case.bench.kept}
         self.format = self.job.options.parse(self.options).format
 
     def _on_disk(self, argument, write):
@@ -94,24 +94,20 @@ class Request:
 
     def solve(self, door=scanside):
         """Through the package, or a client."""
-        solve = door.design_shim if self.job is SHIM else door.fit_t1rho
-        return solve(**self.parts, **self.options)
+        return getattr(door, self.case.bench.function)(**self.parts, **self.options)
+
+    @cached_property
+    def plain(self):
+        """The job's plain call on this subject, with the case's model, mode or kind and no other change."""
+        bench = self.case.bench
+        arguments = {
+            name: each for name, each in bench.plain.items() if name not in bench.kept
+        } | self.plain_options
+        if arguments == self.case.arguments:
+            return self
+        return Request(replace(self.case, arguments=arguments), self.shelf)
 
     @property
-    def is_plain(self):
-        plain = (
-            {"b1": self.subject.values, "mask": self.subject.regions}
-            if self.job is SHIM
-            else {"images": self.subject.values}
-        )
-        same_parts = self.parts.keys() == plain.keys() and all(
-            self.parts[name] is plain[name] for name in plain
-        )
-        return same_parts and self.options.keys() <= {*_PLAIN, "tsl_ms"}
-
-    def solve_plainly(self):
-        """The subject's arrays, with the case's model or mode and no other option."""
-        subject, kept = self.subject, self.plain_options
-        if self.job is SHIM:
-            return scanside.design_shim(subject.values, subject.regions, **kept)
-        return scanside.fit_t1rho(subject.values, subject.tsl_ms, **kept)
+    def files(self):
+        """Those that the Python door reads."""
+        return {path for part in self.parts.values() if isinstance(part, list) for path in part}

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import numpy as np
+from nibabel.affines import from_matvec
 
 from scanside import samples
 from tests import measured
@@ -13,6 +14,7 @@ SIZES = ("slice", "whole", "tenfold")
 # `tiny` only loads the kernels. Ten knees have more slices, and ten heads a finer grid.
 KNEES = {"tiny": (64, 64, 8), "slice": (256, 256, 1), "whole": (256, 256, 24), "tenfold": (256, 256, 240)}
 HEADS = {"tiny": (32, 32, 4), "slice": (96, 96, 1), "whole": (96, 96, 32), "tenfold": (304, 304, 32)}
+HEAD_MM = (220, 220, 100)
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +99,12 @@ def t2_phantom(size):
 def _simulated_head(shape, channels):
     sample = samples.head(shape, channels)
     return Subject(sample.b1, sample.mask)
+
+
+def head_affine(shape):
+    """Of a grid that spans `HEAD_MM` about the isocentre."""
+    voxel_mm = np.divide(HEAD_MM, shape)
+    return from_matvec(np.diag(voxel_mm), (voxel_mm - HEAD_MM) / 2)
 
 
 def head(size, channels=8):
