@@ -26,6 +26,7 @@ def _dispatch(arguments: Sequence[str] | None) -> None:
         raise SetupError('Training needs the `train` extra. In the checkout, run: pip install ".[train]"')
     from cyclopts import App, CycloptsError
 
+    from scanside_train.pulse import commands as pulse
     from scanside_train.shim import commands as shim
     from scanside_train.t1rho import commands as t1rho
 
@@ -33,6 +34,7 @@ def _dispatch(arguments: Sequence[str] | None) -> None:
     app.command(t1rho.train, name="t1rho")
     app.command(shim.train, name="shim")
     app.command(shim.universal, name="universal")
+    app.command(pulse.universal, name="universal-pulse")
     reproduce = app.command(App(name="reproduce", help="Repeat a paper's experiments."))
     reproduce.command(t1rho.reproduce, name="t1rho")
     reproduce.command(shim.reproduce, name="shim")

@@ -59,27 +59,24 @@ def from_ini(result):
     if len(result.pulses) > 1:
         with zipfile.ZipFile(BytesIO(texts[0])) as archive:
             texts = [archive.read(name) for name in sorted(archive.namelist())]
-    pulses = []
-    for text in texts:
-        ini = configparser.ConfigParser()
-        ini.read_string(text.decode("ascii"))
+    return [read_ini(text) for text in texts]
 
-        def rows(section, key, count, ini=ini):
-            return np.array(
-                [ini[section][f"{key}[{index}]"].split("\t") for index in range(int(count))], float
-            )
 
-        header, gradient = ini["pTXPulse"], rows("Gradient", "G", ini["Gradient"]["GradientSamples"])
-        rf = np.array(
-            [rows(f"pTXPulse_ch{at}", "RF", header["Samples"]) for at in range(int(header["NUsedChannels"]))]
-        )
-        factor = int(header["Oversample"])
-        assert not gradient[-1].any() and float(header["MaxAbsRF"]) == rf[..., 0].max()
-        dwell_s = 1e-6 * int(ini["Gradient"]["GradRasterTime"]) / factor
-        pulses.append(
-            Samples((rf[..., 0] * np.exp(1j * rf[..., 1])).T, gradient.repeat(factor, axis=0), dwell_s)
-        )
-    return pulses
+def read_ini(text):
+    ini = configparser.ConfigParser()
+    ini.read_string(text.decode("ascii"))
+
+    def rows(section, key, count):
+        return np.array([ini[section][f"{key}[{index}]"].split("\t") for index in range(int(count))], float)
+
+    header, gradient = ini["pTXPulse"], rows("Gradient", "G", ini["Gradient"]["GradientSamples"])
+    rf = np.array(
+        [rows(f"pTXPulse_ch{at}", "RF", header["Samples"]) for at in range(int(header["NUsedChannels"]))]
+    )
+    factor = int(header["Oversample"])
+    assert not gradient[-1].any() and float(header["MaxAbsRF"]) == rf[..., 0].max()
+    dwell_s = 1e-6 * int(ini["Gradient"]["GradRasterTime"]) / factor
+    return Samples((rf[..., 0] * np.exp(1j * rf[..., 1])).T, gradient.repeat(factor, axis=0), dwell_s)
 
 
 def from_pulseq(result, folder):

@@ -1,15 +1,16 @@
 """The subjects that a network learns from, and their split."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from scanside.cli.subjects import PartPaths, find_subjects
 from scanside.errors import InputError
+from scanside.jobs.job import Job
 from scanside.jobs.shim import SHIM
 from scanside.jobs.shim.solve import design_shim
 from scanside_train.shim.recipe import FEWEST_SUBJECTS
@@ -56,34 +57,47 @@ def split_subjects(subjects: Sequence[Subject], seed: int) -> Split:
     )
 
 
-def read_subjects(folder: Path, voxel_mm: float | None = None) -> list[Subject]:
-    """Reads a folder as `scanside shim --cohort` does. `voxel_mm` is for files that give no voxel size."""
+def subject_files(job: Job, folder: Path) -> dict[str, PartPaths]:
+    """Returns each subject's files, as `--cohort` finds them. Raises `InputError` if there are too few."""
     if not folder.is_dir():
         raise InputError(f"data: {folder} is not a folder. Give one with a file or subfolder per subject.")
-    subjects = [_read(*subject) for subject in find_subjects(SHIM, folder, ()).items()]
+    subjects = find_subjects(job, folder, ())
     if len(subjects) < FEWEST_SUBJECTS:
         raise InputError(
             f"data: the count of subjects in {folder} is {len(subjects)}, and some must be held out. "
             f"Give at least {FEWEST_SUBJECTS}, each as one file or subfolder."
         )
-    for index, subject in enumerate(subjects):
-        if subject.channels != subjects[0].channels:
+    return subjects
+
+
+def check_cohort(maps: Mapping[str, NDArray[np.complex64]]) -> None:
+    """Raises `InputError` unless the subjects' maps, channels last, are of one coil and all differ."""
+    named = list(maps.items())
+    for index, (name, b1) in enumerate(named):
+        if b1.shape[-1] != named[0][1].shape[-1]:
             raise InputError(
-                f"data: {subjects[0].name} has {subjects[0].channels} channels and {subject.name} has "
-                f"{subject.channels}. Give the maps of one coil."
+                f"data: {named[0][0]} has {named[0][1].shape[-1]} channels and {name} has {b1.shape[-1]}. "
+                "Give the maps of one coil."
             )
-        if twin := next((other for other in subjects[:index] if np.array_equal(other.b1, subject.b1)), None):
+        if twin := next((other for other, same in named[:index] if np.array_equal(same, b1)), None):
             raise InputError(
-                f"data: {twin.name} and {subject.name} hold the same maps, which would spoil the held-out "
-                "figures. Remove one."
+                f"data: {twin} and {name} hold the same maps, which would spoil the held-out figures. "
+                "Remove one."
             )
+
+
+def read_subjects(folder: Path, voxel_mm: float | None = None) -> list[Subject]:
+    """Reads a folder as `scanside shim --cohort` does. `voxel_mm` is for files that give no voxel size."""
+    subjects = [_read(*subject) for subject in subject_files(SHIM, folder).items()]
+    check_cohort({subject.name: subject.b1 for subject in subjects})
     assumed = (voxel_mm,) * 3 if voxel_mm else None
     return [replace(subject, voxel_mm=subject.voxel_mm or assumed) for subject in subjects]
 
 
 def _read(name: str, parts: PartPaths) -> Subject:
     try:
-        solved = design_shim(**{"b1": None, **parts}, method="cnn").solved
+        arguments: dict[str, Any] = {"b1": None, **parts}
+        solved = design_shim(**arguments, method="cnn").solved
     except InputError as error:
         raise InputError(f"data: {name} is not one subject's maps. {error}") from None
     b1, mask = solved.design.maps.b1, solved.design.mask

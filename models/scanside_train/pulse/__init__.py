@@ -1,0 +1,1 @@
+"""Pulses for a whole cohort. They need no network."""
