@@ -131,11 +131,12 @@ def spoil(driver, change):
 @pytest.mark.parametrize("row", range(8))
 def test_the_last_bit_of_any_one_map_in_one_known_voxel_fails_the_check(driver, row):
     def change(maps):
-        maps[row, 100] = maps[row, 100] + 1 if row == 7 else np.nextafter(maps[row, 100], np.inf)
+        if driver.calls["launch"] == 1:
+            maps[row, 100] = maps[row, 100] + 1 if row == 7 else np.nextafter(maps[row, 100], np.inf)
 
     case = Case("stretched", uncertainty=True)
     spoil(driver, change)
-    with pytest.raises(DeviceError, match=r"differ from the CPU's in [12] of 2,048"):
+    with pytest.raises(DeviceError, match="differ from the CPU's in 1 of 2,048"):
         fitted(Gpu(0, 1, MIB), checks.known_signals(case.fitter()), case=case)
 
 

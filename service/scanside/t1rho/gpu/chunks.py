@@ -32,17 +32,17 @@ class Gpu:
         """It pins at most `pinned_bytes` of the host's memory, or one channel's block if that is more."""
         self._context = Context(index)
         self._pinned = PinnedPool(self._context, max(pinned_bytes, plan.HOST_BYTES))
-        self._channels = max(1, min(threads, _MOST_CHANNELS, pinned_bytes // (2 * plan.HOST_BYTES)))
+        channels = max(1, min(threads, _MOST_CHANNELS, pinned_bytes // (2 * plan.HOST_BYTES)))
         self._idle: LifoQueue[Channel] = LifoQueue()
-        while self._idle.qsize() < self._channels:
+        while self._idle.qsize() < channels:
             if (host := self._pinned.empty(plan.HOST_BYTES)) is None:
                 raise DeviceError("the system does not let it pin memory")
             self._idle.put(Channel(self._context, host, plan.DEVICE_BYTES))
 
     def fit(self, stack: Stack, fitter: Fitter, noise: Noise, for_each: ForEach) -> dict[str, NDArray[Any]]:
         """Flat maps, with the CPU's bits. Raises `DeviceError` if a sample of them has not."""
-        channels = min(self._channels, -(-stack.size // _FEWEST_CHUNK_VOXELS))
-        chunk = plan.Plan(self._context, stack, fitter, noise, channels)
+        voxels = max(-(-stack.size // _MOST_CHANNELS), min(stack.size, _FEWEST_CHUNK_VOXELS))
+        chunk = plan.Plan(self._context, stack, fitter, noise, voxels)
         pinned = self._pinned.empty(FlatMaps.size_bytes(stack, fitter.names, fitter.codes))
         maps, sample = FlatMaps(stack, fitter.names, fitter.codes, pinned), Sample(stack, fitter, noise)
 

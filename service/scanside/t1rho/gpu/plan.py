@@ -22,7 +22,7 @@ from scanside.t1rho.noise_model import Noise
 from scanside.t1rho.program import Tables, Variant, fit_voxel
 from scanside.t1rho.tiles import Stack
 
-HOST_BYTES, DEVICE_BYTES = 2**23, 2**25
+HOST_BYTES, DEVICE_BYTES = 2**24, 2**26
 """The size of a channel's two blocks."""
 
 # Scanners' own types go up as they are. Any other becomes float32 on its way into pinned memory.
@@ -33,8 +33,10 @@ _PADDING_BYTES = 2**14
 class Plan:
     """For chunks of up to `voxels` voxels of one stack. Any thread may use it, on a channel of its own."""
 
-    def __init__(self, context: Context, stack: Stack, fitter: Fitter, noise: Noise, channels: int) -> None:
-        self._stack, self._noise, self._sigma_varies = stack, noise, noise.at(slice(0, 1)) is not noise
+    def __init__(self, context: Context, stack: Stack, fitter: Fitter, noise: Noise, voxels: int) -> None:
+        """Chunks have about `voxels` voxels, or fewer if a channel cannot hold so many."""
+        self._stack, self._noise = stack, noise
+        self._sigma_varies = isinstance(noise.at(slice(0, 1)).sigma, np.ndarray)
         images, parts = len(fitter.protocol), 1 + fitter.is_complex
         values, codes = len(fitter.names), len(fitter.codes)
         part = stack.images.dtype if stack.images.dtype in _NARROW_TYPES else np.dtype(np.float32)
@@ -47,15 +49,16 @@ class Plan:
         for place, array in zip(places, arrays, strict=True):
             place.within(self._shared)[:] = array
 
-        # Bytes per voxel.
-        sent, fetched = 5 + part.itemsize * parts * images, 4 * values + codes
+        # Bytes per voxel. Maps that are not pinned land in the host's block, over what was sent.
+        sent = part.itemsize * parts * images + 4 * self._sigma_varies + (stack.inside is not None)
+        fetched = 4 * values + codes
         outputs = [starter.widths[-1] if starter else 0 for starter in starters]
         scratch = 4 * (parts * images + len(SCALE_ROWS) + sum(outputs) + values + codes) + codes
         spare = layout.used + _PADDING_BYTES
         most = min((HOST_BYTES - spare) // max(sent, fetched), (DEVICE_BYTES - spare) // (sent + scratch))
-        rounds = -(-stack.size // (channels * (most - LANES)))
-        self.voxels = voxels = padded(-(-stack.size // (rounds * channels)))
+        self.voxels = voxels = padded(min(voxels, most - LANES))
 
+        # What is sent, with the images last so that they can be left out.
         self._sigma = _per_voxel(layout, voxels, np.float32, varies=self._sigma_varies)
         self._inside = _per_voxel(layout, voxels, np.uint8, varies=stack.inside is not None)
         self._header_bytes, size = layout.used, parts * part.itemsize
@@ -66,6 +69,7 @@ class Plan:
         raw = Place(offset, (voxels, images, parts), part, (*strides, part.itemsize))
         self._sent_bytes = layout.used
 
+        # What stays on the GPU.
         signals, scales = layout.place(parts * images, voxels), layout.place(len(SCALE_ROWS), voxels)
         starts = tuple(layout.place(rows, voxels) if rows else () for rows in outputs)
         self._maps = layout.place(values + codes, voxels)
