@@ -141,8 +141,8 @@ def test_regions_outlast_a_fit_keep_their_voxels_and_match_the_download(knee, tm
     assert [region["name"] for region in summary["regions"]] == [None, "tibia"]
     for label, (counted, median, mean, sd, _) in knee.rows("Regions").items():
         values = arrays["t1rho_ms"][(arrays["labels"] == int(label)) & np.isin(arrays["status"], (0, 2, 3))]
-        if (outliers := summary["regions"][int(label) - 1].get("outliers")) is not None:
-            values = values[np.argsort(np.abs(np.log(values / np.median(values))))[: len(values) - outliers]]
+        outliers = summary["regions"][int(label) - 1]["outliers"]
+        values = values[np.argsort(np.abs(np.log(values / np.median(values))))[: len(values) - outliers]]
         assert int(counted.split()[0]) == len(values)
         expected = np.median(values), values.mean(), values.std(ddof=1)
         assert [*map(float, (median, mean, sd))] == pytest.approx(expected, rel=6e-4)

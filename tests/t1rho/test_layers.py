@@ -82,7 +82,7 @@ def test_thick_cartilage_is_measured_from_its_own_bone_across_a_gap(order):
     labels = np.array(np.broadcast_to(column[:, None, None], (len(column), 6, 3)), order=order)
     layers, warnings = find_layers(labels, (1, 3), (0.5, 0.5, 2), Run())
     assert (layers == np.repeat([0, 1, 2, 1, 0], [4, 3, 4, 1, 30])[:, None, None]).all()
-    assert warnings[0].endswith("have no layers: 5.")
+    assert warnings[0].startswith("Layers were not made for label 5:")
 
 
 @pytest.mark.parametrize(

@@ -64,11 +64,11 @@ def _draw_strip(places: list[Axes], strip: Strip) -> None:
         axes.set_axis_off()
         for letter, (x, y) in zip(strip.orientation.sides, _SIDE_PLACES, strict=False):
             axes.text(x, y, letter, transform=axes.transAxes, color="white", ha="center", va="center")
-        for colour, segments, tag in picture.outlines:  # Matplotlib puts a pixel's middle on whole numbers.
+        for line in picture.outlines:  # Matplotlib puts a pixel's middle on whole numbers.
             axes.add_collection(
-                LineCollection(list(segments - 0.5), colors=colour, linewidths=0.7), autolim=False
+                LineCollection(list(line.segments - 0.5), colors=line.colour, linewidths=0.7), autolim=False
             )
-            axes.text(*segments[0, 0] - 0.5, tag, color=colour, fontsize=8, path_effects=[_DARK_EDGE])
+            axes.text(*line.tag_place, line.tag, color=line.colour, fontsize=8, path_effects=[_DARK_EDGE])
     if (scale := strip.scale) is None:
         return
     colours = ScalarMappable(Normalize(scale.low, scale.high), ListedColormap(table(scale.colours) / 255))

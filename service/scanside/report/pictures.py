@@ -32,7 +32,15 @@ class Outline(NamedTuple):
     segments: NDArray[np.intp]
     """`(count, 2 ends, 2)`, as across and down."""
     tag: str = ""
-    """Written at the start of the first segment."""
+
+    @property
+    def tag_place(self) -> tuple[int, int]:
+        """The leftmost point of the line, about halfway down it."""
+        starts = self.segments[:, 0]
+        across, down = starts[
+            np.lexsort((starts[:, 0], np.abs(starts[:, 1] - int(np.median(starts[:, 1])))))[0]
+        ]
+        return int(across), int(down)
 
 
 @dataclass(frozen=True)

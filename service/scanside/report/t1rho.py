@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from scanside.report.colours import FIELD, OTHER, REGIONS, TIMES, Scale
+from scanside.report.colours import FIELD, LAYER, OTHER, REGIONS, TIMES, Scale
 from scanside.report.orientation import orientation
 from scanside.report.pictures import (
     Outline,
@@ -38,7 +38,6 @@ Summary = Mapping[str, Any]
 _MOST_SLICES = 3
 _MOST_OUTLINED, _MOST_DECAYS = 64, 24
 _WINDOW_PERCENTILE = 95
-_LAYER_COLOUR = "#ffffff"
 _MOTION_COLOURS = {"corrected": "#c2571a", "still": "#7d8b99", "reference": "#7d8b99"}
 _MARGIN_SHARE = 0.05
 _UNTRUSTED = ("undetermined", "misaligned")
@@ -100,7 +99,7 @@ def _left_out(regions: Sequence[Summary]) -> dict[str, list[int]]:
 
 def _legend(summary: Summary, maps: Maps) -> str:
     other = " So are those whose model has no such map." if summary["options"]["model"] == "auto" else ""
-    layers = " The deep layer is outlined in white." if "layers" in maps else ""
+    layers = " Deep layers are outlined in green." if "layers" in maps else ""
     grey = "Voxels that were not fitted, or are undetermined or misaligned, are grey."
     pooled = (
         " Noise was reduced by pooling each voxel with like neighbours (rnls): small lesions lose some "
@@ -132,7 +131,7 @@ def _strips(summary: Summary, maps: Maps, images: NDArray[Any] | None, affine: A
         if labels is None:
             return []
         plane = planes["regions"][index][box]
-        lines = outline(planes["layers"][index][box] == 1, view, _LAYER_COLOUR) if "layers" in planes else []
+        lines = outline(planes["layers"][index][box] == 1, view, LAYER) if "layers" in planes else []
         for label in np.unique(plane[plane > 0])[:_MOST_OUTLINED].tolist():
             lines += outline(plane == label, view, _colour_of(label), str(label))
         return lines

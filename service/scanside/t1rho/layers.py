@@ -26,6 +26,7 @@ _DEEPEST_MM = 10.0
 # The side of a patch of bone, and the SD over which patches are averaged: less than thickness changes over.
 _PATCH_MM = 1.5
 _MOST_PATCHES_ACROSS = 100
+_MOST_NAMED = 20
 _SAMPLED_VOXELS = 64
 _TILE_VOXELS = 2**13
 
@@ -72,9 +73,8 @@ def find_layers(labels: NDArray[Any], bone: Collection[int], voxel_mm: Sequence[
         else:
             is_deep = _is_deep(in_mm(positions), surfaces[int(np.argmin(depths_mm))], run)
             found[positions] = np.where(is_deep, DEEP, SUPERFICIAL)
-    warning = (
-        f"Labels that lie mostly over {_DEEPEST_MM:g} mm from bone have no layers: {', '.join(far[:20])}."
-    )
+    named = ", ".join(far[:_MOST_NAMED])
+    warning = f"Layers were not made for label {named}: most of it is over {_DEEPEST_MM:g} mm from bone."
     return Layers(found.reshape(volume.shape, order=order).reshape(labels.shape), [warning] if far else [])
 
 

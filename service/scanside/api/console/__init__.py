@@ -44,6 +44,7 @@ def _style() -> dict[str, Any]:
     return {
         "colours": {use: colours.table(name).tolist() for use, name in uses.items()},
         "regions": colours.REGIONS,
+        "layer": colours.LAYER,
         **{name: part for job in JOBS.values() for name, part in job.page_style().items()},
     }
 

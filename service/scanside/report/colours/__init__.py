@@ -12,8 +12,10 @@ TIMES = "navia"
 FIELD = "vik"
 """Diverging: pale on the target, blue under it and red over it."""
 OTHER = "batlow"
-REGIONS = ("#ff8a5c", "#ff5cd6", "#5ce1ff", "#ffe14d", "#ff4d4d", "#b48cff", "#ffffff", "#7dff8a")
+REGIONS = ("#ff8a5c", "#ff5cd6", "#5ce1ff", "#ffe14d", "#ff4d4d", "#b48cff", "#ffffff")
 """For outlines, by label from 1, over and over. The first ones are in none of the scales of times."""
+LAYER = "#00c853"
+"""For the outline of deep layers."""
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,8 @@ def about_noise(summary: Mapping[str, Any]) -> str:
     level = "unknown" if sigma is None else f"{sigma:.4g}"
     if not noise:
         return f"Noise sigma {level}."
-    spread = " ({:.3g} to {:.3g})".format(*noise["sigma_range"]) if noise["sigma_range"] else ""
+    ends = list(dict.fromkeys(f"{end:.3g}" for end in noise["sigma_range"] or ()))
+    spread = f" ({' to '.join(ends)})" if ends[1:] else ""
     if noise["floor_level"] and noise["coils"]:
         floor = "A floor of {floor_level:.3g}, as from {coils:.3g} channels, was removed.".format(**noise)
     else:

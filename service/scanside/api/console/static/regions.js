@@ -48,14 +48,17 @@ export function withDrawing(regions, shape, corners, slices, label) {
 /** A pane's `outlines` and `tags` for one slice of a label map. */
 export function marksOf(labels, slice, colourOf) {
   const plane = labels?.plane(slice) ?? [];
-  // The first voxel of a region is on its edge, so its number covers little of it.
-  const firsts = new Map();
-  plane.forEach((label, pixel) => label && !firsts.has(label) && firsts.set(label, pixel));
-  if (!firsts.size) return { outlines: [], tags: [] };
+  const pixels = new Map();
+  plane.forEach((label, pixel) => label && (pixels.get(label) ?? pixels.set(label, []).get(label)).push(pixel));
+  if (!pixels.size) return { outlines: [], tags: [] };
   const [width] = labels.shape;
   const paths = outline(plane, labels.shape);
   return {
     outlines: [...paths].map(([label, path]) => [path, colourOf(label)]),
-    tags: [...firsts].map(([label, pixel]) => [label, [pixel % width, Math.floor(pixel / width)], colourOf(label)]),
+    // A number stands on the edge of its region's middle row, where it covers little.
+    tags: [...pixels].map(([label, own]) => {
+      const y = Math.floor(own[own.length >> 1] / width);
+      return [label, [own.find((pixel) => pixel >= y * width) % width, y], colourOf(label)];
+    }),
   };
 }

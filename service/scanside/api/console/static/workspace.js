@@ -166,9 +166,9 @@ export class Workspace {
     const { job, shown, view } = this;
     const state = (this.state = states.afterRun(this.state));
     const request = this.requestOf(state);
-    // Regions that only summarise a map need no new arrays. Labels from a file do: they are one of them.
+    // Regions that only summarise a map need no new arrays. A file's labels, and layers, are arrays.
     const needsNoArrays =
-      view?.isWhole && !job.regionsChangeArrays && states.regionsOf(job, state).length > 0 &&
+      view?.isWhole && !job.regionsChangeArrays && !view.arrays.layers && states.regionsOf(job, state).length > 0 &&
       String(states.differences(job, shown, state)) === "regions";
     show(this.notice);
     return this.activity.run(async (signal) => {

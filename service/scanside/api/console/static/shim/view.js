@@ -11,6 +11,7 @@ import { weightsCard } from "./weights.js";
 
 const NULL_COLOUR = "#ffdd00";
 const REGION_COLOUR = "#7dff8a";
+const WHITE_PERCENTILE = 98;
 const PANES = [
   { title: "Baseline", field: "baseline_field", nulls: "baseline_nulls", metrics: "baseline" },
   { title: "Shimmed", field: "field", nulls: "nulls", metrics: "metrics" },
@@ -25,6 +26,7 @@ export class ShimView {
     const label = `|B1+|${summary.field_unit ? ` in ${summary.field_unit}` : ""}, target ${number(summary.target)}`;
     this.scale = { colours: workspace.style.colours.field, low: 0, high: 2 * summary.target, label };
 
+    this.white = arrays.baseline_field.percentile(WHITE_PERCENTILE) || 1;
     const grid = { shape: mask.shape, affine, voxelMm: summary.input.voxel_mm };
     this.viewer = new Viewer(PANES.map(({ title }) => title), grid, kept.place, {
       slice: () => this.redraw(),
@@ -61,11 +63,12 @@ export class ShimView {
     const { slice } = viewer.place;
     const { shape } = arrays.mask;
     const inside = arrays.mask.plane(slice);
+    const backdrop = arrays.baseline_field.plane(slice);
     const { regions, canUndo } = workspace;
     const drawn = marksOf(regions.length ? labelMap(regions) : null, slice, () => REGION_COLOUR).outlines;
     PANES.forEach(({ field, nulls }, index) => {
       const values = arrays[field].plane(slice);
-      const image = paint(shape, { values, codes: inside, hidden: 0, scale, backdrop: values, white: scale.high });
+      const image = paint(shape, { values, codes: inside, hidden: 0, scale, backdrop, white: this.white });
       viewer.panes[index].set(image, { outlines: [...drawn, ...marksOf(arrays[nulls], slice, () => NULL_COLOUR).outlines] });
     });
     show(

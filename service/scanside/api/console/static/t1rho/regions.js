@@ -11,13 +11,18 @@ export class Regions {
     Object.assign(this, { workspace, arrays });
     this.element = h("div");
     this.target = select([], { "aria-label": "Region to draw", class: "while-drawing" });
-    /** Whether the `labels` among the arrays are a file's, and not an earlier drawing. */
-    this.hasFile = !regionsOf(workspace.job, workspace.shown).length;
+    /** The drawn regions that the arrays were made with. Without any, their `labels` are a file's. */
+    this.drawnThen = regionsOf(workspace.job, workspace.shown);
   }
 
   get labels() {
     const { regions } = this.workspace;
-    return regions.length ? labelMap(regions) : this.hasFile ? this.arrays.labels : undefined;
+    return regions.length ? labelMap(regions) : this.drawnThen.length ? undefined : this.arrays.labels;
+  }
+
+  /** Only while they are those of the regions on the screen. */
+  get layers() {
+    return this.workspace.regions === this.drawnThen ? this.arrays.layers : undefined;
   }
 
   colourOf(label) {
@@ -89,6 +94,7 @@ export class Regions {
       ? [
           h("div", { class: "regions" }, table(["Region", "Counted", "Median", "Mean", "SD", ""], rows)),
           note(`${title}. Voxels with no trusted fit, times on a bound and gross outliers are not counted.`),
+          arrays.layers && note("Deep layers are outlined in green."),
           isFromFile && note("A drawing takes the place of these labels, unless you first press “Keep and add”."),
         ]
       : note("Press “Draw region”, or add region labels, for statistics.");

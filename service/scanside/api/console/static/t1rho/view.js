@@ -4,12 +4,14 @@ import { colourBar, paint, swatch } from "../colours.js";
 import { card, h, labelled, select, show } from "../dom.js";
 import { number, numbers, roundedUp } from "../numbers.js";
 import { marksOf } from "../regions.js";
+import { outline } from "../shapes.js";
 import { Viewer } from "../viewer.js";
 import { motionCard } from "./motion.js";
 import { Regions } from "./regions.js";
 import { MISALIGNED, NOT_FITTED, overlayStatus, statusCard, statusLegend, UNDETERMINED } from "./status.js";
 import { titleOf, voxelCard } from "./voxel.js";
 
+const DEEP = 1;
 const WINDOW_PERCENTILE = 95;
 const WHITE_PERCENTILE = 99.5;
 
@@ -75,7 +77,7 @@ export class T1rhoView {
   arrived(name) {
     this.admit(name);
     if (name === this.kept.map) this.showMap();
-    else if (name === "images" || name === "labels") this.redraw();
+    else if (["images", "labels", "layers"].includes(name)) this.redraw();
     else this.describeVoxel();
   }
 
@@ -141,7 +143,9 @@ export class T1rhoView {
     });
     if (this.overlay.checked) overlayStatus(image, status);
     const [pane] = viewer.panes;
-    pane.set(image, marksOf(regions.labels, slice, (label) => regions.colourOf(label)));
+    const { outlines, tags } = marksOf(regions.labels, slice, (label) => regions.colourOf(label));
+    const deep = regions.layers && outline(regions.layers.plane(slice), shape).get(DEEP);
+    pane.set(image, { outlines: deep ? [[deep, this.style.layer], ...outlines] : outlines, tags });
     show(pane.caption, this.overlay.checked && statusLegend());
     show(this.bar, name === "model_choice" ? choiceLegend(this.style.choices, scale) : colourBar(scale));
     regions.show(name, scale.label);
