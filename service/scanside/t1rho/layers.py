@@ -55,7 +55,7 @@ def find_layers(labels: NDArray[Any], bone: Collection[int], voxel_mm: Sequence[
     spacing = np.array([*voxel_mm, 1.0][:3])
 
     def in_mm(positions: NDArray[np.intp]) -> NDArray[np.float64]:
-        return np.column_stack(np.unravel_index(positions, volume.shape, order)) * spacing
+        return np.asarray(np.column_stack(np.unravel_index(positions, volume.shape, order)) * spacing)
 
     def surface(label: int) -> KDTree:
         border = _border(regions[label], volume, order)
@@ -119,7 +119,7 @@ def _is_deep(points_mm: NDArray[np.float64], bone: KDTree, run: Run) -> NDArray[
 
     def over_patches(weights: NDArray[np.float64] | None) -> NDArray[np.float32]:
         sums = np.bincount(flat_cells, weights, len(least)).reshape(shape).astype(np.float32)
-        return np.asarray(ndimage.gaussian_filter(sums, 1, mode="constant", radius=2)).ravel()[flat_cells]
+        return np.asarray(ndimage.gaussian_filter(sums, 1, mode="constant", radius=2).ravel()[flat_cells])
 
     halfway_mm = over_patches(least[flat_cells] + greatest[flat_cells]) / (2 * over_patches(None))
     return np.asarray(depths_mm < halfway_mm)

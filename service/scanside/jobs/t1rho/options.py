@@ -49,6 +49,8 @@ def _read_names(value: object) -> object:
 
 
 class T1rhoRequest(FileOptions, T1rhoOptions):
+    """Every option of the T1ρ job."""
+
     tsl_ms: Annotated[Numbers, BeforeValidator(_read_times)] | None = None
     """Spin-lock times in ms, in the images' order. By default from the files."""
     format: Annotated[Literal["npz", "nifti", "dicom", "mat", "json", "csv", "html", "png"], AnyCase] = "npz"
@@ -103,6 +105,7 @@ class T1rhoRequest(FileOptions, T1rhoOptions):
         return request.model_copy(update={"format": "npz", "with_images": with_images})
 
     def as_text(self, name: str) -> str:
+        """Bounds and ranges are written as `low:high`."""
         if name == "bounds" and isinstance(self.bounds, dict):
             return ",".join(f"{key}={low}:{high}" for key, (low, high) in self.bounds.items())
         if name == "valid_ms" and self.valid_ms:

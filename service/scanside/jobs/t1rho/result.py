@@ -62,8 +62,8 @@ class T1rhoResult(BaseResult):
         """The result that an `npz` reply holds."""
         summary, maps = read_npz(content)
         affine, images = maps.pop("affine", None), maps.pop("images", None)
-        regions = {name: maps.pop(name, None) for name in ("labels", "layers")}
-        return cls(maps, summary, affine, images, **regions)
+        labels, layers = maps.pop("labels", None), maps.pop("layers", None)
+        return cls(maps, summary, affine, images, labels=labels, layers=layers)
 
     def __getattr__(self, name: str) -> Any:
         maps = vars(self).get("maps", {})

@@ -32,7 +32,7 @@ from scanside.t1rho.protocol import Protocol
 Column = float | tuple[float, ...] | None
 
 # Formats other than npz hold a copy of each float32 map while they are written.
-_COPIED_FORMATS = ("nifti", "dicom", "mat", "html")
+_COPIED_FORMATS = ("nifti", "dicom", "mat", "html", "png")
 
 
 def fit_t1rho(images: Any, tsl_ms: Any = None, mask: Any = None, **options: Any) -> T1rhoResult:
@@ -47,6 +47,7 @@ def fit_t1rho(images: Any, tsl_ms: Any = None, mask: Any = None, **options: Any)
 
 
 def prepare(parts: Mapping[str, Sequence[Source]], options: T1rhoRequest) -> Prepared:
+    """Reads the request's headers, and says what solving it will take."""
     if options.format == "csv":
         options = options.for_table()
     inputs = RequestFiles(parts, T1RHO.parts, options.variables)
@@ -122,6 +123,7 @@ def _without(gaps: NDArray[np.bool_] | None, arrays: dict[str, NDArray[Any]]) ->
 
 
 def time_tag(options: T1rhoRequest) -> TimeTag | None:
+    """Where the files record each image's time, by the request or else the site."""
     if options.tsl_tag is not None:
         return TimeTag(options.tsl_tag.strip(), options.tsl_unit, required=True)
     name = settings().tsl_tag
