@@ -49,6 +49,7 @@ def files(tmp_path_factory):
         "knee.nii.gz": scans.gzipped(scans.nifti(knee.images, affine)),
         "knee.json": scans.sidecar("", SpinLockTime=[time / 1000 for time in scans.TSL_MS]),
         "cartilage.nii.gz": scans.gzipped(scans.nifti((knee.labels == 3).astype(np.uint8), affine)),
+        "seg.nii.gz": scans.gzipped(scans.nifti(knee.labels, affine)),
         "knee.zip": scans.zipped(dicom),
         "export.zip": scans.zipped(dicom),
         "SarDataUser.mat": scans.mat(ZZ=np.moveaxis(scans.sar_matrices(3), 0, -1), ZZtype=[6] * 3),

@@ -107,7 +107,7 @@ def test_nothing_is_overwritten_without_force(result, tmp_path):
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("map.json", "mine")]
     result.save(tmp_path / "map.json", force=True)
     assert json.loads((tmp_path / "map.json").read_text()) == result.summary
-    refused("names no format", result.save, tmp_path / "map.png")
+    refused("names no format", result.save, tmp_path / "map.tiff")
     refused("cannot be saved as .npz", result.save, tmp_path / "map.npz", format="mat")
 
 
