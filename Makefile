@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock --editable
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 # A bare GPU machine has no .venv, and needs only NumPy, numba, numba-cuda and pytest.
 GPU_PYTHON ?= $(firstword $(wildcard $(BIN)/python) $(PYTHON))
 
@@ -16,11 +17,11 @@ serve: install
 	$(BIN)/scanside serve
 
 test: install-dev
-	$(BIN)/pytest
+	$(PYTEST)
 
 # Needs the programs that .ci/run installs.
 test-external: install-dev
-	$(BIN)/pytest -m external
+	$(PYTEST) -m external
 
 test-gpu:
 	PYTHONPATH=service $(GPU_PYTHON) -m pytest -m gpu tests/gpu/test_hardware.py

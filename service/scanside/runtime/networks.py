@@ -12,6 +12,8 @@ from scanside.runtime.device import open_session
 
 
 class Network:
+    """A trained model's card, and an ONNX session for each of its graphs."""
+
     def __init__(self, folder: Path) -> None:
         self.card = read_card(folder)
         self.device = "cpu"
@@ -30,12 +32,14 @@ class Network:
                 raise SetupError(f"Model {folder}: ONNX Runtime cannot load {graph}.onnx. {error}") from None
 
     def run(self, graph: str, **inputs: NDArray[Any]) -> list[NDArray[Any]]:
+        """Returns one graph's outputs, in its own order."""
         outputs: list[NDArray[Any]] = self._sessions[graph].run(None, inputs)
         return outputs
 
 
 @cache
 def load_network(name: str) -> Network:
+    """Returns a site's model of that name, or else the shipped one. It is loaded once."""
     folders = model_folders()
     if name not in folders:
         raise SetupError(f"There is no model {name}. Train it, and put its folder in SCANSIDE_MODELS.")

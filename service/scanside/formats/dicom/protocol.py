@@ -21,6 +21,7 @@ def protocol_value(header: Header, key: str) -> float | None:
 
 
 def default_shim(header: Header, channels: int) -> NDArray[np.complex128] | None:
+    """Returns the weights, `(channels,)`, with which a Siemens protocol was run, if it states them."""
     keys = (
         f"sTXSPEC.aTxScaleFactor[{channel}].d{half}" for channel in range(channels) for half in ("Re", "Im")
     )

@@ -59,6 +59,7 @@ def read_b0(inputs: RequestFiles, target: Grid) -> B0Map | None:
     )
     if (is_phase and "Units" not in sidecar) or overlay.dtype.kind not in "iuf":
         raise InputError("b0_hz: is a phase, DICOM or complex image. Send an offset in Hz, as NIfTI.")
+    # An AdjDataUser's unit is that of its B1+ maps.
     unit = "Hz" if sidecar.get("Units") in (None, "uT/V") else str(sidecar["Units"])
     if unit.lower() not in _HZ_PER_UNIT:
         raise InputError(f"b0_hz: its sidecar gives the unit {quoted(unit)}. Send it in Hz or rad/s.")

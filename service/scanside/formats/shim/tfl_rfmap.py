@@ -31,6 +31,7 @@ _SET_NUMBERING = "Set slice_numbering to default or reversed, as in the protocol
 
 
 def reference_volts(comments: str) -> float | None:
+    """Returns the transmitter's reference voltage, if an image's comments state it."""
     stated = re.search(r"TraRefAmpl:\s*(\d{1,4}(?:\.\d+)?)\s*V", comments)
     return (float(stated[1]) or None) if stated else None
 
@@ -76,6 +77,7 @@ def is_converted(found: Found) -> bool:
 
 
 def converted_volts(sidecar: Mapping[str, Any]) -> float | None:
+    """Returns the reference voltage from dcm2niix's sidecar, if it is there."""
     volts = sidecar.get("TxRefAmp")
     if isinstance(volts, int | float) and 1 < volts < 1e4:
         return float(volts)
