@@ -15,6 +15,7 @@ _T1RHO_MS = np.array([np.nan, 30, 80, 42, 62, 160], np.float32)
 _WAVENUMBER_PER_M = 44 - 13j  # Brain at 298 MHz.
 _HEAD_RADII_M = (0.078, 0.098, 0.075)
 _COIL_RADIUS_M = 0.14
+_HEAD_VIEW_M = np.array([0.22, 0.22, 0.1])
 
 
 @dataclass(frozen=True)
@@ -31,10 +32,14 @@ class KneeSample:
 
 @dataclass(frozen=True)
 class HeadSample:
-    """Complex `b1` of shape `(x, y, z, channels)`, in no unit, and the `(x, y, z)` mask of the head."""
+    """Complex `b1` of shape `(x, y, z, channels)`, sized as if in nT/V, with maps of shape `(x, y, z)`."""
 
     b1: NDArray[np.complex64]
     mask: NDArray[np.bool_]
+    b0_hz: NDArray[np.float32]
+    """The off-resonance, which peaks above the sinuses."""
+    affine: NDArray[np.float64]
+    """From a voxel's index to RAS mm, with the head at the isocentre."""
 
 
 def knee(
@@ -71,7 +76,7 @@ def head(
     shape: tuple[int, int, int] = (64, 64, 12), channels: int = 8, noise: float = 0.01, seed: int = 0
 ) -> HeadSample:
     """B1+ maps of a ring of elements around a head at 7 T: damped waves, a likeness and no field solution."""
-    x, y, z = (axis[..., None] * half for axis, half in zip(_axes(shape), (0.11, 0.11, 0.05), strict=True))
+    x, y, z = (axis[..., None] * half for axis, half in zip(_axes(shape), _HEAD_VIEW_M / 2, strict=True))
     across, along, up = _HEAD_RADII_M
     mask = (x / across) ** 2 + (y / along) ** 2 + (z / up) ** 2 < 1
     rng = np.random.default_rng(seed)
@@ -82,7 +87,10 @@ def head(
     b1 = gain * offset / distance * np.exp(-1j * _WAVENUMBER_PER_M * distance) * mask
     b1 *= 10 / np.abs(b1[mask[..., 0]]).mean()
     b1 += 10 * noise * (rng.standard_normal(b1.shape) + 1j * rng.standard_normal(b1.shape))
-    return HeadSample(b1.astype(np.complex64), mask[..., 0])
+    b0_hz = 200 * np.exp(-(x**2 + (y - 0.055) ** 2 + (z + 0.035) ** 2) / 0.03**2)
+    affine = np.diag([*(1000 * _HEAD_VIEW_M / shape), 1])
+    affine[:3, 3] = [1000 * axis.flat[0] for axis in (x, y, z)]
+    return HeadSample(b1.astype(np.complex64), mask[..., 0], b0_hz[..., 0].astype(np.float32), affine)
 
 
 def _axes(shape: tuple[int, int, int]) -> tuple[NDArray[np.float64], ...]:

@@ -45,7 +45,8 @@ class PtxOptions(Options):
     """The region, the limits on power and SAR, and the timing that turns those into averages."""
 
     box_mm: Numbers | None = None
-    """Use only the voxels in this box: its centre and size in RAS mm, as `x,y,z,dx,dy,dz`."""
+    """Use only the voxels of the mask or body whose centres are in this box: its centre and size in RAS mm,
+    as `x,y,z,dx,dy,dz`. The maps need a position."""
     max_power_ratio: Limit = 2.0
     """Most forward power, over the baseline's; inf lifts it."""
     max_sar_ratio: Limit | None = None
@@ -62,14 +63,16 @@ class PtxOptions(Options):
     max_channel_power_w: PerChannel | None = None
     """Most average power of a channel, in watts at 50 ohms: one number, or one per channel. Needs `tr_ms`."""
     tr_ms: Annotated[float, Field(ge=1e-3, le=1e7)] | None = None
-    """The repetition time, in which every shim is played. Absolute power and SAR are then averages over it,
-    and the scanner's own limits on them apply. Needs `pulse_ms`."""
+    """The time from one excitation of a slice to its next, in which every shim is played. Absolute power and
+    SAR are then averages over it, and the scanner's own limits on them apply. Needs `pulse_ms`."""
     pulses_per_tr: Annotated[int, Field(ge=1, le=10**6)] = 1
-    """How many times each shim's pulse is played in one TR."""
+    """How many times each shim's pulse is played in one TR. With one shim for a stack of 2D slices, count
+    them here."""
     pulse_ms: Annotated[float, Field(ge=1e-3, le=1e4)] | None = None
     """The duration of the pulse."""
     channels_off: Annotated[tuple[int, ...], BeforeValidator(_split_ranges)] = ()
-    """Channels to leave at weight 0, counted from 1, as in `1-4, 7`."""
+    """Channels to leave at weight 0, counted from 1, as in `1-4, 7`. Limits are still measured against the
+    whole baseline."""
 
     @property
     def rf_ms(self) -> float:

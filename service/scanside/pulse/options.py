@@ -19,24 +19,25 @@ class PulseOptions(PtxOptions):
     """Which pulse to design, for which flip angle, and within which limits."""
 
     kind: Annotated[Literal["kt-points", "spokes", "phantom-check"], AnyCase] = "kt-points"
-    """kt-points: non-selective, one for the volume. spokes: slice-selective, one per slice. phantom-check: a
-    pattern that shows whether the scanner's gradient axes are set right."""
+    """`kt-points`: non-selective, one for the volume. `spokes`: slice-selective, one per slice.
+    `phantom-check`: a pattern that shows whether the scanner's gradient axes are set right."""
     points: Annotated[int, Field(ge=1, le=MOST_POINTS)] | None = None
-    """How many sub-pulses. By default 5, or 2 for spokes."""
+    """How many sub-pulses: up to 16, or 256 over the channels if fewer. By default 5, or 2 for spokes."""
     flip_angle_deg: Annotated[float, Field(ge=0.01, le=180)] | None = None
-    """The flip angle wanted in every voxel. Required."""
+    """The flip angle wanted in every voxel, up to 180. Required."""
     pulse_ms: Annotated[float, Field(ge=0.01, le=MOST_PULSE_MS)] | None = None
-    """The time from the first RF sample to the last. Required."""
+    """The time from the first RF sample to the last, up to 20. Spokes add their ramps and refocusing lobe.
+    Required."""
     slice_mm: Annotated[float, Field(ge=0.1, le=500)] | None = None
     """For spokes: the slice's full width at half maximum. By default the maps' slice spacing."""
     time_bandwidth: Annotated[float, Field(ge=1, le=16)] = 2.0
-    """For spokes: the time-bandwidth product of each sub-pulse's sinc. More gives a sharper slice."""
+    """For spokes: the time-bandwidth product of each Hamming-windowed sinc. More gives a sharper slice."""
     max_power_ratio: Limit = 4.0
     """Most RF energy, over that of the baseline as one sub-pulse of the same length; inf lifts it."""
     max_gradient_mt_m: Annotated[float, Field(ge=0.1, le=1e3)] | None = None
-    """Most gradient amplitude on each axis. By default the scanner's files', else 40."""
+    """Most gradient amplitude on each RAS axis. By default the scanner's files', else 40."""
     max_slew_t_m_s: Annotated[float, Field(ge=1, le=1e4)] | None = None
-    """Most slew rate on each axis. By default the scanner's files', else 150."""
+    """Most slew rate on each RAS axis. By default the scanner's files', else 150."""
 
     @property
     def sub_pulses(self) -> int:

@@ -26,27 +26,30 @@ class ShimOptions(PtxOptions):
     """What to shim, for which objective, and by which method."""
 
     mode: Annotated[Literal["volume", "slice", "multislice"], AnyCase] = "volume"
-    """One shim for the volume, one per slice that has voxels, or one per group of slices."""
+    """`volume`: one shim in all. `slice`: one per slice that has voxels. `multislice`: one per group."""
     multiband: Annotated[int, Field(ge=1)] | None = None
     """With mode multislice: how many evenly spaced slices share a shim. 2 unless slice_groups is given."""
     slice_groups: Annotated[tuple[Integers, ...], BeforeValidator(_split_groups)] | None = None
     """With mode multislice: the slices of each shim, counted from 0, as in `0-3; 4,6`. Adjacent slices
     are one band."""
     method: Annotated[Literal["hybrid", "cnn", "mls"], AnyCase] = "hybrid"
-    """hybrid: network and other starts, refined. cnn: network alone. mls: 100 random starts plus CP."""
+    """`hybrid`: the network's and other starts, refined. `cnn`: the network alone. `mls`: 100 random starts
+    and the baseline."""
     objective: Annotated[
         Literal["uniform", "cov", "efficiency", "sar-efficiency", "worst-voxel"], AnyCase
     ] = "uniform"
-    """Low CoV with no nulls; CoV alone; most mean field for the power; most for the peak local SAR; most in
-    the weakest voxel for the power."""
+    """`uniform`: low CoV with no nulls. `cov`: CoV alone. `efficiency`: most mean field for the power.
+    `sar-efficiency`: most for the peak local SAR. `worst-voxel`: most in the weakest voxel for the power, as
+    arterial labelling needs."""
     target: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
-    """The mean field wanted, in the maps' unit times the drive's. By default the baseline's."""
+    """The mean field wanted in each region, in the maps' unit times the drive's. By default the
+    baseline's."""
     pulse_power_integral: Annotated[float, Field(ge=1e-6, le=1)] = 1.0
     """The pulse's mean square over its peak squared: 1 for a rectangle."""
     phase_only: bool = False
     """Give every channel in use the same magnitude, and design the phases alone."""
     tradeoff: Annotated[Literal["none", "power", "sar"], AnyCase] = "none"
-    """Adds the curve of CoV against the power limit or the local SAR limit."""
+    """Adds the curve of CoV against the limit on `power` or on local `sar`, or `none`."""
     tradeoff_points: Annotated[int, Field(ge=2, le=32)] = 8
     """How many points that curve has."""
 

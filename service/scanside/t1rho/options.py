@@ -65,14 +65,17 @@ class T1rhoOptions(Options):
     preset: Annotated[Literal["ultrafast", "superfast", "standard", "relaxed"], AnyCase] = "standard"
     """The iteration cap: 10, 50, 200 (300 for `stretched`) or 500."""
     bounds: dict[str, Range] | Literal["paper"] | None = None
-    """Per map, as `t1rho_ms=1:300,beta=0.3:1`; or `paper`, for those of the HDNLS paper."""
+    """Per map, as `t1rho_ms=1:300,beta=0.3:1`; or `paper`, for the HDNLS paper's, which stop at 300 ms.
+    Fluid exceeds that."""
     noise: Annotated[Literal["auto", "gaussian", "rician"], AnyCase] = "auto"
     """`auto` measures the noise floor of magnitudes, and removes it where the images show one. `gaussian`
     removes none, and `rician` that of one channel."""
     noise_coils: Annotated[float, Field(ge=1, le=MOST_COILS)] | None = None
-    """The effective count of channels in a root-sum-of-squares floor. By default it is measured in air."""
+    """The effective count of channels in a root-sum-of-squares floor, 1 to 128. Only with `noise=auto`. By
+    default it is measured in air."""
     noise_sigma: Annotated[float, Field(gt=0, le=1e30)] | None = None
-    """The noise's standard deviation per real component, in the images' unit. By default it is estimated."""
+    """One standard deviation of the noise for the whole volume, per real component, in the images' unit. By
+    default it is measured."""
     uncertainty: bool = False
     """Adds a standard error per parameter, as `t1rho_ms_se`."""
     motion: Annotated[Literal["auto", "rigid", "none"], AnyCase] = "auto"

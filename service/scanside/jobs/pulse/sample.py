@@ -11,19 +11,12 @@ from scanside.jobs.samples import sample_zip, verdict
 from scanside.pulse.timing import GAMMA_RAD_PER_S_T
 from scanside.settings import settings
 
-_SHAPE, _SIZE_MM = (64, 64, 16), (220, 220, 100)
-
 
 @cache
 def head_zip() -> bytes:
     """Returns B1+ maps of 8 channels at 7 T in nT/V, with a mask, and a B0 offset above the sinuses."""
-    head, voxel_mm = samples.head(_SHAPE), np.divide(_SIZE_MM, _SHAPE)
-    affine = np.diag([*voxel_mm, 1])
-    affine[:3, 3] = (voxel_mm - _SIZE_MM) / 2
-    from_sinuses_mm = np.moveaxis(np.indices(_SHAPE), 0, -1) * voxel_mm + affine[:3, 3] - (0, 55, -35)
-    b0_hz = 200 * np.exp(-np.square(from_sinuses_mm / 30).sum(axis=-1, dtype=np.float32))
-    unit = json_file({"Units": "nT/V"}, "b1.json")
-    return sample_zip(affine, [unit], b1=head.b1, mask=head.mask.view(np.uint8), b0_hz=b0_hz)
+    head, unit = samples.head((64, 64, 16)), json_file({"Units": "nT/V"}, "b1.json")
+    return sample_zip(head.affine, [unit], b1=head.b1, mask=head.mask.view(np.uint8), b0_hz=head.b0_hz)
 
 
 def check_known_answer() -> str:
