@@ -133,7 +133,7 @@ def test_regions_outlast_a_fit_keep_their_voxels_and_match_the_download(knee, tm
     knee.run()
     knee.draw(*OTHER_BOX, shape="box")
     knee.main.get_by_label("Name of region 2").fill("tibia")
-    knee.page.keyboard.press("Tab")
+    knee.page.keyboard.press("Enter")
     knee.settle()
     first, second = (boxed(KNEE.labels.shape, corners, 1) for corners in (BOX, OTHER_BOX))
     summary, arrays = saved(knee)

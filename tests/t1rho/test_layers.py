@@ -75,6 +75,16 @@ def test_names_and_label_maps_are_in_what_is_saved(fitted, tmp_path):
     np.testing.assert_array_equal(result.labels, shell()[0])
 
 
+def test_a_table_leaves_out_the_same_outliers_as_the_summary():
+    t1rho_ms = np.r_[np.linspace(38, 42, 30), 300].reshape(-1, 1, 1)
+    given = {"labels": np.ones((31, 1)), "noise_sigma": 1, "motion": "none"}
+    plain, for_table = (
+        scanside.fit_t1rho(1000 * np.exp(-TSL_MS / t1rho_ms), TSL_MS, format=format, **given).regions
+        for format in ("npz", "csv")
+    )
+    assert plain == for_table and plain[0].outliers == 1
+
+
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_thick_cartilage_is_measured_from_its_own_bone_across_a_gap(order):
     # Bone, a gap, six voxels of cartilage, two of the other cartilage, the other bone; and far away, muscle.

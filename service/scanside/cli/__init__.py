@@ -67,7 +67,7 @@ def fail(error: Exception) -> int:
 
 
 def _dispatch(arguments: list[str]) -> int:
-    parser = Parser(prog="scanside", description="RF shimming and T1rho mapping beside the MRI scanner.")
+    parser = Parser(prog="scanside", description="RF shims, pulses and T1rho maps beside the MRI scanner.")
     parser.add_argument("--version", action="version", version=f"scanside {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     entries = ENTRIES | _COMMANDS

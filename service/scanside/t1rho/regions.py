@@ -93,6 +93,8 @@ def _statistics(
 ) -> tuple[dict[str, Any], NDArray[np.intp]]:
     """The statistics of those of these voxels that count; and the outliers, which do not."""
     main, valid_ms = fitter.names[0], fitter.options.valid_ms
+    if valid_ms == (0, math.inf):  # Tables ask for this, only so that a fit without labels has a region.
+        valid_ms = None
     ends = [on_bound(name, determined, maps, fitter) for name in fitter.names[: fitter.models[0].main_times]]
     free = determined[~np.any(ends, axis=(0, 1))]
     times = maps[main][free]
