@@ -7,7 +7,7 @@ function result = scanside(url, job, arrays, varargin)
 % The fields of ARRAYS are the request's parts, and options follow as pairs. The result has the arrays of
 % the mat reply, and its summary as a struct. The key, if one is needed, is read from SCANSIDE_API_KEY.
 
-    mainPart = struct('shim', 'b1', 't1rho', 'images');
+    mainPart = struct('shim', 'b1', 'pulse', 'b1', 't1rho', 'images');
     folder = tempname();
     mkdir(folder);
     cleanup = onCleanup(@() rmdir_with_files(folder));

@@ -1,5 +1,6 @@
 import io
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -34,9 +35,11 @@ def run(guarded, tmp_path):
 def test_python(run, guarded, tmp_path):
     ended = run(sys.executable, EXAMPLES / "with_python.py", guarded.url)
     assert ended.returncode == 0, ended.stderr
-    cartilage_ms = float(ended.stdout.partition("Region 3: ")[2].split()[0])
-    assert cartilage_ms == pytest.approx(42, rel=0.02)
-    assert {path.name for path in tmp_path.iterdir()} == {"shim.txt", "shim.png", "t1rho.html"}
+    errors = np.array(re.findall(r"(\S+) -> (\S+)", ended.stdout), float)
+    assert errors == pytest.approx(np.array([[0.5, 0.12], [0.5, 0.02]]), abs=0.01)
+    medians_ms = [float(text) for text in re.findall(r"Region \d: (\S+)", ended.stdout)]
+    assert medians_ms == pytest.approx([30, 80, 42, 62, 160], rel=0.02)
+    assert {path.name for path in tmp_path.iterdir()} == {"shim.txt", "shim.png", "pulse.seq", "t1rho.html"}
 
 
 @pytest.mark.external
@@ -61,14 +64,23 @@ def test_curl(run, guarded, tmp_path):
 def test_octave(run, guarded, tmp_path):
     savemat(
         tmp_path / "scans.mat",
-        {"b1": HEAD.b1, "mask": HEAD.mask, "images": KNEE.images, "times": KNEE.tsl_ms},
+        {
+            "b1": HEAD.b1,
+            "mask": HEAD.mask,
+            "affine": HEAD.affine,
+            "images": KNEE.images,
+            "times": KNEE.tsl_ms,
+        },
     )
     script = f"""
         addpath('{EXAMPLES}'); load scans.mat; url = '{guarded.url}';
         shim = scanside(url, 'shim', struct('b1', b1, 'mask', mask), 'mode', 'slice', 'max_power_ratio', 1.5);
         maps = scanside(url, 't1rho', struct('images', images), 'tsl_ms', times, 'uncertainty', true);
         weights = shim.weights; cov = shim.summary.overall.cov; errors = maps.t1rho_ms_se;
-        save -v7 out.mat weights cov errors
+        located = struct('b1', b1, 'affine', affine);
+        pulse = scanside(url, 'pulse', located, 'b1_unit', 'nT/V', 'flip_angle_deg', 8, 'pulse_ms', 1);
+        flip_deg = pulse.flip_deg;
+        save -v7 out.mat weights cov errors flip_deg
         try, scanside(url, 'shim', struct('b1', b1, 'roi', mask)); catch fault, disp(fault.message); end
         scanside(url, 'shim', struct('b1', b1), 'mode', 'a"b $(c)');
     """
@@ -80,5 +92,6 @@ def test_octave(run, guarded, tmp_path):
     shim = scanside.design_shim(HEAD.b1, HEAD.mask, mode="slice", max_power_ratio=1.5)
     np.testing.assert_allclose(saved["weights"], shim.weights, rtol=1e-9)
     assert saved["cov"].item() == pytest.approx(shim.overall.cov)
+    assert saved["flip_deg"][HEAD.mask].mean() == pytest.approx(8, rel=0.02)
     fit = scanside.fit_t1rho(KNEE.images, KNEE.tsl_ms, uncertainty=True)
     np.testing.assert_allclose(saved["errors"], fit.t1rho_ms_se, rtol=1e-3)
