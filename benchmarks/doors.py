@@ -56,7 +56,8 @@ def measured(call, watch, check):
 def for_the_node(case):
     """The options of its rule, or None if the node cannot serve it."""
     main, *others = (name for name in case.arguments if name in case.job.parts)
-    if HAS_DCMTK and getattr(case.arguments[main], "storescu", None) and {*others} <= {"tsl_ms"}:
+    is_dicom = getattr(case.arguments[main], "storescu", None)
+    if HAS_DCMTK and is_dicom and case.job.scan_rules() and {*others} <= {"tsl_ms"}:
         return {
             name: value for name, value in case.arguments.items() if name not in (main, "format", "series")
         }
