@@ -11,7 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 FIREFOX = shutil.which("firefox-esr") or shutil.which("firefox")
-ACTIONS = {"shim": "Design shim", "t1rho": "Fit T1ρ"}
+ACTIONS = {"shim": "Design shim", "pulse": "Design pulse", "t1rho": "Fit T1ρ"}
 # The first request for a kernel compiles it.
 _PATIENCE_MS = 120_000
 # Nothing can drag from the desktop in Firefox, so the page gets the same event with files made in it.

@@ -1,4 +1,4 @@
-"""What both jobs' screens share: the key, errors, the keyboard, the window's size, and users' text."""
+"""What the jobs' screens share: the key, errors, the keyboard, the window's size, and users' text."""
 
 import json
 import os
@@ -50,13 +50,13 @@ def test_a_job_by_keyboard_alone_in_a_small_window(open_console, job):
     console.settle()
 
     tab_to(console, console.main.get_by_label("Format"))
-    console.page.keyboard.type("All" if job == "shim" else "Sum")
+    console.page.keyboard.type("Sum" if job == "t1rho" else "All")
     with console.page.expect_download() as download:
         press(console, "Tab", "Enter")
     reply = json.loads(download.value.path().read_bytes())
-    (region,) = reply["shims" if job == "shim" else "regions"]
+    (region,) = reply[{"shim": "shims", "pulse": "pulses", "t1rho": "regions"}[job]]
     assert region["voxels"] == 100
-    expect(console.main.get_by_label("Slice", exact=True)).to_have_value("7")
+    expect(console.main.get_by_label("Slice", exact=True)).to_have_value("9" if job == "pulse" else "7")
 
 
 @pytest.mark.parametrize("job", ACTIONS)

@@ -7,7 +7,7 @@ const [WIDTH, HEIGHT] = [320, 170];
 const PLOT = { left: 50, right: WIDTH - 12, top: 10, bottom: HEIGHT - 34 };
 
 /** Round values that span the data. */
-function ticks(values) {
+export function ticks(values) {
   const [low, high] = [Math.min(...values), Math.max(...values)];
   const rough = (high - low || Math.abs(high) || 1) / 5;
   const power = 10 ** Math.floor(Math.log10(rough));

@@ -3,6 +3,7 @@
 import { get } from "./api.js";
 import { h, show } from "./dom.js";
 import { askForKey, hasKey } from "./key.js";
+import pulse from "./pulse/job.js";
 import shim from "./shim/job.js";
 import t1rho from "./t1rho/job.js";
 import { Workspace } from "./workspace.js";
@@ -10,7 +11,7 @@ import { Workspace } from "./workspace.js";
 async function start() {
   const json = async (path) => (await get(path)).json();
   const [description, style, health] = await Promise.all(["openapi.json", "console/style.json", "health/live"].map(json));
-  const workspaces = [shim, t1rho].map((job) => {
+  const workspaces = [shim, pulse, t1rho].map((job) => {
     const { schema } = description.paths[`/v1/${job.name}`].post.requestBody.content["multipart/form-data"];
     return new Workspace(job, schema, style);
   });

@@ -1,16 +1,13 @@
 // The shim job, as a workspace needs it described.
 
-import { counted } from "../numbers.js";
+import ptx, { lastingWith } from "../ptx/job.js";
 import { ShimView } from "./view.js";
 
 export default {
+  ...ptx,
   name: "shim",
   title: "RF shim",
   action: "Design shim",
-  invitation: "Drop B1+ maps here",
-  kinds: "A Siemens DICOM series or export, NIfTI, MATLAB or NumPy; as files, a folder or a zip.",
-  sample: "Simulated head.zip",
-  mainPart: "b1",
   // t1rho/job.js says what each of these is for.
   titles: {
     b1: "B1+ maps",
@@ -26,36 +23,15 @@ export default {
     tr_ms: "TR (ms)",
   },
   otherTitles: {
-    max_amplitude: "Channel limit (peak V)",
-    max_channel_power_w: "Channel limit (mean W)",
-    channels_off: "Channels off",
     phase_only: "Phases only",
     multiband: "Slices per shim",
-    b1_unit: "Unit of the maps",
-    series: "DICOM series",
-    box_mm: "Box (RAS mm)",
     weights: "Weights to assess",
-    pulses_per_tr: "Pulses per TR",
-    max_power: "Total power limit",
-    max_local_sar: "Local SAR limit",
-    max_global_sar: "Global SAR limit",
-    global_q: "Global SAR matrix",
-    vop_axis: "VOP axis",
-    vop_type: "VOP type",
-    vop_convention: "VOP convention",
+    ...ptx.otherTitles,
   },
   starts: {},
   hints: { max_sar_ratio: 1 },
   fileParts: ["baseline", "weights"],
-  fileNames: { mask: "masks?|roi", vops: "vops?|SarDataUser", baseline: "baseline|SysDataUser", global_q: "global_q" },
-  // The coil's files, and every limit with the timing that it is averaged over: a lost limit would go unnoticed.
-  lasting: /^(vops|vop_\w+|baseline|global_q|mode|multiband|method|objective|phase_only|max_\w+|tr_ms|pulse_ms|pulses_per_tr|pulse_power_integral)$/,
-  choosers: ["series", "variables", "channel_axis", "slice_numbering"],
-  // Weights of 1 and 0 cut the region out of the body, or out of a mask.
-  regionPart: "voxel_weights",
-  regionsChangeArrays: true,
-  viewFields: {},
-  describe: (input) => `${counted(input.channels, "channel")}${input.vops ? `, ${counted(input.vops, "VOP")}` : ""}`,
+  lasting: lastingWith("mode|multiband|method|objective|phase_only|pulse_power_integral"),
   canShow: (arrays) =>
     ["field", "baseline_field", "mask", "text"].every((name) => name in arrays) &&
     ("affine" in arrays || !arrays.summary.input.positioned),
