@@ -17,6 +17,7 @@ AREAS = (
     "t1rho",
     "noise",
     "shim",
+    "pulse",
     "motion",
     "cli",
     "http",

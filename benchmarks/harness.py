@@ -47,7 +47,7 @@ class Comparison:
     cost_at_most: float | None = None
     """A target for `ours / theirs`."""
     unit: str = "s"
-    """Of `ours` and `theirs`: `s`, or `B` for memory."""
+    """Of `ours` and `theirs`: `s`, `B` for memory, or none."""
     peaks: tuple[int | None, int | None] = (None, None)
     """The bytes that each side took at most, over its idle level."""
 

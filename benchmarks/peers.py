@@ -14,6 +14,7 @@ from tests.t1rho.reference import scipy_fit
 
 LOOP = "SciPy loop, one core, from a sample"
 SIGPY = "SigPy `calc_shims` by slice, one start"
+RASTER_S = 1e-5
 
 
 def scipy_seconds(model, images, tsl_ms, budget_s=1.0):
@@ -90,8 +91,8 @@ def spokes_by_slice(b1, mask, fov_m, slice_mm, slices, **settings):
         grad_unit="mT/m",
         max_slew=200,
         slew_unit="T/m/s",
-        rf_raster_time=1e-5,
-        grad_raster_time=1e-5,
+        rf_raster_time=RASTER_S,
+        grad_raster_time=RASTER_S,
     )
     return [
         pypulseqpp.make_spokes_pulse(

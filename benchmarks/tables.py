@@ -10,7 +10,7 @@ def amount(value: float, unit: str) -> str:
         return f"{value / 1e6:.3g} MB" if value < 999.5e6 else f"{value / 1e9:.3g} GB"
     if unit == "s" and value < 0.9995:
         return f"{value * 1e3:.3g} ms"
-    return f"{value:,.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
+    return f"{value:,.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}".rstrip()
 
 
 def times(ratio: float) -> str:
