@@ -127,6 +127,8 @@ T1RHO_CASES = [
     fit("uncertainty", uncertainty=True, at_most=1.3),
     fit("motion none, skip", motion="none", skip="first"),
     fit("motion rigid", motion="rigid"),
+    fit("motion deformable", motion="deformable"),
+    fit("labels on another scan", labels=regions, anatomy=lambda subject: subject.values[..., 1]),
     fit("a knee that moved", subjects.moved_knee),
     fit("mask of the cartilage", mask=lambda subject: subject.regions == 3),
     fit("labels, csv out", labels=regions, valid_ms="0:100", format="csv"),

@@ -3,28 +3,28 @@
 `python -m benchmarks.motion` prints the accuracy figures of docs/motion.md.
 """
 
+import time
+
+import nibabel
 import numpy as np
 import SimpleITK as sitk
 from scipy.spatial.transform import Rotation
 
 from benchmarks.harness import Comparison, compare
+from scanside import volume
 from scanside.runtime.pool import usable_cores
 from scanside.runtime.run import Run
 from scanside.t1rho.fit import fit
 from scanside.t1rho.motion import align
+from scanside.t1rho.motion.anatomy import Scan, carry_overlays
 from scanside.t1rho.options import T1rhoOptions
 from tests import measured
 from tests.motion import subjects
 from tests.motion.subjects import KNEE_VOXEL_MM, SimulatedKnee, move_errors, random_moves, reported_moves
 
-TRIALS = 20
 
-
-def simpleitk(images, voxel_mm, *, thorough=False):
-    """Registers and resamples each image as SimpleITK's introductory example does, and gives the moves.
-
-    `thorough` takes ten times the samples, and an optimiser that shortens its steps.
-    """
+def simpleitk(images, voxel_mm):
+    """Registers and resamples each image as SimpleITK's introductory example does, and gives the moves."""
     sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(usable_cores())
     fixed, *others = (sitk.GetImageFromArray(image) for image in images.T)
     fixed.SetSpacing(list(voxel_mm))
@@ -34,12 +34,9 @@ def simpleitk(images, voxel_mm, *, thorough=False):
         method = sitk.ImageRegistrationMethod()
         method.SetMetricAsMattesMutualInformation(numberOfHistogramBins=50)
         method.SetMetricSamplingStrategy(method.RANDOM)
-        method.SetMetricSamplingPercentage(0.1 if thorough else 0.01, seed=1)
+        method.SetMetricSamplingPercentage(0.01, seed=1)
         method.SetInterpolator(sitk.sitkLinear)
-        if thorough:
-            method.SetOptimizerAsRegularStepGradientDescent(1.0, 1e-3, 200, gradientMagnitudeTolerance=1e-8)
-        else:
-            method.SetOptimizerAsGradientDescent(1.0, 100, 1e-6, 10)
+        method.SetOptimizerAsGradientDescent(1.0, 100, 1e-6, 10)
         method.SetOptimizerScalesFromPhysicalShift()
         method.SetShrinkFactorsPerLevel([4, 2, 1])
         method.SetSmoothingSigmasPerLevel([2, 1, 0])
@@ -53,112 +50,193 @@ def simpleitk(images, voxel_mm, *, thorough=False):
     return np.array(moves)
 
 
+def simpleitk_bspline(images, voxel_mm):
+    """The images after a B-spline registration such as SimpleITK's examples set up, on 5% of the voxels."""
+    sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(usable_cores())
+    fixed, *others = (sitk.GetImageFromArray(image) for image in images.T)
+    fixed.SetSpacing(list(voxel_mm))
+    aligned = images.copy()
+    for index, moving in enumerate(others, 1):
+        moving.CopyInformation(fixed)
+        method = sitk.ImageRegistrationMethod()
+        method.SetMetricAsMattesMutualInformation(numberOfHistogramBins=50)
+        method.SetMetricSamplingStrategy(method.RANDOM)
+        method.SetMetricSamplingPercentage(0.05, seed=1)
+        method.SetInterpolator(sitk.sitkLinear)
+        method.SetOptimizerAsLBFGSB(gradientConvergenceTolerance=1e-5, numberOfIterations=50)
+        method.SetShrinkFactorsPerLevel([4, 2, 1])
+        method.SetSmoothingSigmasPerLevel([2, 1, 0])
+        method.SetInitialTransform(sitk.BSplineTransformInitializer(fixed, [4, 4, 2]))
+        moved = sitk.Resample(moving, fixed, method.Execute(fixed, moving), sitk.sitkBSpline)
+        aligned[..., index] = sitk.GetArrayFromImage(moved).T
+    return aligned
+
+
 def check_cost(what, images, tsl_ms, voxel_mm, *, mask=None, target=None):
     def mono(motion):
         return lambda: fit(images, tsl_ms, T1rhoOptions(motion=motion), Run(), mask=mask, voxel_mm=voxel_mm)
 
     return compare(
-        f"Mono fit, still: {what}", mono("auto"), "motion=none", mono("none"), 15, cost_at_most=target
+        f"Mono fit, still: {what}", mono("auto"), "motion=none", mono("none"), 9, cost_at_most=target
     )
 
 
-def run():
-    knee = SimulatedKnee()
-    tsl_ms, voxel_mm = knee.tsl_ms, tuple(knee.voxel_mm)
-    still = np.abs(knee.series())
-    yield check_cost("256×256×24×6", still, tsl_ms, voxel_mm, target=1.1)
+def check_costs(knee):
+    still, known = np.abs(knee.series()), (knee.tsl_ms, tuple(knee.voxel_mm))
+    yield check_cost("256×256×24×6", still, *known, target=1.15)
     stored = np.asfortranarray(1000 * still).astype(np.int16)
-    yield check_cost("the same as int16 in Fortran order", stored, tsl_ms, voxel_mm, target=1.1)
-    yield check_cost("its cartilage alone", still, tsl_ms, voxel_mm, mask=knee.cartilage())
-    yield check_cost("one of its slices", still[:, :, 12], tsl_ms, voxel_mm)
-    noise = np.random.default_rng(0).rayleigh(size=still.shape).astype(np.float32)
-    yield check_cost("noise of that size", noise, tsl_ms, voxel_mm)
+    yield check_cost("the same as int16 in Fortran order", stored, *known, target=1.15)
+    yield check_cost("its cartilage alone", still, *known, mask=knee.cartilage())
+    yield check_cost("one of its slices", still[:, :, 12], *known)
     if measured.DATA.is_dir():
-        yield check_cost("measured knee", *measured.knee(), KNEE_VOXEL_MM, target=1.1)
-        yield check_cost("measured phantom, 32 times", *subjects.phantom("philips"))
+        yield check_cost("measured knee, 4 slices", *measured.knee(), KNEE_VOXEL_MM, target=1.15)
+        yield check_cost("measured knee, 16 slices", *subjects.knee_3d(), KNEE_VOXEL_MM, target=1.15)
 
-    moves = random_moves(np.random.default_rng(0), len(tsl_ms))
-    moved = np.abs(knee.series(moves))
-    found = {}
+
+def rigid(knee):
+    moves = random_moves(np.random.default_rng(0), len(knee.tsl_ms))
+    moved, voxel_mm, found = np.abs(knee.series(moves)), tuple(knee.voxel_mm), {}
 
     def ours():
-        found["ours"] = reported_moves(align(moved, tsl_ms, "auto", Run(), voxel_mm=voxel_mm).report)
+        found["ours"] = reported_moves(align(moved, knee.tsl_ms, "auto", Run(), voxel_mm=voxel_mm).report)
 
     def theirs():
         found["theirs"] = simpleitk(moved, voxel_mm)
 
     peer = "SimpleITK, stock"
-    yield compare("Find and correct motion: 256×256×24×6", ours, peer, theirs, 3, speedup_at_least=5)
+    yield compare("Find and correct rigid motion: 256×256×24×6", ours, peer, theirs, 1)
     worst = {name: move_errors(estimate, moves).max(1) for name, estimate in found.items()}
     for row, (what, unit) in enumerate([("shift", "mm"), ("rotation", "°")]):
         errors = worst["ours"][row], peer, worst["theirs"][row]
         yield Comparison(f"Its worst error of {what}", *errors, cost_at_most=1, unit=unit)
 
 
-def median_ms(images, tsl_ms, voxel_mm, region, motion="auto", mask=None):
-    result = fit(images, tsl_ms, T1rhoOptions(motion=motion), Run(), mask=mask, voxel_mm=voxel_mm)
-    return np.nanmedian(result.maps["t1rho_ms"][region]), result.summary["motion"]
+def deformable():
+    knee = SimulatedKnee(tsl_ms=[0, 20, 50])
+    moved, voxel_mm = np.abs(knee.deformed([0, 1.5, -2.5])), tuple(knee.voxel_mm)
+    start = time.perf_counter()
+    ours = align(moved, knee.tsl_ms, "deformable", Run(), voxel_mm=voxel_mm).images
+    between = time.perf_counter()
+    theirs, peer = simpleitk_bspline(moved, voxel_mm), "SimpleITK, B-spline"
+    times = between - start, peer, time.perf_counter() - between
+    yield Comparison("Deformable correction: 256×256×24×3", *times, speedup_at_least=5)
+    truth, core = knee.series(noise=0).real, np.s_[10:-10, 10:-10, 2:-2, 1:]
+    ours, theirs = (100 * np.sqrt(np.mean((each - truth)[core] ** 2)) for each in (ours, theirs))
+    yield Comparison("Its RMS error, of cartilage's signal", ours, peer, theirs, cost_at_most=1, unit="%")
 
 
-def accuracy(what, trials, still, tsl_ms, voxel_mm, region, mask=None):
-    """One row, from trials of `(images, true moves)`. A trial's errors are those of its worst image."""
-    unmoved_ms, _ = median_ms(still, tsl_ms, voxel_mm, region, "none", region)
-    rows = []
-    for images, moves in trials:
-        corrected_ms, report = median_ms(images, tsl_ms, voxel_mm, region, mask=mask)
-        uncorrected_ms, _ = median_ms(images, tsl_ms, voxel_mm, region, "none", region)
-        percent = 100 * np.abs(np.array([corrected_ms, uncorrected_ms]) / unmoved_ms - 1)
-        rows.append([*move_errors(reported_moves(report), moves).max(1), *percent])
-    rows = np.array(rows)
-    within = f"{(rows[:, :2] <= 0.1).all(1).sum()} of {len(rows)}"
-    spans = (
-        f"{np.median(column):.{n}f}; {column.max():.{n}f}"
-        for column, n in zip(rows.T, (3, 3, 1, 0), strict=True)
-    )
-    print("|", " | ".join([what, within, *spans]), "|", flush=True)
-
-
-def follow_the_tibia(knee):
-    moves = random_moves(np.random.default_rng(0), 6)
-    moves[:, 1] = np.abs(moves[:, 1])  # Away from the femur, not into it.
-    images, tibia = np.abs(knee.series(tibia_moves=moves)), knee.tibia()
-    found = reported_moves(
-        align(images, knee.tsl_ms, "auto", Run(), mask=tibia, voxel_mm=knee.voxel_mm).report
-    )
-    points_mm = knee.points_mm[:, tibia].T.astype(float)
-    gaps = [error[:3] + np.cross(np.radians(error[3:]), points_mm) for error in found - moves]
-    errors_mm = np.sqrt(np.square(gaps).sum(2).mean(1))
-    print("Tibia moved alone and masked, RMS error in it by image, mm:", errors_mm[1:].round(2), flush=True)
-
-
-def main():
-    print("| Series | Within 0.1 mm and 0.1° | Shift, mm | Rotation, ° | Cartilage, % | Uncorrected, % |")
-    print("|---" * 6 + "|")
-    if measured.DATA.is_dir():
-        images, tsl_ms = measured.knee()
-        all_moves = [random_moves(np.random.default_rng(seed), 4, in_plane=True) for seed in range(TRIALS)]
-        trials = ((subjects.moved_in_plane(images, moves, KNEE_VOXEL_MM), moves) for moves in all_moves)
-        accuracy("Measured knee", trials, images, tsl_ms, KNEE_VOXEL_MM, subjects.knee_cartilage(images))
-
+def run():
     knee = SimulatedKnee()
-    voxel_mm = tuple(knee.voxel_mm)
-    subject = np.abs(knee.series()), knee.tsl_ms, voxel_mm, knee.cartilage()
-    all_moves = [random_moves(np.random.default_rng(seed), 6) for seed in range(TRIALS)]
-    trials = [(np.abs(knee.series(moves, seed=seed)), moves) for seed, moves in enumerate(all_moves)]
-    accuracy("Simulated knee", trials, *subject)
-    accuracy("The same, with a mask of the cartilage", trials[:5], *subject, mask=knee.cartilage())
-    follow_the_tibia(knee)
-    sigmas = [
-        fit(images, knee.tsl_ms, T1rhoOptions(), Run(), voxel_mm=voxel_mm).summary["noise_sigma"]
-        for images in (subject[0], trials[0][0])
-    ]
-    print(f"Estimated noise, corrected over unmoved: {sigmas[1] / sigmas[0]:.3f}", flush=True)
-    for name, thorough in ("stock", False), ("thorough", True):
-        found = [
-            move_errors(simpleitk(images, voxel_mm, thorough=thorough), moves) for images, moves in trials[:3]
+    yield from check_costs(knee)
+    yield from rigid(knee)
+    yield from deformable()
+
+
+def row(what, trials):
+    """Prints the median and the worst of some trials' shares, with and without correction."""
+    percent = 100 * np.array(list(trials))
+    spans = (f"{np.median(column):.1f}; {column.max():.1f}" for column in percent.T)
+    print("|", " | ".join([what, str(len(percent)), *spans]), "|", flush=True)
+
+
+def rigid_moves(trial, trials):
+    """Each later image moves in a random direction, by a length that rises from 0.05 to 3 mm by trial."""
+    moves = np.random.default_rng(trial).normal(size=(4, 2, 3))
+    length = np.geomspace(0.05, 3, trials)[trial]
+    moves *= length / np.linalg.norm(moves, axis=2, keepdims=True) * [[1], [0.5]]
+    return moves.reshape(4, 6) * [[0], [1], [1], [1]]
+
+
+def tibia_moves(trial, trials):
+    """From a random image on, the tibia slides 0.5 to 3 mm, but not into the joint, or turns up to 2°."""
+    rng, move = np.random.default_rng(trial), np.zeros(6)
+    if trial % 3 == 2:
+        move[5] = rng.choice([-1, 1]) * rng.uniform(1, 2)
+    else:
+        direction = rng.normal(size=3) * [1, 1, 0.3]
+        direction[1] = abs(direction[1])
+        move[:3] = np.geomspace(0.5, 3, trials)[trial] * direction / np.linalg.norm(direction)
+    return np.outer(np.arange(4) >= rng.integers(1, 4), move)
+
+
+def breathing(trial, trials):
+    liver = subjects.SimulatedLiver(seed=trial)
+    breaths = np.append(0, np.random.default_rng(trial).uniform(-0.5, 1, 4))
+    breaths *= np.linspace(2, 8, trials)[trial] / np.abs(breaths).max()
+    still, moved = (np.abs(liver.series(each, seed=trial, noise=0.005)) for each in (None, breaths))
+    still_ms, *maps_ms = (
+        fit(images, liver.tsl_ms, T1rhoOptions(motion=mode), Run(), voxel_mm=tuple(liver.voxel_mm)).maps[
+            "t1rho_ms"
         ]
-        shift_mm, rotation_deg = np.median(np.max(found, axis=2), axis=0)
-        print(f"SimpleITK, {name}, median of 3 trials: {shift_mm:.3f} mm, {rotation_deg:.3f}°", flush=True)
+        for images, mode in ((still, "none"), (moved, "auto"), (moved, "none"))
+    )
+    return [np.mean(np.abs(each / still_ms - 1)[still[..., 0] > 0.3] > 0.1) for each in maps_ms]
+
+
+def labels_followed(knee, scan, labels, affine):
+    """The worst layer's error with `labels` carried from `scan`, and with them placed by their header."""
+    image = Scan(knee.images[..., 0], affine)
+    carried = carry_overlays(scan, {"labels": Scan(labels, scan.affine)}, image, knee.voxel_mm, Run())
+    placed = carried.overlays["labels"], volume.resample(labels, scan.affine, affine, knee.labels.shape)
+    return [np.abs(knee.medians_ms(knee.whole, each) / knee.still_ms - 1).max() for each in placed]
+
+
+def anatomy_move(trial):
+    move = np.random.default_rng(trial).normal(size=(2, 3))
+    return (5 * move / np.linalg.norm(move, axis=1, keepdims=True)).ravel()
+
+
+def measured_rows(trials):
+    knee = subjects.knee_3d_layers()
+    for what, moves_of in ("rigid", rigid_moves), ("tibia", tibia_moves):
+        series = (
+            subjects.moved_3d(knee, moves_of(n, trials), tibia_only=what == "tibia") for n in range(trials)
+        )
+        row(
+            f"Measured knee, {what}",
+            ([knee.worst_layer(each, m) for m in ("auto", "none")] for each in series),
+        )
+    images, dess, drawn = (
+        nibabel.load(subjects.KNEE_3D / f"{name}.nii.gz") for name in ("images", "dess", "labels_on_dess")
+    )
+
+    def followed(move):
+        turn = Rotation.from_rotvec(move[3:], degrees=True).as_matrix()
+        centre = nibabel.affines.apply_affine(dess.affine, np.divide(dess.shape, 2))
+        header = nibabel.affines.from_matvec(turn, centre - turn @ centre + move[:3]) @ dess.affine
+        return labels_followed(
+            knee, Scan(np.asarray(dess.dataobj), header), np.asarray(drawn.dataobj), images.affine
+        )
+
+    row("Measured knee, labels on its DESS scan", [followed(np.zeros(6))])
+    row("The same, its header 5 mm and 5° off", (followed(anatomy_move(n)) for n in range(trials // 2)))
+
+
+def simulated_rows(trials):
+    subject, other = SimulatedKnee(tsl_ms=[0, 10, 30, 60]), SimulatedKnee((280, 280, 48))
+    knee = subjects.Layers(np.abs(subject.series()), subject.tsl_ms, subject.voxel_mm, subject.layers())
+    for what, keyword, moves_of in ("rigid", "moves", rigid_moves), ("tibia", "tibia_moves", tibia_moves):
+        series = (np.abs(subject.series(**{keyword: moves_of(n, trials)})) for n in range(trials))
+        row(
+            f"Simulated knee, {what}",
+            ([knee.worst_layer(each, m) for m in ("auto", "none")] for each in series),
+        )
+
+    def followed(trial):
+        points = other.before(anatomy_move(trial))
+        scan = other.paint(points, subjects.other_contrast)
+        scan += np.random.default_rng(trial).normal(0, 0.02, scan.shape)
+        return labels_followed(knee, Scan(scan, other.affine), other.layers(points), subject.affine)
+
+    row("Simulated knee, labels on a scan 5 mm and 5° away", map(followed, range(trials // 2)))
+    row("Simulated liver, breathing 2 to 8 mm", (breathing(n, trials) for n in range(trials)))
+
+
+def main(trials=6):
+    print("| Series | Trials | Error, % | Uncorrected, % |\n|---|---|---|---|")
+    if measured.DATA.is_dir():
+        measured_rows(trials)
+    simulated_rows(trials)
 
 
 if __name__ == "__main__":

@@ -91,7 +91,6 @@ def test_on_the_page_the_bad_scans_come_first(results):
     assert "&lt;b&gt;tibia" in page and "<b>tibia" not in page
 
 
-@pytest.mark.skipif("anatomy" not in T1RHO.parts, reason="the job takes no anatomy")
 def test_the_scan_that_a_label_files_sidecar_names_is_its_anatomy(tmp_path):
     rng = np.random.default_rng(0)
     visit(tmp_path, 1, 1, [40] * 4, rng, Sources=["bids:raw:sub-1/ses-1/anat/sub-1_ses-1_T1w.nii"])

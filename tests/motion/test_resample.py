@@ -4,11 +4,17 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
+from scanside.runtime.run import Run
 from scanside.t1rho.motion.grid import Grid
-from scanside.t1rho.motion.resample import in_view, resample
+from scanside.t1rho.motion.resample import resample as warp
+from scanside.t1rho.motion.transform import Joint, Transform
 
 GRID = Grid(np.array([48, 40, 30]), np.array([0.6, 0.8, 2.0]))
 CORE = np.s_[12:-12, 12:-12, 9:-9]
+
+
+def resample(image, grid, move):
+    return warp(image, Transform(grid, move[None]), Run())[0]
 
 
 def random_move(seed):
@@ -54,4 +60,33 @@ def test_a_gap_does_not_disturb_its_neighbours():
 @pytest.mark.parametrize("move", [random_move(3), np.array([1.0, 0, 0, 0, 0, 0.03]), np.zeros(6)])
 def test_the_view_is_that_of_the_moved_voxels(move):
     voxels = voxels_after(move)
-    assert np.array_equal(in_view(GRID, move), ((voxels > -0.5) & (voxels < GRID.shape - 0.5)).all(-1))
+    _, in_view = warp(np.ones(GRID.shape), Transform(GRID, move[None]), Run())
+    assert np.array_equal(in_view, ((voxels > -0.5) & (voxels < GRID.shape - 0.5)).all(-1))
+
+
+def random_bent(seed):
+    rng = np.random.default_rng(seed)
+    x, _, z = np.ix_(*GRID.lattice())
+    joint = Joint(1, 1, GRID.lattice(), 20 + 3 * np.sin(x / 12 + seed) + z / 10)
+    moves = np.array([random_move(seed), random_move(seed + 10)])
+    return Transform(GRID, moves, (joint,), rng.normal(0, 0.15, (3, 3, 3, 3)).astype(np.float32))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_deformation_is_followed_as_exactly_as_a_rigid_move(seed):
+    bent = random_bent(seed)
+    smooth = Transform(GRID, bent.moves[:1], (), 2 * bent.deformation)
+    voxels = np.indices(GRID.shape)
+    wave, expected = (
+        np.exp(1j * np.tensordot([1.5, -1.2, 1.0], at, 1))
+        for at in (voxels, voxels + smooth.displacement(GRID.lattice()))
+    )
+    assert np.abs(warp(wave, smooth, Run())[0] - expected)[CORE].max() < 0.03
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_joint_does_not_fold_however_its_bones_move(seed):
+    bent = random_bent(seed)
+    field = Transform(GRID, bent.moves, bent.joints).displacement(GRID.lattice())
+    slopes = np.stack([np.stack(np.gradient(component), -1) for component in field], -2)
+    assert np.linalg.det(slopes + np.eye(3)).min() > 0.1

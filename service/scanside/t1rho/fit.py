@@ -1,6 +1,7 @@
 """T1ρ maps from a stack of images."""
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -28,7 +29,7 @@ from scanside.t1rho.options import T1rhoOptions
 from scanside.t1rho.protocol import Protocol
 from scanside.t1rho.regions import find_regions, summarise
 from scanside.t1rho.spatial import Bands
-from scanside.t1rho.status import count_statuses
+from scanside.t1rho.status import Status, count_statuses
 from scanside.t1rho.tiles import TILE_VOXELS, FlatMaps, Stack, normalised
 
 _TILE_BYTES_PER_VOXEL = 300
@@ -59,11 +60,13 @@ def fit(
     labels: ArrayLike | None = None,
     layers: NDArray[np.uint8] | None = None,
     voxel_mm: tuple[float, ...] | None = None,
+    excitations: Sequence[int] | None = None,
 ) -> T1rhoFit:
     """Fits `images`, `(x, y, z, n)` or `(x, y, n)`, which are left as they are.
 
     `protocol` may be just the n spin-lock times. `mask` and `labels` are on the images' grid, whose
-    spacing is `voxel_mm`. Raises `InputError` for anything that cannot be fitted.
+    spacing is `voxel_mm`. Images with the same number in `excitations` are echoes of one, and never move
+    apart. Raises `InputError` for anything that cannot be fitted.
     """
     inputs.check_images(images)
     given = protocol if isinstance(protocol, Protocol) else Protocol(protocol)
@@ -88,14 +91,18 @@ def fit(
             return _fit_aligned(images, inside, numbered, layers, fitter, early)
         return None
 
-    align = partial(motion.align, mask=inside, voxel_mm=voxel_mm, on_doubt=early.cancelled.set)
-    aligned, found = run.both(partial(align, images, times, options.motion, run), fit_as_given)
+    echoes = None if excitations is None else np.array(excitations)[kept].tolist()
+    align = partial(
+        motion.align, mask=inside, voxel_mm=voxel_mm, excitations=echoes, on_doubt=early.cancelled.set
+    )
+    aligned, found = run.both(partial(align, images, protocol, options.motion, run), fit_as_given)
+    if aligned.inside is not None or aligned.misaligned is not None:
+        found = None  # It was fitted without these masks.
     if aligned.inside is not None:
-        found = None  # It was fitted without this mask.
         inside = aligned.inside if inside is None else inside & aligned.inside
     if protocol.t2_prep_ms is None and protocol.is_one_decay:
         refuse_mixed_decays(aligned.images, inside, times)
-    found = found or _fit_aligned(aligned.images, inside, numbered, layers, fitter, run)
+    found = found or _fit_aligned(aligned.images, inside, numbered, layers, fitter, run, aligned.misaligned)
     found.summary.update(motion=aligned.report, warnings=[*aligned.warnings, *found.summary["warnings"]])
     return found
 
@@ -107,6 +114,7 @@ def _fit_aligned(
     layers: NDArray[np.uint8] | None,
     fitter: Fitter,
     run: Run,
+    misaligned: NDArray[np.bool_] | None = None,
 ) -> T1rhoFit:
     options = fitter.options
     with run.stage("noise"):
@@ -122,6 +130,9 @@ def _fit_aligned(
         settle_misfit(stack.volume(flat["status"]), surveyed.correlation, run)
         if not options.noise_sigma and stack.fitted < LENGTH:
             judge_by_size(flat["status"], flat["nrmsr"])
+    if misaligned is not None:
+        has_fit = ~np.isin(flat["status"], (Status.NOT_FITTED, Status.FAILED))
+        flat["status"][stack.flat(misaligned) & has_fit] = Status.MISALIGNED
     described = []
     if regions:
         with run.stage("regions"):
@@ -203,8 +214,9 @@ def working_bytes(
     signal = 4 * shape[-1] * (1 + is_complex)
     models = options.signal_models if protocol is None else options.models_for(protocol)
     stacks = (options.motion != "none") + bool(options.skip)
+    moving = motion.working_bytes(shape, dtype, options.motion)
     maps = 4 * len(map_names(models, is_complex=is_complex, uncertainty=options.uncertainty)) + 3
     tile = max(3 * TILE_VOXELS, 128 * shape[1]) if options.method == "rnls" else 2 * TILE_VOXELS
     in_flight = min(voxels, shared_pool().threads * tile) * (8 * signal + _TILE_BYTES_PER_VOXEL)
     regions = _REGION_BYTES_PER_VOXEL * (labelled or options.valid_ms is not None)
-    return voxels * (maps + stacks * signal + regions) + in_flight
+    return voxels * (maps + stacks * signal + regions) + in_flight + moving

@@ -78,8 +78,9 @@ class T1rhoOptions(Options):
     default it is measured."""
     uncertainty: bool = False
     """Adds a standard error per parameter, as `t1rho_ms_se`."""
-    motion: Annotated[Literal["auto", "rigid", "none"], AnyCase] = "auto"
-    """`auto`: correct the images that moved. `rigid`: all of them. `none`: leave them as they are."""
+    motion: Annotated[Literal["auto", "rigid", "deformable", "none"], AnyCase] = "auto"
+    """`auto` corrects the motion that the data prove, rigid or not. `rigid` and `deformable` move every image
+    in that way. `none` leaves them as they are."""
     skip: tuple[float, ...] | Literal["first"] | None = None
     """Times to drop, in ms; or `first`, the shortest."""
     valid_ms: Range | None = None

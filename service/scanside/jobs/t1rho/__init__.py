@@ -30,6 +30,7 @@ class T1rhoJob(Job[T1rhoRequest]):
         "mask": "The voxels to fit. By default every voxel with signal.",
         "labels": "Regions to summarise, numbered from 1.",
         "label_names": "The regions' names: an ITK-SNAP label file, or a BIDS dseg.tsv.",
+        "anatomy": "The scan on which mask and labels were drawn. They follow its registration.",
         "tsl_ms": "A file that lists the spin-lock times in ms.",
     }
     suffixes: ClassVar = {

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from scanside.errors import InputError
 from scanside.formats.files.incoming import Source
-from scanside.formats.parts.overlays import placed, read_unplaced
 from scanside.formats.parts.request_files import RequestFiles
 from scanside.formats.t1rho.images import read_images
 from scanside.formats.t1rho.screening import Screening
@@ -20,6 +19,7 @@ from scanside.jobs.job import Prepared
 from scanside.jobs.results import finished, require_study
 from scanside.jobs.t1rho import T1RHO
 from scanside.jobs.t1rho.options import T1rhoRequest
+from scanside.jobs.t1rho.overlays import Overlays
 from scanside.jobs.t1rho.regions import BYTES_PER_VOXEL, Regions
 from scanside.jobs.t1rho.result import T1rhoResult
 from scanside.runtime.run import Run
@@ -38,7 +38,7 @@ _COPIED_FORMATS = ("nifti", "dicom", "mat", "html", "png")
 def fit_t1rho(images: Any, tsl_ms: Any = None, mask: Any = None, **options: Any) -> T1rhoResult:
     """Fits T1ρ in each voxel of `images`, which are `(x, y, z, times)` or `(x, y, times)`.
 
-    `images`, `mask` and `labels` may each be an array, a path, or a list of paths; `images` also a list of
+    `images` and each other part may be an array, a path, or a list of paths; `images` also a list of
     arrays, one per time. `tsl_ms` can be left out where the files record the times. The options are those of
     `scanside t1rho --help`. Raises `InputError`, whose message names the cause and the remedy.
     """
@@ -56,9 +56,9 @@ def prepare(parts: Mapping[str, Sequence[Source]], options: T1rhoRequest) -> Pre
         inputs, options.tsl_ms, time_tag(options), options.time_axis, options.series or (), *lists
     )
     stack, tsl_ms = source.stack, source.times.ms
-    sent = {name: found for name in ("mask", "labels") if (found := read_unplaced(inputs, name, stack.grid))}
-    overlays = {name: placed(found, stack.grid, inputs.reading) for name, found in sent.items()}
-    regions = Regions(inputs, options, stack.grid, sent["labels"].label_names if "labels" in sent else None)
+    overlays = Overlays(inputs, stack.grid)
+    labels = overlays.sent.get("labels")
+    regions = Regions(inputs, options, stack.grid, labels.label_names if labels else None)
     if options.format == "dicom":
         require_study(source.origin)
     protocol = Protocol(
@@ -66,25 +66,35 @@ def prepare(parts: Mapping[str, Sequence[Source]], options: T1rhoRequest) -> Pre
         _settled("t2_prep_ms", options.t2_prep_ms, source.t2_prep_ms),
         _settled("spin_lock_hz", options.spin_lock_hz, source.spin_lock_hz),
     )
-    fitted, _ = checked_protocol(protocol, options, stack.shape)
+    fitted, kept = checked_protocol(protocol, options, stack.shape)
     recognised: dict[str, Any] = stack.recognised() | {
         "tsl_ms": list(tsl_ms),
         "tsl_from": source.times.source,
     }
-    recognised |= {"parts": list(overlays), "series": source.series}
+    recognised |= {"parts": overlays.parts, "series": source.series}
 
     def solve(run: Run) -> T1rhoResult:
         began = time.perf_counter()
         with run.stage("read"):
             images = stack.load(run)
-            arrays = {name: load(run) for name, load in overlays.items()}
             elapsed_ms = np.add(tsl_ms, protocol.t2_prep_ms or 0).tolist()
             screening = Screening(
                 images, elapsed_ms, options.skip, inputs.reading, is_one_decay=fitted.is_one_decay
             )
             images, gaps = screening.screened(source.paired_by_order)
+        reference = np.arange(len(tsl_ms))[kept][fitted.elapsed_ms.argmin()]
+        arrays, anatomy = overlays.load(images[..., reference], run)
         arrays |= (label_maps := regions.maps(arrays.get("labels"), run))
-        outcome = fit(images, protocol, options, run, voxel_mm=stack.grid.voxel_mm, **_without(gaps, arrays))
+        outcome = fit(
+            images,
+            protocol,
+            options,
+            run,
+            voxel_mm=stack.grid.voxel_mm,
+            excitations=source.excitations,
+            **_without(gaps, arrays),
+        )
+        outcome.summary["motion"]["anatomy"] = anatomy
         summary = finished(outcome.summary, recognised, inputs.reading, began)
         regions.name(summary)
         result = T1rhoResult(
@@ -94,9 +104,9 @@ def prepare(parts: Mapping[str, Sequence[Source]], options: T1rhoRequest) -> Pre
         return result
 
     memory_bytes = inputs.reading.memory_bytes + working_bytes(
-        stack.shape, stack.dtype, options, labelled="labels" in overlays, protocol=fitted
+        stack.shape, stack.dtype, options, labelled=bool(labels), protocol=fitted
     )
-    memory_bytes += BYTES_PER_VOXEL * math.prod(stack.grid.shape) * ("labels" in overlays)
+    memory_bytes += BYTES_PER_VOXEL * math.prod(stack.grid.shape) * bool(labels)
     if stack.dtype.kind == "c":  # Its magnitudes may be fitted in its place.
         memory_bytes += math.prod(stack.shape) * stack.dtype.itemsize // 2
     if options.format in _COPIED_FORMATS:

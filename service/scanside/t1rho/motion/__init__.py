@@ -1,84 +1,168 @@
-"""Finds and corrects rigid motion between the images of a series."""
+"""Finds and corrects motion between the images of a series. docs/motion.md gives the method."""
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike
+from scipy import ndimage
 
 from scanside.runtime.run import Run
-from scanside.t1rho.motion.grid import Grid
-from scanside.t1rho.motion.measure import find_motion
-from scanside.t1rho.motion.report import Findings
-from scanside.t1rho.motion.resample import in_view, resample
+from scanside.t1rho.motion.check import check
+from scanside.t1rho.motion.grid import Booleans, Grid
+from scanside.t1rho.motion.patches import Image, Patches
+from scanside.t1rho.motion.pyramid import matching_bytes
+from scanside.t1rho.motion.report import Findings, Report
+from scanside.t1rho.motion.resample import resample
+from scanside.t1rho.motion.series import Series
+from scanside.t1rho.motion.transform import Transform
+from scanside.t1rho.protocol import Protocol
 
-Mode = Literal["auto", "rigid", "none"]
+Mode = Literal["auto", "rigid", "deformable", "none"]
+
+_SURROUNDINGS_MM = 8.0
+_ROUGH_ERROR_VOXELS = 0.3
+"""A standard error. Tissue at a bone's border adds a bias, and the whole can be a voxel."""
+_PYRAMID_BYTES = 3
+_WARP_BYTES = 24
+"""Per voxel: of each image while motion is measured, and of the one that is being resampled."""
 
 
 @dataclass(frozen=True)
 class Alignment:
-    images: NDArray[Any]
+    """A series on its reference's grid. The masks have the images' spatial shape."""
+
+    images: Image
     """The array that was given, unless an image was corrected."""
-    inside: NDArray[np.bool_] | None
-    """The voxels that every image still holds; None if no image was corrected."""
-    report: dict[str, Any]
+    inside: Booleans | None
+    """The voxels that every image still holds. None if no image was corrected."""
+    misaligned: Booleans | None
+    """The voxels in which motion is left. None if there are none."""
+    report: Report
     warnings: list[str]
 
 
 def align(
-    images: NDArray[Any],
-    tsl_ms: ArrayLike,
+    images: Image,
+    protocol: Protocol | ArrayLike,
     mode: Mode,
     run: Run,
     *,
-    mask: NDArray[np.bool_] | None = None,
+    mask: Booleans | None = None,
     voxel_mm: Sequence[float] | None = None,
+    excitations: Sequence[int] | None = None,
     on_doubt: Callable[[], None] = lambda: None,
 ) -> Alignment:
-    """Puts `(x, y, z, n)` or `(x, y, n)` images on the grid of the one with the shortest time.
+    """Puts `(x, y, z, n)` or `(x, y, n)` images on the grid of the first one with the shortest time.
 
-    With a mask, the motion is that of the masked region and its surroundings. `on_doubt` is called as soon as
-    the quick check has failed to clear an image.
+    `mode="rigid"` follows the region of the `mask` and its surroundings, and the other modes the whole image.
+    Images that have the same number in `excitations` are echoes of one excitation, and only move together.
+    `protocol` may be just the spin-lock times. `on_doubt` is called as soon as
+    the quick check has failed to clear the series.
     """
     stack = np.expand_dims(images, tuple(range(images.ndim - 1, 3)))
-    sizes = np.ones(3)
-    if voxel_mm is not None:
-        sizes[: len(voxel_mm)] = voxel_mm
-    has_geometry = voxel_mm is not None and bool(np.all((sizes > 0) & np.isfinite(sizes)))
-    grid = Grid(np.array(stack.shape[:3]), sizes if has_geometry else np.ones(3))
-    times = np.asarray(tsl_ms, float)
-    findings = Findings(mode, grid, "mm" if has_geometry else "voxel", times.tolist(), int(times.argmin()))
-    inside = None
-    if mode != "none" and grid.dimensions:
+    grid, unit = Grid.of(stack.shape[:3], voxel_mm)
+    if not isinstance(protocol, Protocol):
+        protocol = Protocol(np.asarray(protocol, float))
+    times = protocol.elapsed_ms
+    groups = range(len(times)) if excitations is None else excitations
+    first_echoes = {groups[index]: int(index) for index in np.argsort(times, kind="stable")[::-1]}
+    findings = Findings(
+        mode, grid, unit, times.tolist(), int(times.argmin()), [first_echoes[g] for g in groups]
+    )
+    inside = misaligned = None
+    if mode != "none" and grid.dimensions and len(first_echoes) > 1:
+        region = None if mask is None else mask.reshape(stack.shape[:3])
         # Flat patches and voxels that are not finite give NaN along the way, and are then left out.
         with run.stage("motion"), np.errstate(all="ignore"):
-            findings = find_motion(stack, findings, run, mask, on_doubt)
+            misaligned = _measure(stack, findings, run, region, protocol, on_doubt)
             if findings.corrected:
                 stack, inside = _correct(stack, findings, run)
                 images, inside = stack.reshape(images.shape), inside.reshape(images.shape[:-1])
-                findings = replace(findings, voxels_outside=inside.size - int(np.count_nonzero(inside)))
-    return Alignment(images, inside, findings.report(), findings.warnings())
+                findings.voxels_outside = inside.size - int(np.count_nonzero(inside))
+    if misaligned is not None:
+        misaligned = misaligned.reshape(images.shape[:-1])
+        for limit in mask, inside:
+            misaligned &= True if limit is None else limit
+        findings.voxels_misaligned = int(np.count_nonzero(misaligned))
+        if not findings.voxels_misaligned:
+            misaligned, findings.misaligned = None, []
+    return Alignment(images, inside, misaligned, findings.report(), findings.warnings())
 
 
 def warm_up() -> None:
-    """Compiles the kernels of the correction; the check has none."""
-    x, y, z, n = np.ogrid[:32, :32, :2, :2]
-    align(np.sin((x + n) / 2) * np.cos(y / 3) + z, [0, 1], "rigid", Run())
+    """Compiles the kernels of the correction. The check has none."""
+    x, y, z, n = np.ogrid[:24, :24, :10, :2]
+    align(np.sin((x + n) / 2) * np.cos(y / 3) + np.cos(z), [0, 1], "rigid", Run())
 
 
-def _correct(stack: NDArray[Any], findings: Findings, run: Run) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+def working_bytes(shape: tuple[int, ...], dtype: DTypeLike, mode: Mode) -> int:
+    """About the most memory that `align` takes for such images, beside the float32 copy that it returns."""
+    if mode == "none":
+        return 0
+    voxels, count, parts = math.prod(shape[:-1]), shape[-1], 1 + (np.dtype(dtype).kind == "c")
+    return max(
+        voxels * count * _PYRAMID_BYTES + matching_bytes(voxels, count - 1), voxels * parts * _WARP_BYTES
+    )
+
+
+def _measure(
+    stack: Image,
+    findings: Findings,
+    run: Run,
+    mask: Booleans | None,
+    protocol: Protocol,
+    on_doubt: Callable[[], None],
+) -> Booleans | None:
+    """Fills in the findings, and returns the voxels that will stay misaligned, if any."""
+    grid, mode, times = findings.grid, findings.mode, np.array(findings.tsl_ms)
+    order = [findings.reference, *sorted(set(findings.leaders) - {findings.reference})]
+    findings.transforms = {findings.reference: Transform(grid)}
+    if mode == "auto" and (cleared := check(stack, times, order, grid)):
+        moves, findings.patches = cleared
+        findings.transforms |= {index: Transform(grid, move[None]) for index, move in moves.items()}
+        return None
+
+    on_doubt()
+    within = None
+    if mode == "rigid" and mask is not None and mask.any():
+        reach = (_SURROUNDINGS_MM / grid.voxel_mm).astype(int) * grid.long_axes
+        within = ndimage.maximum_filter(mask, 2 * reach + 1)
+    series = Series(stack, protocol, order, grid, run, within)
+    rigid = series.register()
+    found = {index: each.transform for index, each in rigid.items()}
+    kept = found
+    if mode != "rigid":
+        kept = {**series.beyond_rigid(found, series.proven(rigid), forced=mode == "deformable")}
+    unmatched = [index for index in order[1:] if index not in found]
+    at_rest = series.at_rest(unmatched, kept)
+    findings.patches, findings.lost = series.patches, [index for index in unmatched if index not in at_rest]
+    findings.transforms |= dict.fromkeys(at_rest, Transform(grid)) | found | kept
+    findings.corrected = [index for index, leader in enumerate(findings.leaders) if leader in kept]
+    findings.rough = [
+        index
+        for index in kept
+        if kept[index] is found[index] and rigid[index].error_voxels > _ROUGH_ERROR_VOXELS
+    ]
+    places = series.misaligned(kept, findings.lost)
+    findings.misaligned = sorted(places)
+    return _voxels_of(series.patches, np.any(list(places.values()), axis=0)) if places else None
+
+
+def _voxels_of(patches: Patches, chosen: Booleans) -> Booleans:
+    """The voxels within a node and a half of the chosen patches."""
+    nodes = ndimage.maximum_filter(patches.scatter(chosen.astype(float)) > 0, 3)
+    axes = zip(patches.grid.lattice(), patches.lattice, strict=True)
+    return np.asarray(nodes[np.ix_(*(np.abs(voxels[:, None] - at).argmin(1) for voxels, at in axes))])
+
+
+def _correct(stack: Image, findings: Findings, run: Run) -> tuple[Image, Booleans]:
     aligned = stack.astype(np.complex64 if np.iscomplexobj(stack) else np.float32)
     inside = np.ones(stack.shape[:3], bool)
-    moves = {
-        i: motion.move for i, motion in enumerate(findings.motions) if motion and i in findings.corrected
-    }
-
-    @np.errstate(all="ignore")
-    def move_back(index: int) -> None:
-        aligned[..., index] = resample(aligned[..., index], findings.grid, moves[index])
-
-    run.map(move_back, findings.corrected)
-    for move in moves.values():
-        inside &= in_view(findings.grid, move)
+    for index in findings.corrected:
+        transform = findings.transforms[findings.leaders[index]]
+        aligned[..., index], in_view = resample(aligned[..., index], transform, run)
+        inside &= in_view
     return aligned, inside

@@ -1,71 +1,94 @@
-"""Moves an image back onto the reference's grid.
+"""Moves an image back onto the reference's grid, interpolating each axis once.
 
-A windowed sinc keeps thin cartilage sharp and nearly all of the noise, from which the fit estimates its
-errors. The move is factored into three shears, so that each axis is interpolated once, along its own lines.
+A windowed sinc (Lanczos, 12 taps) keeps thin cartilage sharp, and nearly all of the noise, from which the fit
+estimates its errors. In 3D it would take 12³ taps a voxel. So the warp is factored into three that each move
+voxels along one axis only, as in Catmull and Smith, "3-D transformations of images in scanline order" (1980).
 """
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import NDArray
 
 from scanside.runtime.kernels import inline, kernel
-from scanside.t1rho.motion.grid import Doubles, Grid
-from scanside.t1rho.motion.patches import Samples
+from scanside.runtime.run import Run
+from scanside.t1rho.motion.grid import Booleans, Floats, slabs
+from scanside.t1rho.motion.patches import Image
+from scanside.t1rho.motion.transform import Transform
 
 _REACH = 6
 _TAPS = 2 * _REACH
 _PHASES = 1024
 
 
-def _lanczos() -> Samples:
+def _lanczos() -> Floats:
     distance = np.arange(_PHASES)[:, None] / _PHASES + (_REACH - 1) - np.arange(_TAPS)
     weights = np.sinc(distance) * np.sinc(distance / _REACH)
-    normalised: Samples = (weights / weights.sum(1, keepdims=True)).astype(np.float32)
+    normalised: Floats = (weights / weights.sum(1, keepdims=True)).astype(np.float32)
     return normalised
 
 
 _WEIGHTS = _lanczos()
 
 
-def resample(image: NDArray[Any], grid: Grid, move: Doubles) -> NDArray[Any]:
-    """A value that is not finite stays in one voxel. Beyond its edges the image is mirrored."""
-    if np.iscomplexobj(image):
-        parts = [resample(part, grid, move) for part in (image.real, image.imag)]
-        return np.stack(parts, axis=-1).view(np.complex64)[..., 0]
-    matrix, offset = grid.voxel_map(move)
-    remaining = np.block([[matrix, offset[:, None]], [np.zeros(3), 1]])
-    moved = np.array(image, np.float32, order="C")
-    is_magnitude = not (moved < 0).any()
+def resample(image: Image, transform: Transform, run: Run) -> tuple[Image, Booleans]:
+    """Returns `image(x + u(x))` at each voxel `x`, and whether that point lies within the image.
+
+    The result is float32 or complex64. A value that is not finite stays in one voxel. Beyond its edges the
+    image is mirrored.
+    """
+    grid = transform.grid
     # Thick slices go first, before a shear in the plane can alias them.
-    for axis in np.argsort(-grid.voxel_mm, kind="stable"):
-        if grid.long_axes[axis]:
-            others = [other for other in range(3) if other != axis]
-            # This pass leaves the other axes as the source has them, and gives `axis` its final index.
-            later = remaining.copy()
-            later[axis] = np.eye(4)[axis]
-            shear = (remaining @ np.linalg.inv(later))[axis]
-            lines = moved.transpose(*others, axis)
-            _shear_lines(lines, shear[[*others, axis, 3]], _WEIGHTS)
-            remaining = later
-    return np.maximum(moved, 0, out=moved) if is_magnitude else moved
+    axes = [int(axis) for axis in np.argsort(-grid.voxel_mm, kind="stable") if grid.long_axes[axis]]
+    field, in_view = np.empty((3, *image.shape), np.float32), np.ones(image.shape, bool)
+
+    def displace(slab: slice) -> None:
+        x, y, z = grid.lattice()
+        field[:, slab] = transform.displacement((x[slab], y, z))
+        for axis in axes:
+            voxels = np.ix_(x[slab], y, z)[axis].astype(np.float32)
+            shifts = field[axis, slab]
+            in_view[slab] &= (shifts > -0.5 - voxels) & (shifts < image.shape[axis] - 0.5 - voxels)
+
+    def along(axis: int, work: Callable[[Floats, Floats], None], values: Floats) -> None:
+        lines, shifts = np.moveaxis(values, axis, 2), np.moveaxis(field[axis], axis, 2)
+        run.map(lambda slab: work(lines[slab], shifts[slab]), slabs(lines.shape))
+
+    def warp(part: Image) -> Floats:
+        moved = np.array(part, np.float32, order="C")
+        is_magnitude = not (moved < 0).any()
+        for axis in axes:
+            along(axis, lambda lines, shifts: _warp_lines(lines, shifts, _WEIGHTS), moved)
+        return np.maximum(moved, 0, out=moved) if is_magnitude else moved
+
+    run.map(displace, slabs(image.shape))
+    # A pass sees the image before the later passes have moved it, and needs its displacements on that grid.
+    for place, later in reversed(list(enumerate(axes))):
+        for earlier in axes[:place]:
+            along(later, _push_forward, field[earlier])
+    if not np.iscomplexobj(image):
+        return warp(image), in_view
+    return np.stack([warp(image.real), warp(image.imag)], axis=-1).view(np.complex64)[..., 0], in_view
 
 
-def in_view(grid: Grid, move: Doubles) -> NDArray[np.bool_]:
-    """The reference's voxels whose centres the moved image still holds."""
-    matrix, offset = grid.voxel_map(move)
-    x, y = np.ogrid[: grid.shape[0], : grid.shape[1]]
-    first, last = np.zeros(grid.shape[:2]), np.full(grid.shape[:2], grid.shape[2] - 1.0)
-    for (per_x, per_y, per_z), start, count in zip(matrix, offset, grid.shape, strict=True):
-        at_first_slice = per_x * x + per_y * y + start
-        low, high = ((edge - at_first_slice) / (per_z or 1e-30) for edge in (-0.5, count - 0.5))
-        first, last = np.maximum(first, np.minimum(low, high)), np.minimum(last, np.maximum(low, high))
-    z = np.arange(grid.shape[2], dtype=np.float64)
-    return (z >= first[..., None]) & (z <= last[..., None])
+@kernel
+def _push_forward(lines: Floats, shifts: Floats) -> None:
+    """In place, moves each `lines[i, j, k]` to `k + shifts[i, j, k]`, interpolating linearly."""
+    count = lines.shape[2]
+    values, places = np.empty(count, np.float32), np.empty(count, np.float32)
+    for i in range(lines.shape[0]):
+        for j in range(lines.shape[1]):
+            for k in range(count):
+                values[k], places[k] = lines[i, j, k], k + shifts[i, j, k]
+            left = 0
+            for k in range(count):
+                while left < count - 2 and places[left + 1] < k:
+                    left += 1
+                part = (np.float32(k) - places[left]) / max(places[left + 1] - places[left], np.float32(1e-3))
+                lines[i, j, k] = values[left] + part * (values[left + 1] - values[left])
 
 
 @inline
-def _bridge_gaps(line: Samples, count: int) -> None:
+def _bridge_gaps(line: Floats, count: int) -> None:
     """Replaces what is not finite by a line between its neighbours, so that it does not spread."""
     known = -1
     for index in range(count + 1):
@@ -78,8 +101,8 @@ def _bridge_gaps(line: Samples, count: int) -> None:
 
 
 @kernel
-def _shear_lines(lines: Samples, shear: Doubles, weights: Samples) -> None:
-    """In place, `lines[i, j, k]` becomes its line's value at `shear · (i, j, k, 1)`."""
+def _warp_lines(lines: Floats, shifts: Floats, weights: Floats) -> None:
+    """In place, `lines[i, j, k]` becomes its line's value at `k + shifts[i, j, k]`."""
     count = lines.shape[2]
     padded = np.empty(count + 2 * _REACH + 1, np.float32)
     line = padded[_REACH:]
@@ -96,9 +119,8 @@ def _shear_lines(lines: Samples, shear: Doubles, weights: Samples) -> None:
             for k in range(_REACH):
                 padded[_REACH - 1 - k] = line[k]
                 line[count + k] = line[count - 1 - k]
-            start = shear[0] * i + shear[1] * j + shear[3]
             for k in range(count):
-                position = min(max(start + shear[2] * k, -0.5), count - 0.501)
+                position = min(max(k + shifts[i, j, k], -0.5), count - 0.501)
                 cell, phase = divmod(np.uintp((position + 1) * _PHASES + 0.5), np.uintp(_PHASES))
                 even = odd = np.float32(0)
                 for tap in range(0, _TAPS, 2):

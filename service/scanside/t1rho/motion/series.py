@@ -1,0 +1,265 @@
+"""Registers a series that may have moved, and keeps the simplest correction that the data prove.
+
+Edges propose each step: a rigid move, then one more bone, or a deformation. The decays judge it, since layers
+of tissue that fade at different rates can feign a voxel or two of motion.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from scanside.runtime.run import Run
+from scanside.t1rho.motion.bones import MOST_JOINTS, add_bone
+from scanside.t1rho.motion.check import matters
+from scanside.t1rho.motion.decay import CLEARLY_BETTER, Decays, Gain, Transforms, decay_groups
+from scanside.t1rho.motion.deformation import deform
+from scanside.t1rho.motion.grid import Booleans, Doubles, Grid, chained
+from scanside.t1rho.motion.patches import Image, intensity
+from scanside.t1rho.motion.pyramid import Reference, for_images
+from scanside.t1rho.motion.rigid import register
+from scanside.t1rho.motion.similarity import SIGNIFICANT, Match
+from scanside.t1rho.motion.transform import Transform
+from scanside.t1rho.protocol import Protocol
+
+_CONTRAST_VOXELS = 0.02
+"""Added in quadrature to a move's standard error: what contrast feigns even in a whole, sharp image."""
+_PLAIN_VOXELS = 0.5
+"""The edges alone prove a larger move, unless the decays refute it. They cannot see a steady drift."""
+_LEAST_BONE_VOXELS = 0.25
+"""Against its surroundings. With less, the whole image's move is the more exact."""
+_CERTAIN_VOXELS = 3.0
+"""More than contrast can feign."""
+_REFUTED = -4.0
+"""Standard errors of the decays' gain."""
+_WORTH_A_LOOK = 0.01
+_LEAST_BONE_GAIN = 0.012
+_LEAST_DEFORMATION_GAIN = 0.03
+"""Shares of the decays' misfit. A flexible model gains a little by chance."""
+_LEAST_EDGE_GAIN = 0.1
+"""The share of the information that a model must gain where there are no decays to judge it."""
+_DEFORMED_STAGES = 4
+"""Coarser ones mix so many tissues that they bend a still image beyond the finer ones' reach."""
+_TILE_PATCHES = 27
+_POOR_OVER_TYPICAL = 2.5
+_POOR_RESIDUAL = 0.06
+"""Of the signal, RMS: more than partial volume leaves."""
+
+
+@dataclass(frozen=True)
+class Rigid:
+    """An image's rigid move, and the evidence for it."""
+
+    transform: Transform
+    voxels: float
+    """How far it takes the patches, RMS, along or about the axis for which that is furthest."""
+    significance: float
+    """Its largest component, in standard errors."""
+    error_voxels: float
+
+
+class Series:
+    """The images of `(x, y, z, n)` that `order` lists, the reference first, ready to be registered.
+
+    Given `within`, a mask on the grid, only the motion in it is measured.
+    """
+
+    def __init__(
+        self,
+        stack: Image,
+        protocol: Protocol,
+        order: list[int],
+        grid: Grid,
+        run: Run,
+        within: Booleans | None,
+    ) -> None:
+        self._times_ms, self._order, self._run, self._within = protocol.elapsed_ms, order, run, within
+        self._protocol = protocol
+        self._images = for_images(self._run, lambda index: intensity(stack[..., index]), order)
+        self._reference = Reference(self._images[order[0]], grid, run, within)
+        self._stages = for_images(
+            self._run, lambda index: self._reference.stages(self._images[index]), order[1:]
+        )
+        fine, final = (stage.patches for stage in self._stages[order[1]][-2:])
+        self.patches = final
+        self._at_rest = Transform(grid)
+        self._shows_motion = False
+        """Whether some bone or deformation helped clearly, if too little to be kept."""
+        groups = decay_groups(protocol, order)
+        self._decays = Decays(self._images, self._times_ms, groups, fine) if groups else None
+
+    def register(self) -> dict[int, Rigid]:
+        """The rigid move of each image that finds a match."""
+        found = for_images(self._run, lambda index: register(self._stages[index]), self._stages)
+        matched = {index: transform for index, transform in found.items() if transform}
+        # A lost image tries again by way of the matched one nearest in time, and so in contrast.
+        for index in sorted(found.keys() - matched.keys(), key=self._times_ms.item) if matched else ():
+            neighbour = min(matched, key=lambda other: abs(self._times_ms[other] - self._times_ms[index]))
+            bridge = Reference(self._images[neighbour], self.patches.grid, self._run, self._within)
+            onward = register(bridge.stages(self._images[index]))
+            guess = None if onward is None else chained(matched[neighbour].moves[0], onward.moves[0])
+            if guess is None or (transform := register(self._stages[index], guess)) is None:
+                break  # Later images are fainter still.
+            matched[index] = transform
+        return for_images(self._run, lambda index: self._weighed(index, matched[index]), sorted(matched))
+
+    def proven(self, found: dict[int, Rigid]) -> dict[int, Transform]:
+        """Of the rigid moves, those that the data prove and that would change the maps."""
+        kept = {index: rigid.transform for index, rigid in found.items() if rigid.voxels > _CERTAIN_VOXELS}
+
+        def more(least_voxels: float, least_significance: float) -> dict[int, Transform]:
+            return kept | {
+                index: rigid.transform
+                for index, rigid in found.items()
+                if rigid.voxels > least_voxels and rigid.significance > least_significance
+            }
+
+        plain = more(_PLAIN_VOXELS, SIGNIFICANT)
+        if self._decays is None:
+            return plain
+        if self._decays.gain(plain, kept).significance > _REFUTED:
+            kept = plain
+        slight = more(0, CLEARLY_BETTER)
+        voxels = np.array([found[index].voxels if index in slight else 0 for index in self._order])
+        if matters(voxels, self._times_ms[self._order]):
+            return slight if self._decays.gain(slight, kept).significance > CLEARLY_BETTER else kept
+        return kept
+
+    def at_rest(self, lost: list[int], transforms: Transforms) -> list[int]:
+        """Of the images that found no match, those that the decays show to be in place."""
+        # Together first, or images that moved as one would vouch for each other.
+        if not lost or self._decays is None or not self._decays.confirm_at_rest(lost, transforms):
+            return []
+        return [index for index in lost if self._decays.confirm_at_rest([index], transforms)]
+
+    def beyond_rigid(self, found: Transforms, kept: Transforms, *, forced: bool) -> Transforms:
+        """Adds bones and deformation to the `kept` transforms, where the data prove them.
+
+        `found` has every image's rigid move, kept or not. If `forced`, each of those images is deformed.
+        """
+        for _ in range(MOST_JOINTS):
+            starts = {**found, **kept}
+            if not starts or (kept and not self._deserve_a_look(starts)):
+                break
+            rival = self._better(self._deformed(starts), starts, kept, _LEAST_DEFORMATION_GAIN)
+            known = {index: kept.get(index, self._at_rest) for index in starts}
+            chosen = self._better(self._jointed(known), known, kept, _LEAST_BONE_GAIN)
+            if chosen is kept or self._gain(rival, chosen).significance > SIGNIFICANT:
+                kept = rival
+                break
+            kept = chosen
+        if forced:
+            plain = {index: each for index, each in {**found, **kept}.items() if each.deformation is None}
+            return {**kept, **self._deformed(plain)}
+        return kept
+
+    def misaligned(self, transforms: Transforms, lost: list[int]) -> dict[int, Booleans]:
+        """For each image that is still out of place somewhere, the patches where it is.
+
+        There, its edges miss the reference's, and the voxels are far from any exponential. So that a still
+        series gives the same maps as ever, this needs some other sign of motion too.
+        """
+        if not (transforms or lost or self._shows_motion):
+            return {}
+        groups = np.vstack([self.patches.tiles(_TILE_PATCHES), self.patches.regions])
+        poor = np.ones(len(self.patches), bool)
+        if self._decays is not None:
+            misfit, energy = replace(self._decays, patches=self.patches).misfit(transforms)
+            typical = np.median(misfit[np.isfinite(misfit)]) if np.isfinite(misfit).any() else np.inf
+            poor = misfit > np.maximum(_POOR_OVER_TYPICAL * typical, _POOR_RESIDUAL**2 * energy)
+
+        def out_of_place(index: int) -> Booleans:
+            if index in lost:
+                return poor & (self._decays is not None)
+            flagged = self._match(index, transforms).misaligned(groups, _PLAIN_VOXELS)[0]
+            return np.asarray(poor & groups[flagged].any(0))
+
+        places = for_images(self._run, out_of_place, self._stages if poor.any() else ())
+        return {index: where for index, where in places.items() if where.sum() >= _TILE_PATCHES / 3}
+
+    def _in_modes(self, move: Doubles) -> Doubles:
+        return np.asarray(np.linalg.pinv(self.patches.modes) @ move, float)
+
+    def _voxels(self, move: Doubles) -> float:
+        return float(np.abs(self._in_modes(move)).max())
+
+    def _match(self, index: int, transforms: Transforms) -> Match:
+        return self._stages[index][-1].match(transforms.get(index, self._at_rest))
+
+    def _weighed(self, index: int, transform: Transform) -> Rigid:
+        errors = self._match(index, {index: transform}).rigid_errors()[0]
+        step = self._in_modes(transform.moves[0])
+        widened = np.hypot(errors, _CONTRAST_VOXELS)
+        significance = float(np.abs(step / widened).max())
+        return Rigid(transform, float(np.abs(step).max()), significance, float(np.linalg.norm(errors)))
+
+    def _deserve_a_look(self, transforms: Transforms) -> bool:
+        """Whether a quick deformation helps the decays, or some region of an image is out of place."""
+
+        def has_stray_region(index: int) -> bool:
+            return bool(self._stages[index][-2].match(transforms[index]).has_stray_region()[0])
+
+        quick = for_images(
+            self._run, lambda index: deform(self._stages[index][-2:-1], transforms[index]), transforms
+        )
+        gain = self._gain(quick, transforms)
+        if self._decays is not None and gain.share > _WORTH_A_LOOK and gain.significance > CLEARLY_BETTER:
+            return True
+        return any(for_images(self._run, has_stray_region, transforms).values())
+
+    def _deformed(self, starts: Transforms) -> dict[int, Transform]:
+        return for_images(
+            self._run, lambda index: deform(self._stages[index][-_DEFORMED_STAGES:], starts[index]), starts
+        )
+
+    def _jointed(self, known: Transforms) -> dict[int, Transform]:
+        """With one more bone, for the images in which it moved against its surroundings."""
+        decays = None
+        if self._decays and decay_groups(self._protocol, [self._order[0], *known]):
+            decays = replace(self._decays, patches=self.patches)
+        jointed = add_bone(self._reference.image, self._stages, known, decays, self._run)
+        # A bone whose move is slight stays at rest, unless the decays prove that move.
+        for bone in (0, -1) if decays else ():
+            steadied = {
+                index: transform.with_move(np.zeros(6), bone)
+                for index, transform in jointed.items()
+                if self._voxels(transform.moves[bone]) < _PLAIN_VOXELS
+            }
+            if self._gain(jointed | steadied, jointed).significance > -CLEARLY_BETTER:
+                jointed |= steadied
+        apart = {index: self._voxels(each.moves[-1] - each.moves[0]) for index, each in jointed.items()}
+        if max(apart.values()) < _PLAIN_VOXELS:
+            return {}
+        return {index: each for index, each in jointed.items() if apart[index] > _LEAST_BONE_VOXELS}
+
+    def _better(self, proposed: Transforms, starts: Transforms, kept: Transforms, least: float) -> Transforms:
+        """`kept` with those `proposed` transforms that help, or `kept` itself if they gain under `least`."""
+
+        def sharpens(index: int) -> bool:
+            return self._match(index, proposed).advantage(self._match(index, starts)) > CLEARLY_BETTER
+
+        chosen = {**kept, **proposed}
+        for index, is_sharper in for_images(self._run, sharpens, proposed).items():
+            without = {i: each for i, each in chosen.items() if i != index}
+            without |= {i: each for i, each in kept.items() if i == index}
+            if self._gain(chosen, without).significance <= (0 if is_sharper else CLEARLY_BETTER):
+                chosen = without
+        # Neither a rigid move that was not worth correcting, nor the undoing of one, may count as a gain.
+        rigid = {**kept, **{index: starts[index] for index in proposed if index in chosen}}
+        gain = min(self._gain(chosen, rival) for rival in (kept, rigid))
+        least = _LEAST_EDGE_GAIN if self._decays is None else least
+        self._shows_motion |= gain.share > least / 2 and gain.significance > SIGNIFICANT
+        return chosen if gain.share > least and gain.significance > SIGNIFICANT else kept
+
+    def _gain(self, transforms: Transforms, rivals: Transforms) -> Gain:
+        """By the decays. Without them, by the edges of the image that gains or loses most."""
+        if self._decays is not None:
+            return self._decays.gain(transforms, rivals)
+
+        def by_edges(index: int) -> Gain:
+            match, rival = self._match(index, transforms), self._match(index, rivals)
+            return Gain(match.gains(rival).sum() / match.information.sum(), match.advantage(rival))
+
+        changed = [index for index in self._stages if transforms.get(index) is not rivals.get(index)]
+        return max(
+            for_images(self._run, by_edges, changed).values(), key=lambda g: abs(g.share), default=Gain(0, 0)
+        )
