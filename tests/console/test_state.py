@@ -132,7 +132,7 @@ def test_regions_outlast_a_fit_keep_their_voxels_and_match_the_download(knee, tm
     knee.draw(*BOX, shape="box", wait=False)
     knee.run()
     knee.draw(*OTHER_BOX, shape="box")
-    knee.main.get_by_label("Name of region 2").fill("tibia")
+    knee.main.get_by_label("Name of region 2").press_sequentially("tibia")
     knee.page.keyboard.press("Enter")
     knee.settle()
     first, second = (boxed(KNEE.labels.shape, corners, 1) for corners in (BOX, OTHER_BOX))
