@@ -57,8 +57,10 @@ def _sections(pulse: Playout, summary: Mapping[str, Any]) -> _Ini:
         "GradRasterTime": str(summary["pulses"][0]["raster_us"]),
         **{f"G[{index}]": gradient(*row) for index, row in enumerate(pulse.gradient_mt_m.tolist())},
     }
-    for channel, samples in enumerate(np.stack([volts.T, radians.T], axis=-1).tolist()):
-        ini[f"pTXPulse_ch{channel}"] = {
-            f"RF[{index}]": f"{size:.7g}\t{phase:.6f}" for index, (size, phase) in enumerate(samples)
-        }
+    # Spokes have half a million rows, so each is set directly, from flat lists.
+    keys = [f"RF[{index}]" for index in range(len(volts))]
+    for channel, (sizes, phases) in enumerate(zip(volts.T.tolist(), radians.T.tolist(), strict=True)):
+        ini.add_section(section := f"pTXPulse_ch{channel}")
+        for key, size, phase in zip(keys, sizes, phases, strict=True):
+            ini.set(section, key, f"{size:.7g}\t{phase:.6f}")
     return ini
