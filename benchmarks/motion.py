@@ -4,6 +4,7 @@
 """
 
 import time
+from functools import partial
 
 import nibabel
 import numpy as np
@@ -11,7 +12,7 @@ import SimpleITK as sitk
 from scipy.spatial.transform import Rotation
 
 from benchmarks.harness import Comparison, compare
-from scanside import volume
+from scanside import samples, volume
 from scanside.runtime.pool import usable_cores
 from scanside.runtime.run import Run
 from scanside.t1rho.fit import fit
@@ -81,13 +82,23 @@ def check_cost(what, images, tsl_ms, voxel_mm, *, mask=None, target=None):
     )
 
 
-def check_costs(knee):
-    still, known = np.abs(knee.series()), (knee.tsl_ms, tuple(knee.voxel_mm))
+def once(work):
+    """What `work` returns, and the seconds that it took."""
+    start = time.perf_counter()
+    return work(), time.perf_counter() - start
+
+
+def check_costs(layered):
+    knee = samples.knee((256, 256, 24))
+    still, known = knee.images, (knee.tsl_ms, tuple(layered.voxel_mm))
     yield check_cost("256×256×24×6", still, *known, target=1.15)
-    stored = np.asfortranarray(1000 * still).astype(np.int16)
+    stored = np.asfortranarray(still).astype(np.int16)
     yield check_cost("the same as int16 in Fortran order", stored, *known, target=1.15)
-    yield check_cost("its cartilage alone", still, *known, mask=knee.cartilage())
+    yield check_cost("its cartilage alone", still, *known, mask=knee.labels == 3)
     yield check_cost("one of its slices", still[:, :, 12], *known)
+    mono = partial(fit, np.abs(layered.series()), layered.tsl_ms, run=Run(), voxel_mm=known[1])
+    auto, none = (once(partial(mono, T1rhoOptions(motion=mode)))[1] for mode in ("auto", "none"))
+    yield Comparison("Mono fit, still: layered cartilage, which the check doubts", auto, "motion=none", none)
     if measured.DATA.is_dir():
         yield check_cost("measured knee, 4 slices", *measured.knee(), KNEE_VOXEL_MM, target=1.15)
         yield check_cost("measured knee, 16 slices", *subjects.knee_3d(), KNEE_VOXEL_MM, target=1.15)
@@ -95,31 +106,23 @@ def check_costs(knee):
 
 def rigid(knee):
     moves = random_moves(np.random.default_rng(0), len(knee.tsl_ms))
-    moved, voxel_mm, found = np.abs(knee.series(moves)), tuple(knee.voxel_mm), {}
-
-    def ours():
-        found["ours"] = reported_moves(align(moved, knee.tsl_ms, "auto", Run(), voxel_mm=voxel_mm).report)
-
-    def theirs():
-        found["theirs"] = simpleitk(moved, voxel_mm)
-
-    peer = "SimpleITK, stock"
-    yield compare("Find and correct rigid motion: 256×256×24×6", ours, peer, theirs, 1)
-    worst = {name: move_errors(estimate, moves).max(1) for name, estimate in found.items()}
+    moved, voxel_mm, peer = np.abs(knee.series(moves)), tuple(knee.voxel_mm), "SimpleITK, stock"
+    ours, our_s = once(lambda: align(moved, knee.tsl_ms, "auto", Run(), voxel_mm=voxel_mm).report)
+    theirs, their_s = once(lambda: simpleitk(moved, voxel_mm))
+    yield Comparison("Find and correct rigid motion: 256×256×24×6", our_s, peer, their_s)
+    ours, theirs = (move_errors(estimate, moves).max(1) for estimate in (reported_moves(ours), theirs))
     for row, (what, unit) in enumerate([("shift", "mm"), ("rotation", "°")]):
-        errors = worst["ours"][row], peer, worst["theirs"][row]
+        errors = ours[row], peer, theirs[row]
         yield Comparison(f"Its worst error of {what}", *errors, cost_at_most=1, unit=unit)
 
 
 def deformable():
     knee = SimulatedKnee(tsl_ms=[0, 20, 50])
     moved, voxel_mm = np.abs(knee.deformed([0, 1.5, -2.5])), tuple(knee.voxel_mm)
-    start = time.perf_counter()
-    ours = align(moved, knee.tsl_ms, "deformable", Run(), voxel_mm=voxel_mm).images
-    between = time.perf_counter()
-    theirs, peer = simpleitk_bspline(moved, voxel_mm), "SimpleITK, B-spline"
-    times = between - start, peer, time.perf_counter() - between
-    yield Comparison("Deformable correction: 256×256×24×3", *times, speedup_at_least=5)
+    ours, our_s = once(lambda: align(moved, knee.tsl_ms, "deformable", Run(), voxel_mm=voxel_mm).images)
+    theirs, their_s = once(lambda: simpleitk_bspline(moved, voxel_mm))
+    peer = "SimpleITK, B-spline"
+    yield Comparison("Deformable correction: 256×256×24×3", our_s, peer, their_s, speedup_at_least=5)
     truth, core = knee.series(noise=0).real, np.s_[10:-10, 10:-10, 2:-2, 1:]
     ours, theirs = (100 * np.sqrt(np.mean((each - truth)[core] ** 2)) for each in (ours, theirs))
     yield Comparison("Its RMS error, of cartilage's signal", ours, peer, theirs, cost_at_most=1, unit="%")
