@@ -77,6 +77,7 @@ def assert_cartilage_comes_back(still, moved, moves, tsl_ms, voxel_mm, cartilage
     assert uncorrected != pytest.approx(unmoved, rel=0.04)
 
 
+@pytest.mark.external
 def test_the_simulated_knee_is_followed_in_3d():
     knee = SimulatedKnee((192, 192, 24), [0, 10, 30, 60])
     moves = random_moves(np.random.default_rng(100), 4)
@@ -237,6 +238,7 @@ def test_voxels_that_left_the_view_are_not_fitted(moved_slice):
     assert result.summary["motion"]["voxels_outside"] == left.sum() == 4 * 192
 
 
+@pytest.mark.external
 def test_a_knee_that_moved_whole_is_not_said_to_be_bent():
     knee = SimulatedKnee((128, 128, 24), [0, 20, 60])
     images = np.abs(knee.series(random_moves(np.random.default_rng(0), 3)))

@@ -91,6 +91,7 @@ def test_labels_drawn_on_the_maps_stay_there(images, tmp_path):
     assert any("did not follow anatomy" in warning for warning in result.warnings)
 
 
+@pytest.mark.external
 def test_the_measured_knees_labels_follow_its_dess_scan(knee_3d):
     parts = {"anatomy": KNEE_3D / "dess.nii.gz", "labels": KNEE_3D / "labels_on_dess.nii.gz"}
     result = fit_t1rho(KNEE_3D / "images.nii.gz", mask=parts["labels"], **parts)

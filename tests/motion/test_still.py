@@ -59,6 +59,7 @@ def test_measured_series_are_cleared_by_the_check_alone(measured, monkeypatch, n
     assert_same_maps(*MEASURED[name]())
 
 
+@pytest.mark.external
 def test_no_crop_of_the_measured_knee_is_moved(measured):
     images, tsl_ms, voxel_mm = MEASURED["knee"]()
     for x, y in np.random.default_rng(0).integers(100, 380, (4, 2)):
