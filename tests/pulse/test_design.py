@@ -12,10 +12,11 @@ from scanside.pulse.design import design
 from scanside.pulse.options import PulseOptions
 from scanside.runtime.pool import Pool
 from scanside.runtime.run import Run
+from scanside.samples import head as sample_head
 from tests.formats.reading import refused
 from tests.formats.scans import mat, npz
 from tests.pulse.bloch import GAMMA, from_ini, from_pulseq, from_reply, magnetisation
-from tests.pulse.cases import head, nrmse
+from tests.pulse.cases import Head, head, nrmse
 from tests.shim.scanner import Scanner, loads
 
 HEAD = head()
@@ -166,6 +167,21 @@ def test_the_static_figure_is_that_of_the_shim_job():
     assert result.pulses[0].static_nrmse == pytest.approx(shim.overall.cov, rel=1e-3)
     assert result.overall.cov == pytest.approx(shim.overall.cov, rel=5e-3)
     assert result.overall_baseline.cov == pytest.approx(shim.overall_baseline.cov, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("usual", "other"),
+    [
+        (SPOKES | {"slice_mm": 6}, SPOKES | {"slice_mm": 1.5}),
+        (SPOKES | {"slice_mm": 6}, SPOKES | {"slice_mm": 6, "pulse_ms": 1}),
+        (SMALL, SMALL | {"pulse_ms": 3}),
+        (SMALL, SMALL | {"pulse_ms": 2, "points": 8}),
+    ],
+)
+def test_long_gaps_and_more_points_do_not_lose_the_good_minimum(usual, other):
+    sample = sample_head((32, 32, 4))
+    subject = Head(1e-3 * sample.b1, sample.mask, sample.affine, 0 * sample.b0_hz)
+    assert subject.design(**other).overall.nrmse < 1.5 * subject.design(**usual).overall.nrmse < 0.04
 
 
 def test_where_gaps_only_cost_energy_the_static_shim_is_given():

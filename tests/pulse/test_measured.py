@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from scanside import design_pulse
+from tests.formats.reading import refused
 from tests.measured import pulse_head
 from tests.pulse.bloch import from_ini, from_reply
 from tests.pulse.cases import Head, nrmse
@@ -49,3 +50,11 @@ def test_the_phantoms_own_files_give_a_pulse_within_their_limits(measured):
     assert [each.limit for each in result.limits if each.set_by == "scanner"] == [175, 20, 24, 80, 200]
     assert result.overall.nrmse < 0.6 * result.pulses[0].static_nrmse
     assert "b0_hz" in result.input.parts
+
+
+def test_maps_whose_slices_may_run_either_way_are_refused(measured):
+    files = sorted((measured / "b1" / "spine-coil").glob("axial_TB1TFL.*"))
+    options = {"flip_angle_deg": 8, "pulse_ms": 1, "points": 2}
+    refused("^slice_numbering: .* mirrors a pulse", design_pulse, files, **options)
+    one, other = (design_pulse(files, **options, slice_numbering=each) for each in ("default", "reversed"))
+    np.testing.assert_allclose(one.affine[:3, 2], -other.affine[:3, 2])

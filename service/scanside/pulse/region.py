@@ -19,6 +19,8 @@ from scanside.shim.region.region import Region
 _SEGMENT_RAD, _MOST_SEGMENTS = 0.5, 16
 # Multiplications in one tile, after which a request can be cancelled and another core can help.
 _TILE_WORK = 2**23
+# How far starts stray from the static shim. Near ones inherit its nulls, which no descent removes.
+_SPREADS = (0.4, 2, 5)
 _SIMULATED_ROTATIONS = 2**15
 
 
@@ -102,9 +104,10 @@ class PulseRegion:
         shim = self._unknowns(static).view(np.complex128) / timing.points
         random, count = np.random.default_rng(0), rounds[0].starts if timing.points > 1 else 1
         scatter = random.normal(size=(count, timing.points, 2 * len(shim))).view(np.complex128)
-        spread = np.resize([0.2, 0.7], (count, 1, 1)) * (timing.points > 1)
+        spread = np.resize(_SPREADS, (count, 1, 1)) * (timing.points > 1)
         weights = shim + spread * scatter * np.exp(1j * np.angle(shim)) * np.sqrt(np.mean(np.abs(shim) ** 2))
-        steps = random.uniform(-0.6, 0.6, (count, (timing.points - 1) * len(timing.blip_axes)))
+        reach = min(timing.wanted_rad_mm / timing.step_rad_mm, 0.6) if timing.points > 1 else 0
+        steps = random.uniform(-reach, reach, (count, (timing.points - 1) * len(timing.blip_axes)))
         starts = np.hstack([weights.reshape(count, -1).view(np.float64), steps])
 
         problem, unknowns = self._problem(timing, budget), starts.shape[1]

@@ -25,6 +25,7 @@ RAD_PER_MM = GAMMA_RAD_PER_S_T * RASTER_S * 1e-6
 _MARGIN = 1 - 1e-4
 # Time in the gaps costs RF energy, so blips get more than they need only out of a small share of it.
 _MOST_GAP_SHARE, _SPARE_SHARE, _AMPLE_STEP = 0.5, 0.1, 3
+_MOST_STEP = 3
 _SAMPLES_PER_LOBE = 4
 
 
@@ -74,6 +75,8 @@ class Timing:
     gaps: NDArray[np.intp]
     """The samples between each sub-pulse and the next."""
     gradients: Gradients
+    wanted_rad_mm: float
+    """The step in k-space that suits the region's size."""
     select_mt_m: float = 0.0
     """The slice-select gradient; 0 for a non-selective pulse."""
 
@@ -96,13 +99,13 @@ class Timing:
             # The samples that are left over lengthen the first gaps.
             gaps = gap + (np.arange(points - 1) < samples - length * points - gap * (points - 1))
             if slice is None:
-                return cls(np.ones(length), gaps, gradients)
+                return cls(np.ones(length), gaps, gradients, step_rad_mm)
             shape, width_rad = _windowed_sinc(length, slice.time_bandwidth)
             select = width_rad / (RAD_PER_MM * slice.width_mm)
             if select > gradients.amplitude:
                 break
             if points == 1 or 2 * select <= (gap + 1) * gradients.step:
-                return cls(shape, gaps, gradients, select)
+                return cls(shape, gaps, gradients, step_rad_mm, select)
         narrow = ", widen slice_mm, lower time_bandwidth" * (slice is not None)
         raise InputError(
             f"pulse_ms: {samples * RASTER_S * 1e3:g} ms is too short for {points} "
@@ -123,7 +126,11 @@ class Timing:
     @cached_property
     def blip(self) -> Reals:
         """The largest blip, in mT/m."""
-        return self.gradients.lobe(min(self.gaps.tolist(), default=0))
+        lobe = self.gradients.lobe(min(self.gaps.tolist(), default=0))
+        # A long gap's would wind so many turns that the search would lose its way.
+        return (
+            lobe * min(1, _MOST_STEP * self.wanted_rad_mm / (RAD_PER_MM * lobe.sum())) if len(lobe) else lobe
+        )
 
     @property
     def step_rad_mm(self) -> float:

@@ -37,6 +37,11 @@ class PulseScan(SentScan):
             raise InputError(
                 "b1_unit: a pulse needs the maps' unit, which the files do not give. Set it to nT/V or uT/V."
             )
+        if self.maps.direction_assumed and self.grid.shape3[2] > 1:
+            raise InputError(
+                "slice_numbering: dcm2niix does not say which way a tfl_rfmap's slices run, and the wrong "
+                "way mirrors a pulse. Set it to default or reversed, or send the DICOM."
+            )
         self._tesla_per_unit = TESLA_PER_UNIT[self.unit]
         b0 = read_b0(self.inputs, self.grid)
         self.affine = position(

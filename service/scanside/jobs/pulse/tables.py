@@ -44,7 +44,7 @@ def describe(summary: Summary) -> str:
         ),
         table(["", "value", "limit", "set by"], wording.limit_rows(summary)),
         wording.watts_text(summary),
-        "For a file to play, use -o pulse.ini, pulses.zip or pulse.seq.",
+        "The files to play are .ini (for spokes, a .zip of them) and .seq.",
     ]
     return framed(summary, list(filter(None, blocks)))
 

@@ -21,7 +21,9 @@ def about_noise(summary: Mapping[str, Any]) -> str:
     ends = list(dict.fromkeys(f"{end:.3g}" for end in noise["sigma_range"] or ()))
     spread = f" ({' to '.join(ends)})" if ends[1:] else ""
     if noise["floor_level"] and noise["coils"]:
-        floor = "A floor of {floor_level:.3g}, as from {coils:.3g} channels, was removed.".format(**noise)
+        coils = f"{noise['coils']:.3g}"
+        channels = f"{coils} channel{'s' * (coils != '1')}"
+        floor = f"A floor of {noise['floor_level']:.3g}, as from {channels}, was removed."
     else:
         floor = _NO_FLOOR.get(noise["floor"], "")
     return f"Noise sigma {level}{spread}. {floor}".strip()
