@@ -111,6 +111,15 @@ def repeat(
     return keep(state)
 
 
+def only_where(wanted: Number, compute: Callable[[], State], otherwise: State) -> State:
+    """`where(wanted, compute(), otherwise)`, at no cost in a vector that has no wanted voxel.
+
+    `compute` holds no `repeat`.
+    """
+    found = wanted.trace.if_any(wanted, compute, otherwise) if isinstance(wanted, Value) else compute()
+    return where(wanted, found, otherwise)  # type: ignore[no-any-return]
+
+
 def read(array: Rows, like: State) -> State:
     """The first rows of `array`, nested as `like` is."""
     return rebuilt(like, (array[row] for row in range(len(leaves(like)))))

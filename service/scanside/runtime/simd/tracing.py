@@ -118,7 +118,25 @@ class Trace:
         self, step: Step[State], state: State, data: Nest, wanted: Number, keep: Callable[[State], Nest]
     ) -> Nest:
         """`language.repeat` in place: the lanes that finish early wait for the others."""
-        return keep(self.iterate(step, state, data, wanted, INDEX(0))[0])
+        return self.if_any(
+            wanted, lambda: keep(self.iterate(step, state, data, wanted, INDEX(0))[0]), keep(state)
+        )
+
+    def if_any(self, wanted: Number, compute: Callable[[], State], otherwise: State) -> State:
+        """`compute()` if any lane is wanted. Else its instructions are skipped, and this is `otherwise`."""
+        if wanted is True:
+            return compute()
+        builder, skipped = self.builder, [*map(self.operand, leaves(otherwise))]
+        before = builder.block
+        with builder.if_then(
+            builder.icmp_signed(">", self.count(Value(self, self.operand(wanted))), INDEX(0))
+        ):
+            computed, last = [*map(self.operand, leaves(compute()))], builder.block
+        joins = [builder.phi(value.type) for value in skipped]
+        for join, first, later in zip(joins, skipped, computed, strict=True):
+            join.add_incoming(first, before)
+            join.add_incoming(later, last)
+        return rebuilt(otherwise, (Value(self, join) for join in joins))
 
 
 @cache

@@ -9,7 +9,18 @@ from typing import NamedTuple
 
 from scanside.runtime.simd.algebra import TINY, Vector, inverse_diagonal, solve
 from scanside.runtime.simd.dual import Dual, gradient, unknowns
-from scanside.runtime.simd.language import Number, Rows, angle, at_least, clip, dot, either, sqrt, where
+from scanside.runtime.simd.language import (
+    Number,
+    Rows,
+    angle,
+    at_least,
+    clip,
+    dot,
+    either,
+    only_where,
+    sqrt,
+    where,
+)
 from scanside.t1rho.kernels.descent import Solution
 from scanside.t1rho.kernels.misfit import misfit
 from scanside.t1rho.kernels.residuals import Problem
@@ -125,11 +136,14 @@ def _describe(
 
     status = where(either(on_bound), Status.ON_BOUND, Status.CONVERGED)
     status = where(best.stopped > 0, Status.STOPPED, status)
-    certain, likely = misfit(model, problem, best, variance, scales[ENERGY], pooled=regularised)
-    # Where a bound holds the main time, that is the cause of the residual, and the status should name it.
-    free = ~either(on_bound[: model.main_times])
-    status = where(free & certain, Status.MISFIT, where(free & likely, status + SUSPECT, status))
     undetermined = either(~(error <= UNDETERMINED_ERROR) for error in errors[: model.main_times])
+
+    def tested() -> Number:
+        certain, likely = misfit(model, problem, best, variance, scales[ENERGY], pooled=regularised)
+        return where(certain, Status.MISFIT, where(likely, status + SUSPECT, status))
+
+    # Where a bound holds the main time, that is the cause of the residual, and the status should name it.
+    status = only_where(~(undetermined | either(on_bound[: model.main_times])), tested, status)
     return found | {"status": where(undetermined, Status.UNDETERMINED, status)}
 
 
