@@ -50,6 +50,7 @@ class Fitter:
         self.networks = [starter for starter in self.starters if starter]
         self.names = map_names(self.models, is_complex=is_complex, uncertainty=options.uncertainty)
         self.codes = ("model_choice", "status") if len(self.models) > 1 else ("status",)
+        self._packed = any(model.packed for model in self.models)
         self._tables: dict[tuple[float, int | None], Tables] = {}
 
     def fit(self, tile: Tile, noise: Noise, pooled: Tile | None = None) -> Floats:
@@ -94,8 +95,8 @@ class Fitter:
         return Variant(
             self.models,
             (*self.names, *self.codes),
-            above_floor=noise.is_present and noise.coils > 0,
-            regularised=noise.is_present and self.options.method == "rnls",
+            above_floor=noise.coils > 0 and noise.is_present,
+            regularised=self.options.method == "rnls" and noise.is_present,
         )
 
     def tables(self, noise: Noise, cap: int | None = None) -> Tables:
@@ -132,9 +133,9 @@ class Fitter:
         cap: int | None = None,
     ) -> None:
         write_sigma(tile.scales[SIGMA], noise, tile.count)
-        kernel = compiled(fit_voxel, packed=any(model.packed for model in self.models), variant=variant)
-        own, around = ((each.scales, each.parts) if each else () for each in (tile, pooled))
-        kernel(out, own, around, tuple(starts), self.tables(noise, cap))
+        kernel = compiled(fit_voxel, packed=self._packed, variant=variant)
+        around = (pooled.scales, pooled.parts) if pooled else ()
+        kernel(out, (tile.scales, tile.parts), around, tuple(starts), self.tables(noise, cap))
 
     def _starts(self, tile: Tile) -> list[Floats | tuple[()]]:
         return [starter(tile.parts[0]) if starter else () for starter in self.starters]

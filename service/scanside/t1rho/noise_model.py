@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,26 +16,25 @@ class SigmaMap:
 
     def __init__(self, values: Floats, cells: tuple[NDArray[np.intp], ...]) -> None:
         """`cells` gives, per axis of `values`, the cell of each voxel along it. The slowest axis is first."""
-        self._values = values.ravel()
-        steps = np.cumprod((1, *values.shape[:0:-1]))[::-1]
-        offsets = [cell * step for cell, step in zip(cells, steps, strict=True)]
         # A position is split into a line and a place along it, wherever that makes their tables smallest.
         split = 1 if len(cells[0]) > len(cells[-1]) else len(cells) - 1
         self._lines, self._along = (
-            np.ravel(sum(np.ix_(*axes))) for axes in (offsets[:split], offsets[split:])
+            np.ravel_multi_index(np.ix_(*cells[axes]), values.shape[axes]).ravel()
+            for axes in (slice(split), slice(split, None))
         )
+        self._values = values.reshape(math.prod(values.shape[:split]), -1)
 
     def __getitem__(self, voxels: slice | NDArray[np.intp]) -> Floats:
         length = len(self._along)
         if not isinstance(voxels, slice):
             lines = voxels // length
-            cells = self._lines[lines] + self._along[voxels - lines * length]
-        else:
-            first, skipped = divmod(voxels.start, length)
-            cells = self._lines[first : -(-voxels.stop // length), None] + self._along
-            cells = cells.ravel()[skipped : skipped + voxels.stop - voxels.start]
-        sigmas: Floats = self._values.take(cells)
-        return sigmas
+            cells = self._lines[lines] * self._values.shape[1] + self._along[voxels - lines * length]
+            return np.asarray(self._values.take(cells))
+        first, skipped = divmod(voxels.start, length)
+        lines = self._values[self._lines[first : -(-voxels.stop // length)]]
+        return np.asarray(
+            lines.take(self._along, axis=1).ravel()[skipped : skipped + voxels.stop - voxels.start]
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +53,7 @@ class Noise:
     def at(self, voxels: slice | NDArray[np.intp]) -> Noise:
         """The noise of the voxels at these positions."""
         if isinstance(self.sigma, np.ndarray | SigmaMap):
-            return replace(self, sigma=self.sigma[voxels])
+            return Noise(self.sigma[voxels], self.coils, self.floor_error, self.correlation)
         return self
 
     @property

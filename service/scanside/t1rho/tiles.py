@@ -16,6 +16,8 @@ from scanside.t1rho.status import Status
 TILE_VOXELS = 16384
 """For a model with four unknowns. Large, because each tile costs some Python."""
 _FEWEST_TILE_VOXELS = 8192
+# A tile takes about 64 bytes a voxel, and so an eighth of the input's memory at most.
+_INPUT_BYTES_PER_TILE_VOXEL = 512
 
 Voxels: TypeAlias = slice | NDArray[np.intp]
 """Positions in the stack's memory order."""
@@ -32,20 +34,14 @@ class Tile(NamedTuple):
 def normalised(signals: NDArray[Any]) -> Tile:
     """A tile of signals `(voxels, images)`, real or complex, of any numeric type."""
     count, times = signals.shape
-    parts = tuple(rows(times, padded(count)) for _ in range(1 + (signals.dtype.kind == "c")))
-    split_into(parts, signals)
+    sources = (signals.real, signals.imag) if signals.dtype.kind == "c" else (signals,)
+    parts = tuple([rows(times, padded(count)) for _ in sources])
+    with np.errstate(over="ignore", invalid="ignore"):
+        for part, source in zip(parts, sources, strict=True):
+            part[:, :count], part[:, count:] = source.T, 0
     scales = rows(len(SCALE_ROWS), padded(count))
     compiled(normalise)(scales, parts)
     return Tile(parts, scales, count)
-
-
-def split_into(parts: Sequence[Floats], signals: NDArray[Any]) -> None:
-    """Writes the real and any imaginary part as columns, and zeros in the columns that are left."""
-    sources = (signals.real, signals.imag) if signals.dtype.kind == "c" else (signals,)
-    with np.errstate(over="ignore", invalid="ignore"):
-        for part, source in zip(parts, sources, strict=True):
-            part[:, : len(signals)] = source.T
-            part[:, len(signals) :] = 0
 
 
 class Stack:
@@ -89,9 +85,9 @@ class Stack:
         return flat.reshape(self._ordered.shape[:-1]).transpose(np.argsort(self.axes))
 
     def spans(self, unknowns: int) -> list[slice]:
-        """Tiles of about the same memory for every model; smaller where that keeps several workers busy."""
+        """Tiles of about the same memory for every model; a small stack gets smaller ones."""
         largest = 4 * TILE_VOXELS // max(unknowns, self.images.shape[-1] // 3)
-        size = max(min(largest, self.size // 4), _FEWEST_TILE_VOXELS)
+        size = max(min(largest, self.images.nbytes // _INPUT_BYTES_PER_TILE_VOXEL), _FEWEST_TILE_VOXELS)
         # An odd number of vectors: rows a power of two apart would compete for the same few cache sets.
         return self.spans_of((size // LANES | 1) * LANES)
 

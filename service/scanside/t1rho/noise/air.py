@@ -43,19 +43,19 @@ def flat_segments(signals: NDArray[np.float32], elapsed_ms: NDArray[np.float64])
     """
     images = len(signals)
     # Squares of squares must fit float32, and a voxel this far from the tissue's level is not air.
-    power = np.square(np.clip(signals, -1e4, 1e4))
+    power = np.square(signals.clip(-1e4, 1e4))
     sums = power.sum(axis=0)
     usable = (signals.min(axis=(0, 1)) >= 0) & (sums.min(axis=0) > 1e-15)
-    shares = power[..., usable] / sums[:, usable]
+    shares = np.divide(power, np.fmax(sums, 1e-15), out=power)
     scatter = images * np.einsum("ils,ils->s", shares, shares) / LENGTH - 1
     order = np.sign(np.median(elapsed_ms) - elapsed_ms)
     contrast = (order - order.mean()).astype(np.float32)
     # Each share's variance is the excess scatter over N², and they sum to 1.
     error = np.sqrt(np.maximum(scatter, 1e-12) * (contrast @ contrast) / (images * (images - 1) * LENGTH))
-    decay = contrast @ shares.mean(axis=1) / error
-    flat = (np.abs(decay) < _FLAT_SEGMENT) & (scatter > (images - 1) / (2 * images * MOST_COILS))
-    mean, peak = sums[:, usable].mean(axis=0), sums[:, usable].max(axis=0, initial=0)
-    return np.array([mean / images, scatter, decay, peak / mean])[:, flat]
+    decay = contrast @ shares.sum(axis=1) / (LENGTH * error)
+    flat = usable & (np.abs(decay) < _FLAT_SEGMENT) & (scatter > (images - 1) / (2 * images * MOST_COILS))
+    mean = np.fmax(sums.sum(axis=0) / LENGTH, 1e-15)
+    return np.array([mean / images, scatter, decay, sums.max(axis=0) / mean]).compress(flat, axis=1)
 
 
 def measure_air(flat: NDArray[np.float32], images: int) -> Air | None:

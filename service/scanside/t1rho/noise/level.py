@@ -55,9 +55,9 @@ class Field(NamedTuple):
 
 def weighted_median(values: NDArray[np.floating], weights: NDArray[np.floating]) -> float:
     """The value with half of the weight on each side."""
-    order = np.argsort(values)
-    summed = np.cumsum(weights[order])
-    return float(values[order[np.searchsorted(summed, summed[-1] / 2)]])
+    order = values.argsort()
+    summed = weights[order].cumsum()
+    return float(values[order[summed.searchsorted(summed[-1] / 2)]])
 
 
 def typical(variances: Array, freedom: Array) -> float:
@@ -66,7 +66,7 @@ def typical(variances: Array, freedom: Array) -> float:
     # A χ²'s cube root is nearly normal (Wilson and Hilferty). Correlation widens it, so measure its SD.
     scores = (np.cbrt(variances / level) - 1) * np.sqrt(freedom)
     kept = scores <= _OUTLYING * 1.4826 * weighted_median(np.abs(scores), freedom)
-    return float(np.average(variances[kept], weights=freedom[kept]))
+    return float(variances[kept] @ freedom[kept] / freedom[kept].sum())
 
 
 def varies(estimates: Estimates, plane: list[int]) -> bool:
@@ -119,9 +119,9 @@ def variance_map(estimates: Estimates, shape: tuple[int, ...], plane: list[int])
         uncertainty = _along_axes(mass, [kernel * kernel for kernel in kernels]) / np.square(support)
         for _ in range(_STEPS_PER_WIDTH):
             pulls = _pulls(logs - field.ravel()[cells], weights)
-            chance = estimates.overlap * np.mean(weights * np.square(pulls)) * uncertainty + 1e-12
+            chance = estimates.overlap * (weights @ np.square(pulls)) / len(pulls) * uncertainty + 1e-12
             correction = _along_axes(binned(weights * pulls), kernels) / support
-            real = max(float(np.average(np.square(correction) - chance, weights=mass)), 0.0)
+            real = max(float(np.vdot(np.square(correction) - chance, mass) / mass.sum()), 0.0)
             # A lone peak can be real where the rest is flat.
             real_here = np.maximum(np.square(correction) - _SIGNIFICANT**2 / 2 * chance, real)
             field += correction * real_here / (real_here + chance)
@@ -137,7 +137,7 @@ def _pulls(logs: Array, weights: Array) -> Array:
     """Logarithms about their mean, limited so that a few wild ones do not count (Huber's estimate)."""
     pulls: Array = logs - weights @ logs / weights.sum()
     for _ in range(2):
-        pulls -= weights @ np.clip(pulls, -_LARGEST_PULL, _LARGEST_PULL) / weights.sum()
+        pulls -= weights @ pulls.clip(-_LARGEST_PULL, _LARGEST_PULL) / weights.sum()
     return pulls.clip(-_LARGEST_PULL, _LARGEST_PULL)
 
 
@@ -148,7 +148,7 @@ def _box(places: Array) -> tuple[Array, Array]:
 
 
 def _cell(along: NDArray[np.number], low: float, extent: float, cells: int) -> NDArray[np.intp]:
-    return np.array(np.clip((along - low) * (cells / extent), 0, cells - 1), np.intp)
+    return ((along - low) * (cells / extent)).clip(0, cells - 1).astype(np.intp)
 
 
 def _cells_of(places: Array, sizes: list[int]) -> NDArray[np.intp]:

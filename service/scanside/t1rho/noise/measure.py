@@ -67,11 +67,13 @@ class Measurement:
         use = np.zeros((len(LAGS), len(shape)))
         for axis in self._plane:
             use[independent_lags(self._correlation[axis]), axis] = 1
-        use = use[:, found.axes]
+        use = use.take(found.axes, axis=1)
         squares = np.sum(use * self._squares, axis=0)
         self._kept = squares > 0
         self.is_usable = np.count_nonzero(self._kept) >= LENGTH
-        expected = np.sum(use * found.freedom * (1 - self._correlation[:, LAGS].T[:, found.axes]), axis=0)
+        expected = np.sum(
+            use * found.freedom * (1 - self._correlation.T[LAGS].take(found.axes, axis=1)), axis=0
+        )
         self._variances = squares[self._kept] / expected[self._kept]
         self._weights = (expected * self._trust)[self._kept]
 
@@ -89,7 +91,7 @@ class Measurement:
 
         `shares` are those of each image's noise in the residuals, and sum to 1.
         """
-        power, table = self._found.power[:, self._kept], floor_table(coils)
+        power, table = self._found.power.compress(self._kept, axis=1), floor_table(coils)
         nearby, lowered = self._nearby[self._kept], np.ones(len(self._weights))
         for _ in range(_FLOOR_ROUNDS):
             signal_power = np.clip(power * (lowered / nearby) - 2 * coils, 0, _FAR_ABOVE_FLOOR * coils)
@@ -122,14 +124,17 @@ class Measurement:
     ) -> tuple[NDArray[np.float64], ...]:
         """The squares and their degrees of freedom per lag, along `axis`, with shared noise counted once."""
         along = self._found.axes == axis
-        squares, freedom, trust = squares[:, along], self._found.freedom[:, along], self._trust[along]
-        scatter = squares.sum(axis=0) / freedom.sum(axis=0)
-        most = np.median(scatter) * (_ROUGH + _ROUGH_IF_SHORT / freedom.sum(axis=0)) if along.any() else 0
-        weights = trust * (scatter <= most) / overlap
+        squares, freedom = (each.compress(along, axis=1) for each in (squares, self._found.freedom))
+        summed = freedom.sum(axis=0)
+        scatter = squares.sum(axis=0) / summed
+        most = np.median(scatter) * (_ROUGH + _ROUGH_IF_SHORT / summed) if scatter.size else 0
+        weights = self._trust[along] * (scatter <= most) / overlap
         return squares @ weights, freedom @ weights
 
     def _estimates(self, variances: NDArray[np.float64]) -> Estimates:
-        return Estimates(variances, self._weights, self._found.centres[:, self._kept], self._overlap)
+        return Estimates(
+            variances, self._weights, self._found.centres.compress(self._kept, axis=1), self._overlap
+        )
 
     def _smoothed(self, variances: NDArray[np.float64], *, uneven: bool) -> Level:
         if not uneven:

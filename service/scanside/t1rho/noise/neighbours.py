@@ -62,8 +62,8 @@ def _settled(flagged: NDArray[np.uint8], axes: list[int], reach: int) -> NDArray
     for axis in axes:
         if votes.max() <= 0:
             return status
-        along, votes = np.moveaxis(votes, axis, 0), votes.copy("K")
-        summed = np.moveaxis(votes, axis, 0)
+        along, votes = votes.swapaxes(axis, 0), votes.copy("K")
+        summed = votes.swapaxes(axis, 0)
         for gap in range(1, reach + 1):
             summed[gap:] += along[:-gap]
             summed[:-gap] += along[gap:]

@@ -56,13 +56,12 @@ class Variogram(NamedTuple):
     def paired(self) -> "Variogram":
         """The segments that have two tissue voxels side by side."""
         kept = self.freedom[0] > 0
-        return Variogram(**{name: field[..., kept] for name, field in self._asdict().items()})
+        return Variogram(**{name: field.compress(kept, axis=-1) for name, field in self._asdict().items()})
 
 
 def in_plane(shape: tuple[int, ...]) -> list[int]:
     """The axes along which neighbours are taken to hold like tissue: the two longest, if long enough."""
-    longest = sorted(range(len(shape)), key=lambda axis: -shape[axis])[:2]
-    return [axis for axis in longest if shape[axis] >= min(LENGTH, max(shape))]
+    return [axis for axis in _by_length(shape)[:2] if shape[axis] >= min(LENGTH, max(shape))]
 
 
 def draw(shape: tuple[int, ...], mask: NDArray[np.bool_] | None, count: int, batch: int = 0) -> Segments:
@@ -80,13 +79,20 @@ def draw(shape: tuple[int, ...], mask: NDArray[np.bool_] | None, count: int, bat
         if mask is not None:
             hits = mask[centres]
             centres = tuple(axis[hits] for axis in centres)
-    by_length = [axis for axis in np.argsort(np.negative(shape), kind="stable") if shape[axis] > 1] or [0]
-    axes = np.resize(np.take(by_length, _AXIS_RANKS[len(by_length) > _AXIS_RANKS]), len(centres[0]))
+    by_length = np.array([axis for axis in _by_length(shape) if shape[axis] > 1] or [0])
+    pattern = by_length[_AXIS_RANKS[len(by_length) > _AXIS_RANKS]]
+    axes = pattern[np.arange(len(centres[0])) % len(pattern)]
     steps, index = np.arange(LENGTH)[:, None], []
     for axis, (centre, size) in enumerate(zip(centres, shape, strict=True)):
-        start = np.clip(centre - LENGTH // 2, 0, max(size - LENGTH, 0))
-        index.append(np.where(axes == axis, start + np.minimum(steps, size - 1), centre))
-    return Segments(tuple(index), steps < np.take(shape, axes), axes)
+        along = axes == axis
+        start = np.maximum(np.minimum(centre - LENGTH // 2, size - LENGTH), 0)
+        index.append(line := np.minimum(steps, size - 1) * along.astype(np.intp))
+        line += np.where(along, start, centre)
+    return Segments(tuple(index), steps < np.array(shape)[axes], axes)
+
+
+def _by_length(shape: tuple[int, ...]) -> list[int]:
+    return sorted(range(len(shape)), key=shape.__getitem__, reverse=True)
 
 
 def _spread(shape: tuple[int, ...], count: int, batch: int) -> Index:
@@ -119,7 +125,7 @@ def variogram(
     weights = counted / np.maximum(counted.sum(axis=0), 1)
     power = np.einsum("ils,ils->is", signals * weights, signals)
     repeating = np.square(np.einsum("ils,ls->is", residuals, weights)).sum(axis=0)
-    centres = np.array([(axis * weights).sum(axis=0) for axis in segments.grid_index])
+    centres = (np.array(segments.grid_index, np.float64) * weights).sum(axis=1)
     return Variogram(np.array(squares), np.array(freedom), power, repeating, centres, segments.axes)
 
 
