@@ -92,9 +92,14 @@ def fit_voxel(
             clear = fitted_scales[ENERGY] > settings.air_energy * variance
             problem = problem._replace(iteration_cap=where(clear, problem.iteration_cap, 0.0))
         if isinstance(starts[at], tuple):
-            found = _search(model, problem, model.solver_start(log_linear_time(fitted_parts[0], elapsed_ms)))
+            start = model.solver_start(log_linear_time(fitted_parts[0], elapsed_ms))
         else:
-            found = _search(model, problem, read(starts[at], zeros))
+            start = read(starts[at], zeros)
+        if variant.above_floor and len(model.parameters) == 1:
+            # It only leads to the fit above the floor, and one parameter has no valley to stop short in.
+            found = descend(model, problem, start, roughly=True)
+        else:
+            found = _search(model, problem, start)
         if variant.above_floor:
             problem = problem._replace(floor=(variance, floor_table))
             # So would what hardly decays. It keeps its plain fit.

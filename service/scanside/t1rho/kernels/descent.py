@@ -26,6 +26,8 @@ _BLIND_DAMPING = 0.3
 _LONGEST_LOG_TIME_STEP, _LONGEST_SHAPE_STEP = 1.5, 0.4
 # A step this short, which promises under this share of the cost, is the last, and needs no check.
 _SHORT_STEP, _SMALL_GAIN = 0.01, 1e-3
+# In a rough descent, any step this short is the last.
+_ROUGH_STEP = 0.15
 # A step of any length that promises no more than this is not worth taking.
 _NO_GAIN, _COST_RESOLUTION = 1e-5, 1e-13
 
@@ -72,12 +74,16 @@ def descend(
     amplitude: Number = 1.0,
     *,
     wanted: Number = True,
+    roughly: bool = False,
     keep: Callable[[Solution], Nest] = lambda solution: solution,
 ) -> Nest:
-    """The `Solution` from this start, or what `keep` picks of it. It is meaningless where not `wanted`."""
+    """The `Solution` from this start, or what `keep` picks of it. It is meaningless where not `wanted`.
+
+    `roughly` ends it near the minimum, which will do as the start of another descent.
+    """
     amplitudes = (amplitude, 0.0)[: len(problem.parts)]
     start = Point(amplitudes, tuple(map(clip, parameters, problem.low, problem.high)))
-    return repeat(_Step(model), _begin(start), problem, wanted, lambda state: keep(state.solution()))
+    return repeat(_Step(model, roughly), _begin(start), problem, wanted, lambda state: keep(state.solution()))
 
 
 def _begin(start: Point) -> _State:
@@ -91,6 +97,7 @@ class _Step:
     """Weighs the trial, keeps it if it is better, and proposes the next."""
 
     model: SignalModel
+    roughly: bool
 
     def __call__(self, state: _State, problem: Problem) -> tuple[_State, Number]:
         tried = linearise(self.model, problem, state.trial)
@@ -104,7 +111,10 @@ class _Step:
         trial, promised, length = _propose(self.model, problem, best, damping)
 
         iterations, may_move = state.iterations + 1, problem.iteration_cap > 0
-        last_step = (length < _SHORT_STEP) & (abs(promised) < _SMALL_GAIN * best.cost) & (damping < 1)
+        if self.roughly:
+            last_step = (length < _ROUGH_STEP) & (damping < 1)
+        else:
+            last_step = (length < _SHORT_STEP) & (abs(promised) < _SMALL_GAIN * best.cost) & (damping < 1)
         converged = (last_step | (abs(promised) < _NO_GAIN * best.cost + _COST_RESOLUTION)) & may_move
         best = where(last_step & may_move, best._replace(point=trial, cost=best.cost - promised), best)
         state = _State(best, trial, promised, damping, iterations, where(converged, 0.0, 1.0))
