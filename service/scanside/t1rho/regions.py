@@ -46,18 +46,18 @@ class _Mean(NamedTuple):
 def find_regions(labels: NDArray[Any]) -> dict[int, NDArray[np.intp]]:
     """Each label's positions in the flat `labels`. 0 is the background."""
     positions = np.flatnonzero(labels != 0)
-    numbers = labels[positions]
+    numbers = labels.take(positions)
     # Sixteen-bit keys get NumPy's radix sort.
     numbers = numbers.astype(np.min_scalar_type(int(numbers.max())))
     order = np.argsort(numbers, kind="stable")
-    numbers = numbers[order]
+    numbers = numbers.take(order)
     starts = np.flatnonzero(numbers[1:] != numbers[:-1]) + 1
     if len(starts) >= MOST_REGIONS:
         raise LimitError(
             f"labels: has {len(starts) + 1} regions, and the most is {MOST_REGIONS}. "
             "Check that it is a label map and not an image."
         )
-    return dict(zip(numbers[[0, *starts]].tolist(), np.split(positions[order], starts), strict=True))
+    return dict(zip(numbers[[0, *starts]].tolist(), np.split(positions.take(order), starts), strict=True))
 
 
 def summarise(
@@ -69,9 +69,9 @@ def summarise(
     """
 
     def describe(voxels: NDArray[np.intp]) -> tuple[dict[str, Any], _Mean]:
-        status = maps["status"][voxels]
-        entry, outliers = _statistics(voxels[_COUNTED[status]], maps, fitter)
-        averaged = np.setdiff1d(voxels[_IN_MEAN_SIGNAL[status]], outliers, assume_unique=True)
+        status = maps["status"].take(voxels)
+        entry, outliers = _statistics(voxels[_COUNTED.take(status)], maps, fitter)
+        averaged = np.setdiff1d(voxels[_IN_MEAN_SIGNAL.take(status)], outliers, assume_unique=True)
         counts = {"voxels": len(voxels), "status_counts": count_statuses(status)}
         inflation = 1.0
         if noise.correlation is not None:
@@ -97,9 +97,9 @@ def _statistics(
         valid_ms = None
     ends = [on_bound(name, determined, maps, fitter) for name in fitter.names[: fitter.models[0].main_times]]
     free = determined[~np.any(ends, axis=(0, 1))]
-    times = maps[main][free]
+    ordered = np.sort(times := maps[main].take(free))
     # A range from the user takes the place of the rule for outliers.
-    low, high = valid_ms or _fences(times)
+    low, high = valid_ms or _fences(ordered)
     inside = (times >= low) & (times <= high)
     counted, outliers = free[inside], free[:0] if valid_ms else free[~inside]
     entry: dict[str, Any] = {
@@ -108,7 +108,11 @@ def _statistics(
         "outliers": len(outliers),
         "counted": len(counted),
         "maps": {
-            name: _spread(maps[name][counted])
+            name: _spread(
+                ordered[(ordered >= low) & (ordered <= high)]
+                if name == main
+                else np.sort(maps[name].take(counted))
+            )
             | {"on_bound": int(np.count_nonzero(on_bound(name, counted, maps, fitter)))}
             for name in fitter.names
             if not name.startswith("phase_deg")  # An angle has no ordinary mean.
@@ -120,11 +124,11 @@ def _statistics(
     return entry, outliers
 
 
-def _fences(times: NDArray[np.float32]) -> tuple[float, float]:
-    """The range outside which one of these times is a gross outlier."""
-    if len(times) < _FEWEST_FOR_OUTLIERS:
+def _fences(ordered: NDArray[np.float32]) -> tuple[float, float]:
+    """The range outside which one of these sorted times is a gross outlier."""
+    if len(ordered) < _FEWEST_FOR_OUTLIERS:
         return 0.0, math.inf
-    q1, median, q3 = _quartiles(np.sort(times))
+    q1, median, q3 = _quartiles(ordered)
     reach = (q3 / q1) ** _FAR_OUT
     return min(q1 / reach, median / _GROSS_FACTOR), max(q3 * reach, median * _GROSS_FACTOR)
 
@@ -135,7 +139,7 @@ def on_bound(name: str, voxels: NDArray[np.intp], maps: Maps, fitter: Fitter) ->
     for choice, model in enumerate(fitter.models, 1):
         for parameter in model.parameters:
             if name == parameter.name or (name == fitter.names[0] and parameter is model.parameters[0]):
-                values, (low, high) = maps[name][voxels], fitter.bounds[model][parameter.name]
+                values, (low, high) = maps[name].take(voxels), fitter.bounds[model][parameter.name]
                 ends = np.array(
                     [values <= low, values >= (math.inf if high == parameter.natural_high else high)]
                 )
@@ -150,13 +154,15 @@ def _quartiles(ordered: NDArray[np.floating]) -> list[float]:
 
 
 def _spread(values: NDArray[np.float32]) -> dict[str, float | None]:
-    ordered = np.sort(values[np.isfinite(values)]).astype(np.float64)
+    """The statistics of the finite ones among sorted values."""
+    ordered = values[np.isfinite(values)].astype(np.float64)
     if ordered.size == 0:
         return dict.fromkeys(("mean", "sd", "median", "q1", "q3")) | {"count": 0}
     q1, median, q3 = _quartiles(ordered)
-    sd = float(ordered.std(ddof=1)) if ordered.size > 1 else None
+    ordered -= (mean := float(ordered.mean()))
+    sd = math.sqrt(ordered @ ordered / (ordered.size - 1)) if ordered.size > 1 else None
     return {
-        "mean": float(ordered.mean()),
+        "mean": mean,
         "sd": sd,
         "median": median,
         "q1": q1,
@@ -175,7 +181,7 @@ def _mean(voxels: NDArray[np.intp], maps: Maps, stack: Stack, noise: Noise, infl
         signals = stack.signals(some)
         if "phase_deg" in maps:
             signals = (signals * np.exp(-1j * np.radians(maps["phase_deg"][some]))[:, None]).real
-        summed += np.ascontiguousarray(signals.T, np.float64).sum(axis=1)
+        summed += np.ones(len(some)) @ signals.astype(np.float64)
     sigmas = np.asarray(noise.at(voxels).sigma, np.float64)
     return _Mean(summed / len(voxels), math.sqrt(np.mean(np.square(sigmas))), inflation / len(voxels))
 
