@@ -21,7 +21,7 @@ _REACH, _WIDER_FROM = 3, (0.5, 0.75)
 # any determined voxel from this share of the window on.
 _LEAD_FOR_A_SUSPECT, _LEAD_FOR_ANY = 2, 0.25
 # More slabs would compete for the GIL, and fewer would take too much memory on many threads.
-_SLAB_VOXELS, _MOST_SLABS = 2**18, 32
+_SLAB_VOXELS, _MOST_SLABS = 2**17, 32
 
 
 def settle_misfit(status: NDArray[np.uint8], correlation: list[float], run: Run) -> None:
