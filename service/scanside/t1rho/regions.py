@@ -181,7 +181,7 @@ def _mean(voxels: NDArray[np.intp], maps: Maps, stack: Stack, noise: Noise, infl
         signals = stack.signals(some)
         if "phase_deg" in maps:
             signals = (signals * np.exp(-1j * np.radians(maps["phase_deg"][some]))[:, None]).real
-        summed += np.ones(len(some)) @ signals.astype(np.float64)
+        summed += np.ascontiguousarray(signals.T, np.float64).sum(axis=1)
     sigmas = np.asarray(noise.at(voxels).sigma, np.float64)
     return _Mean(summed / len(voxels), math.sqrt(np.mean(np.square(sigmas))), inflation / len(voxels))
 
