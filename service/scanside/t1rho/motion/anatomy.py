@@ -188,7 +188,7 @@ def _coinciding(stage: Stage, transform: Transform) -> float:
     match = stage.match(transform)
     shown = (match.information[0] != 0) & match.template.anatomy
     hits = np.count_nonzero(np.abs(match.agreement[0, shown]) > _CLEAR_AGREEMENT)
-    return hits / max(int(shown.sum()), _FEWEST_PATCHES)
+    return int(hits) / max(int(shown.sum()), _FEWEST_PATCHES)
 
 
 def _search(reference: Reference, scan: Floats, to_anatomy: Affine, run: Run) -> list[Affine]:

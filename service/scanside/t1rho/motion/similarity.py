@@ -38,6 +38,7 @@ _ABOVE_NOISE = 2.2
 """A patch's variance over the median of what the reference leaves unexplained."""
 _LEAST_STRONG_SHARE = 0.13
 _FEWEST_STRONG = 3
+_LEAST_AXIS_SHARE = 0.15
 _LEAST_GROUP_AGREEMENT = 0.2
 """Of the whole image's."""
 _CHANCE_AGREEMENT = 0.33
@@ -164,6 +165,8 @@ class Match:
 
         errors = np.sqrt(groups @ self.gradient**2 * self.patches.overlap)
         curvature = np.abs(groups @ np.einsum("npii->npi", self.hessian))
+        # A shift along the edges, such as a cylinder's along its axis, is chance and changes nothing.
+        curvature = np.maximum(curvature, _LEAST_AXIS_SHARE * curvature.max(-1, keepdims=True))
         pulled = np.abs(groups @ self.gradient) - 2 * errors > least_cells * curvature
         return np.asarray(missed | pulled.any(-1))
 
