@@ -4,7 +4,6 @@
 """
 
 import time
-from functools import partial
 
 import nibabel
 import numpy as np
@@ -96,9 +95,9 @@ def check_costs(layered):
     yield check_cost("the same as int16 in Fortran order", stored, *known, target=1.15)
     yield check_cost("its cartilage alone", still, *known, mask=knee.labels == 3)
     yield check_cost("one of its slices", still[:, :, 12], *known)
-    mono = partial(fit, np.abs(layered.series()), layered.tsl_ms, run=Run(), voxel_mm=known[1])
-    auto, none = (once(partial(mono, T1rhoOptions(motion=mode)))[1] for mode in ("auto", "none"))
-    yield Comparison("Mono fit, still: layered cartilage, which the check doubts", auto, "motion=none", none)
+    yield check_cost(
+        "with layered cartilage", np.abs(layered.series()), layered.tsl_ms, known[1], target=1.15
+    )
     if measured.DATA.is_dir():
         yield check_cost("measured knee, 4 slices", *measured.knee(), KNEE_VOXEL_MM, target=1.15)
         yield check_cost("measured knee, 16 slices", *subjects.knee_3d(), KNEE_VOXEL_MM, target=1.15)

@@ -152,9 +152,9 @@ class Match:
     def misaligned(self, groups: Doubles, least_cells: float) -> Booleans:
         """Whether each of some groups of patches is out of place: `(images, groups)`.
 
-        `groups` is `(groups, patches)`, with 1 for members. A group is out of place if its own Newton step
-        along some axis is two standard errors over `least_cells`, or if it has edges well above the noise
-        that miss the reference's.
+        `groups` is `(groups, patches)`, with 1 for members. A group with edges well above the noise is out
+        of place if they miss the reference's, or if its own Newton step along some axis is two standard
+        errors over `least_cells`.
         """
         strong = (self.variance > _ABOVE_NOISE * self._noise) & self.anatomy & self.template.anatomy
         counts, agreement = strong @ groups.T, strong * self.agreement
@@ -168,7 +168,7 @@ class Match:
         # A shift along the edges, such as a cylinder's along its axis, is chance and changes nothing.
         curvature = np.maximum(curvature, _LEAST_AXIS_SHARE * curvature.max(-1, keepdims=True))
         pulled = np.abs(groups @ self.gradient) - 2 * errors > least_cells * curvature
-        return np.asarray(missed | pulled.any(-1))
+        return np.asarray(missed | (pulled.any(-1) & (counts >= _FEWEST_STRONG)))
 
 
 class Template:
