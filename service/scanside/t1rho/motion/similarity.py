@@ -192,9 +192,14 @@ class Template:
 
     def match(self, samples: Floats, ignored: Booleans) -> Match:
         """Compares `(images, *size, patches)` with the reference, less the `ignored` `(images, patches)`."""
-        fields = _fields(samples)
-        energy = np.einsum("nicp,nicp->nip", fields, fields)
-        products = np.einsum("icp,njcp->nijp", self._fields, fields) / np.sqrt(energy[:, None, None, 0])
+
+        def sums(image: Floats) -> tuple[Floats, Floats]:
+            fields = _fields(image[None])[0]
+            return np.einsum("icp,icp->ip", fields, fields), np.einsum("icp,jcp->ijp", self._fields, fields)
+
+        # The fields of all images at once would take more memory than a knee's maps.
+        energy, products = map(np.array, zip(*map(sums, samples), strict=True))
+        products /= np.sqrt(energy[:, None, None, 0])
         correlation = products[:, 0, 0]
         weight = 1 / (1 + _MISFIT_FLOOR - correlation**2)
         gradient = (weight * correlation)[:, None] * products[:, 1:, 0]
