@@ -59,12 +59,12 @@ def measured_rows():
     maps = arrays["b1"], arrays["mask"], arrays["affine"]
     given = {"b1": npz(**arrays), "baseline": baseline, "b1_unit": "uT/V"}
     spokes, what = partial(design_pulse, **given, **SPOKES), "head-7t, two spokes on 32 slices"
-    cov = mean_cov(from_reply(spokes()), *maps)
+    our_cost, cov = cost(spokes, repeats=9), mean_cov(from_reply(spokes()), *maps)
     for name, grid in PEER_GRIDS.items():
         with own_process() as fresh:
             peer_cost, pulses = fresh.submit(peer_spokes, *maps, grid).result()
         peer = f"pypulseqpp `make_spokes_pulse`, {name}"
-        yield Comparison.of(what, cost(spokes, repeats=9), peer, peer_cost, speedup_at_least=3)
+        yield Comparison.of(what, our_cost, peer, peer_cost, speedup_at_least=3)
         yield Comparison(f"{what}: mean CoV", cov, peer, mean_cov(pulses, *maps), cost_at_most=1, unit="")
 
     shim = partial(design_shim, **given)
