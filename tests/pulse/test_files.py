@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy.io import loadmat
 
-from scanside import PulseResult, SetupError, design_pulse
+from scanside import PulseResult, SetupError, design_pulse, design_shim
 from scanside.formats.files.incoming import Upload
 from scanside.settings import settings
 from tests.formats.reading import refused
@@ -54,6 +54,8 @@ def test_a_b0_map_on_another_grid_or_in_radians_gives_the_same_pulse():
         ),
         (1j * HEAD.b0_hz, "is a phase"),
         (HEAD.b0_hz + 297e6, "reaches 2.97e\\+08"),
+        (np.round(2048 + 10 * HEAD.b0_hz), "reaches"),
+        (np.angle(np.exp(0.02j * HEAD.b0_hz)), "lies within ±2π"),
         (HEAD.b0_hz[1:], "has shape"),
     ],
 )
@@ -63,9 +65,21 @@ def test_a_b0_map_that_is_not_an_offset_in_hz_is_refused(b0_hz, message):
 
 def test_maps_need_a_position_and_a_unit():
     refused("^b1: has no position.* affine", design_pulse, HEAD.b1, HEAD.mask, **SMALL)
+    refused("^b1: its affine is the identity", design_pulse, nifti(HEAD.b1, np.eye(4)), **SMALL)
+    in_metres = np.diag([1e-3, 1e-3, 1e-3, 1]) @ HEAD.affine
+    refused("^b1: its affine makes it 0.2 mm across", design_pulse, nifti(HEAD.b1, in_metres), **SMALL)
     refused("^b1_unit: a pulse needs", design_pulse, MAPS, flip_angle_deg=10, pulse_ms=2)
     borrowed = design_pulse(HEAD.b1, HEAD.mask, b0_hz=npz(b0_hz=HEAD.b0_hz, affine=HEAD.affine), **SMALL)
     np.testing.assert_array_equal(borrowed.flip_deg, HEAD.design(flip_angle_deg=10, pulse_ms=2).flip_deg)
+
+
+@pytest.mark.parametrize("design", [design_pulse, design_shim])
+@pytest.mark.parametrize(
+    ("gain", "unit", "doubted"), [(1, "uT/V", False), (1, "nT/V", True), (1e3, "uT/V", True)]
+)
+def test_a_unit_that_gives_no_coils_field_is_doubted(design, gain, unit, doubted):
+    result = design(nifti(gain * HEAD.b1, HEAD.affine), HEAD.mask, **SMALL | {"b1_unit": unit})
+    assert any("Check their unit" in warning for warning in result.warnings) == doubted
 
 
 def adjustment(subject, **more):

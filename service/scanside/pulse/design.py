@@ -32,7 +32,8 @@ from scanside.volume import Affine
 _BLIP_TURNS = 0.8
 _LEAST_SIZE_MM = 100.0
 _MOST_WITHOUT_B0 = 0.05
-_MOST_B0_HZ = 2e4
+# A scanner shims the field and centres its frequency, which leaves most voxels far within the second.
+_MOST_B0_HZ, _MOST_USUAL_B0_HZ = 2e4, 1e3
 # Limits are held this far inside, which covers the digits of a file.
 _MARGIN = 1 + 5e-5
 
@@ -218,7 +219,12 @@ def _off_resonance(
             f"The B0 map has no value in {unknown.sum():,} voxels of the mask, which were taken as 0 Hz."
         )
     values[unknown] = 0
-    if np.abs(values).max() > _MOST_B0_HZ:
+    if 0 < np.abs(np.nan_to_num(b0_hz)).max() <= np.float32(2 * np.pi):
+        raise InputError(
+            "b0_hz: lies within ±2π, as a phase in radians or an offset in ppm does. Send it in Hz. If it is "
+            "in Hz, it is too small to matter: leave it out."
+        )
+    if np.abs(values).max() > _MOST_B0_HZ or np.mean(np.abs(values) > _MOST_USUAL_B0_HZ) > 0.25:
         raise InputError(
             f"b0_hz: reaches {np.abs(values).max():.3g} in the mask. Send the offset from resonance, in Hz."
         )

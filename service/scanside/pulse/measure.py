@@ -212,7 +212,7 @@ def _warnings(pulses: Sequence[Pulse], regions: Sequence[PulseRegion], options: 
             f"The mean flip angle in {named(low)} is well under the target: as low as {least:.3g}°."
         )
     if delayed := [
-        pulse for pulse in pulses if (pulse.delayed_nrmse or 0) > _NOTABLE_DELAY * pulse.metrics.nrmse
+        pulse for pulse in pulses if (pulse.delayed_nrmse or 0) > _NOTABLE_DELAY * pulse.metrics.nrmse + 0.005
     ]:
         worst = max(delayed, key=lambda pulse: pulse.delayed_nrmse or 0)
         warnings.append(

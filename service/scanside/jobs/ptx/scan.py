@@ -18,6 +18,8 @@ from scanside.runtime.run import Run
 from scanside.shim.design import working_bytes
 
 _IMAGE_PARTS = ("mask", "voxel_weights", "target_map")
+# Coils give about 5 to 500 nT/V, and a slip in the unit is a factor of 1,000.
+_PLAUSIBLE_NT_PER_V = (1, 5000)
 
 
 class SentScan:
@@ -51,6 +53,14 @@ class SentScan:
         return self.inputs.reading.memory_bytes + working_bytes(
             self.maps.stack.shape, self._limits.matrix_count
         )
+
+    def doubt_unit(self, tesla_per_volt: float) -> None:
+        """Warns if the baseline's mean field, at a norm of 1 V, is one that no coil gives."""
+        if not _PLAUSIBLE_NT_PER_V[0] < 1e9 * tesla_per_volt < _PLAUSIBLE_NT_PER_V[1]:
+            self.inputs.reading.warn(
+                f"Read as {self.unit}, the maps give {1e9 * tesla_per_volt:.3g} nT/V, where coils give "
+                "about 5 to 500. Check their unit: the volts depend on it."
+            )
 
     def load(self, run: Run) -> dict[str, Any]:
         """Returns `b1` and the other keywords of a design, in the maps' convention."""

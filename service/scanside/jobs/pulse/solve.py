@@ -1,5 +1,6 @@
 """The pulse job: read the maps, design, and give the waveforms as the scanner takes them."""
 
+import math
 import time
 from typing import Any, cast
 
@@ -15,6 +16,7 @@ from scanside.jobs.pulse.options import PulseRequest
 from scanside.jobs.pulse.result import PulseResult
 from scanside.jobs.results import finished
 from scanside.pulse.design import design, working_bytes
+from scanside.pulse.timing import GAMMA_RAD_PER_S_T
 from scanside.runtime.run import Run
 
 
@@ -70,6 +72,7 @@ def prepare(parts: Parts, options: PulseRequest) -> Prepared:
         with run.stage("read"):
             arrays = scan.load(run)
         result = PulseResult.of(design(options=options, run=run, **arrays), scan.affine, scan.grid.shape)
+        scan.doubt_unit(2 * math.pi * result.hz_per_volt / GAMMA_RAD_PER_S_T)
         result.summary = finished(result.summary, scan.recognised, scan.inputs.reading, began)
         result.read_from = [path.absolute() for path in scan.inputs.reading.paths]
         return result

@@ -48,6 +48,8 @@ def prepare(parts: Parts, options: ShimRequest) -> Prepared:
         with run.stage("read"):
             arrays = scan.load(run)
         outcome = design(options=options, run=run, affine=grid.affine, drive_unit="V" * in_volts, **arrays)
+        if unit and in_volts:
+            scan.doubt_unit(TESLA_PER_UNIT[unit] * outcome.target / outcome.baseline.scale)
         reply = finished(outcome.reply(), scan.recognised, reading, began)
         reply["field_unit"] = unit.removesuffix("/V") if unit and in_volts else None
         reply["drive_unit"] = "V" if in_volts else None
