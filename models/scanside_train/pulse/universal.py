@@ -17,7 +17,7 @@ from scanside.jobs.pulse import PULSE
 from scanside.jobs.pulse.options import PulseRequest
 from scanside.jobs.pulse.result import PulseResult
 from scanside.jobs.pulse.solve import PulseScan
-from scanside.pulse.design import design
+from scanside.pulse.design import design, required
 from scanside.pulse.result import PulseDesign
 from scanside.runtime.run import Run
 from scanside.shim.result import Baseline
@@ -81,10 +81,11 @@ def universal_pulse(subjects: Sequence[Subject]) -> PulseResult:
 def cross_validate(subjects: Sequence[Subject]) -> dict[str, dict[str, float]]:
     """Returns each subject's NRMSE under a universal pulse made without it, beside its other NRMSEs."""
     folds, held_out = min(len(subjects), MOST_FOLDS), np.empty(len(subjects))
+    target_deg, _ = required(subjects[0].options, subjects[0].b1.shape[-1])
     for fold in range(folds):
         unseen = np.arange(len(subjects)) % folds == fold
         flip_deg = _design(subjects, np.where(unseen, _HELD_OUT_WEIGHT, 1)).flip_deg[:, unseen, 0]
-        held_out[unseen] = np.sqrt(np.mean((flip_deg / subjects[0].options.flip_angle_deg - 1) ** 2, axis=0))
+        held_out[unseen] = np.sqrt(np.mean((flip_deg / target_deg - 1) ** 2, axis=0))
     return {
         subject.name: subject.nrmse | {"universal": error}
         for subject, error in zip(subjects, held_out.tolist(), strict=True)

@@ -66,4 +66,4 @@ def _measure(subject: Subject, weights: Weights) -> ShimResult:
 
 def _mean_baseline(subjects: Sequence[Subject]) -> NDArray[np.complex128]:
     mean = mean_baseline([subject.baseline for subject in subjects])
-    return Convention.of_site(len(mean)).weights_out(mean)
+    return np.asarray(Convention.of_site(len(mean)).weights_out(mean), np.complex128)
