@@ -31,9 +31,9 @@ class SigmaMap:
             cells = self._lines[lines] * self._values.shape[1] + self._along[voxels - lines * length]
             return np.asarray(self._values.take(cells))
         first, skipped = divmod(voxels.start, length)
-        lines = self._values[self._lines[first : -(-voxels.stop // length)]]
+        rows = self._values[self._lines[first : -(-voxels.stop // length)]]
         return np.asarray(
-            lines.take(self._along, axis=1).ravel()[skipped : skipped + voxels.stop - voxels.start]
+            rows.take(self._along, axis=1).ravel()[skipped : skipped + voxels.stop - voxels.start]
         )
 
 
