@@ -18,7 +18,9 @@ from scanside.t1rho import inputs, motion
 from scanside.t1rho.advice import about_regions, advise
 from scanside.t1rho.fitter import Fitter, map_names
 from scanside.t1rho.gpu import choice
+from scanside.t1rho.kernels.scaling import NOISE_SHARE
 from scanside.t1rho.layers import with_layers
+from scanside.t1rho.map_names import EFFECTIVE_NEIGHBOURS
 from scanside.t1rho.models import TRAINED_MODELS
 from scanside.t1rho.noise.neighbours import judge_by_size, settle_misfit
 from scanside.t1rho.noise.segments import LENGTH
@@ -118,7 +120,7 @@ def _fit_aligned(
 ) -> T1rhoFit:
     options = fitter.options
     with run.stage("noise"):
-        stack = (Bands if options.method == "rnls" and options.spatial_weight else Stack)(images, inside)
+        stack = (Bands if options.pools else Stack)(images, inside)
         regions = {} if labels is None else find_regions(stack.flat(labels))
         surveyed = survey(stack, fitter, run)
     noise = surveyed.noise
@@ -173,7 +175,8 @@ def _refuse_without_noise(options: T1rhoOptions) -> None:
 
 def _fit_tiles(stack: Stack, fitter: Fitter, noise: Noise, run: Run) -> dict[str, NDArray[Any]]:
     """Flat maps, in the stack's memory order."""
-    maps = FlatMaps(stack, fitter.names, fitter.codes)
+    pools = isinstance(stack, Bands)
+    maps = FlatMaps(stack, (*fitter.names, *[EFFECTIVE_NEIGHBOURS] * pools), fitter.codes)
 
     def fit_tile(span: slice) -> None:
         if (voxels := maps.to_fit(span)) is None:
@@ -182,7 +185,11 @@ def _fit_tiles(stack: Stack, fitter: Fitter, noise: Noise, run: Run) -> dict[str
             tile, pooled = stack.with_pooled(span, voxels, noise, fitter.options.spatial_weight)
         else:
             tile, pooled = normalised(stack.signals(voxels)), None
-        maps.store(voxels, fitter.fit(tile, noise.at(voxels), pooled))
+        found = fitter.fit(tile, noise.at(voxels), pooled)
+        if pools:
+            worth = np.where(np.isnan(found[0]), np.nan, 1 / tile.scales[NOISE_SHARE, : tile.count])
+            found = np.insert(found, len(fitter.names), worth, axis=0)
+        maps.store(voxels, found)
 
     run.map(fit_tile, stack.spans(max(model.unknowns for model in fitter.models)))
     return maps.by_name
@@ -216,6 +223,7 @@ def working_bytes(
     stacks = (options.motion != "none") + bool(options.skip)
     moving = motion.working_bytes(shape, dtype, options.motion)
     maps = 4 * len(map_names(models, is_complex=is_complex, uncertainty=options.uncertainty)) + 3
+    maps += 4 * options.pools
     tile = max(3 * TILE_VOXELS, 128 * shape[1]) if options.method == "rnls" else 2 * TILE_VOXELS
     in_flight = min(voxels, shared_pool().threads * tile) * (8 * signal + _TILE_BYTES_PER_VOXEL)
     regions = _REGION_BYTES_PER_VOXEL * (labelled or options.valid_ms is not None)

@@ -11,11 +11,14 @@ _MAIN_MAPS = [*dict.fromkeys(model.parameters[0].name for model in MODELS.values
 _SIGNALS = {"amplitude", *(each.name for m in MODELS.values() for each in m.derived if each.is_signal)}
 _UNITS = {"_ms": "ms", "_deg": "deg", "_per_s": "/s"}
 
+EFFECTIVE_NEIGHBOURS = "effective_neighbours"
+"""The map of how many independent voxels each pooled signal is worth."""
 TITLES = _DECLARED | {
     "amplitude": "Amplitude",
     "phase_deg": "Phase (°)",
     "nrmsr": "Misfit (NRMSR)",
     "model_choice": "Model chosen",
+    EFFECTIVE_NEIGHBOURS: "Effective neighbours",
 }
 """Of every map but the status and the standard errors. `{}` stands for a frequency."""
 

@@ -122,9 +122,9 @@ class T1rhoOptions(Options):
             )
         if self.method == "dl" and (option := self.floor_option):
             raise ValueError(f"{option}: the network alone cannot remove the noise floor. Use method=hybrid")
-        if self.method in ("dl", "rnls") and self.model == "auto":
+        if self.method == "dl" and self.model == "auto":
             raise ValueError(
-                f"model: auto compares least-squares minima, which method={self.method} does not give. "
+                "model: auto compares least-squares minima, which method=dl does not give. "
                 "Use method=hybrid, or name a model"
             )
         return self
@@ -171,6 +171,11 @@ class T1rhoOptions(Options):
     def floor_option(self) -> str | None:
         """The name of the option that insists on a noise floor, if one does."""
         return "noise_coils" if self.noise_coils else "noise" if self.noise == "rician" else None
+
+    @property
+    def pools(self) -> bool:
+        """Whether a voxel's neighbours count in its fit."""
+        return self.method == "rnls" and self.spatial_weight > 0
 
     @property
     def signal_models(self) -> tuple[SignalModel, ...]:

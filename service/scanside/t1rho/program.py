@@ -82,7 +82,8 @@ def fit_voxel(
     variance, own_variance = (
         relative_variance(scales[SIGMA], each[PEAK]) for each in (fitted_scales, scales)
     )
-    problems, solutions, all_ends = [], [], []
+    pooled_variance = variance * fitted_scales[NOISE_SHARE]
+    problems, solutions, minima, all_ends = [], [], [], []
     for at, model in enumerate(variant.models):
         zeros, (columns, bounds) = (0.0,) * len(model.parameters), per_model[at]
         all_ends.append(ends := read(bounds, Ends(*[zeros] * 4)))
@@ -103,10 +104,11 @@ def fit_voxel(
         if variant.above_floor:
             problem = problem._replace(floor=(variance, floor_table))
             # So would what hardly decays. It keeps its plain fit.
-            decays = variance * scales[NOISE_SHARE] < _HOPELESS_ERROR**2 * found.curvature[0][0]
+            decays = pooled_variance < _HOPELESS_ERROR**2 * found.curvature[0][0]
             found = _resume(model, problem, found, clear & decays)
+        minima.append(found.cost)
         if variant.regularised:
-            found = _with_prior(model, problem, found, settings.prior_weight * variance * scales[NOISE_SHARE])
+            found = _with_prior(model, problem, found, settings.prior_weight * pooled_variance)
             floor = (own_variance, floor_table) if variant.above_floor else ()
             problem = problem._replace(parts=parts, floor=floor)
             found = _amplitude_alone(model, problem, found)
@@ -117,8 +119,10 @@ def fit_voxel(
             variant.models,
             problems,
             solutions,
+            minima,
             all_ends,
             scales,
+            fitted_scales,
             settings.air_energy,
             regularised=variant.regularised,
         )

@@ -13,6 +13,7 @@ from scanside.runtime.run import Run
 from scanside.t1rho.fitter import Fitter
 from scanside.t1rho.kernels.floor import floor_table, mean_magnitude
 from scanside.t1rho.kernels.scaling import NOISE_SHARE
+from scanside.t1rho.map_names import EFFECTIVE_NEIGHBOURS
 from scanside.t1rho.noise.correlation import variance_inflation
 from scanside.t1rho.noise_model import Noise
 from scanside.t1rho.status import SUSPECT, Status, count_statuses
@@ -77,6 +78,9 @@ def summarise(
         if noise.correlation is not None:
             inflation = variance_inflation(stack.index(averaged), noise.correlation)
         entry["independent_voxels"] = entry["counted"] / inflation
+        if EFFECTIVE_NEIGHBOURS in maps and len(averaged):
+            # Pooling narrows the voxels' spread, but leaves the error of their median as it was.
+            entry["independent_voxels"] /= float(np.median(maps[EFFECTIVE_NEIGHBOURS][averaged]))
         return counts | entry, _mean(averaged, maps, stack, noise, inflation)
 
     entries, means = zip(*run.map(describe, list(regions.values())), strict=True)

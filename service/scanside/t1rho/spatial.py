@@ -65,7 +65,8 @@ class Bands(Stack):
             slice(span.start - origin, span.stop - origin) if isinstance(voxels, slice) else voxels - origin
         )
         own, pooled = normalised(signals[chosen]), normalised(means.reshape(len(means), -1).T[chosen])
-        own.scales[NOISE_SHARE, : own.count] = np.fmin(shares.ravel()[chosen], 1)
+        for tile in (own, pooled):
+            tile.scales[NOISE_SHARE, : tile.count] = np.fmin(shares.ravel()[chosen], 1)
         with np.errstate(over="ignore"):
             pooled.scales[PEAK] *= sigma
         return own, pooled

@@ -55,8 +55,10 @@ def report(
     models: Sequence[SignalModel],
     problems: list[Problem],
     solutions: list[Solution],
+    minima: list[Number],
     ends: list[Ends],
     scales: Rows,
+    fitted_scales: Rows,
     air: Number,
     *,
     regularised: bool,
@@ -65,13 +67,16 @@ def report(
 
     `problems` hold the voxel's own signal. If `regularised`, only the amplitudes were fitted to that. Where
     there is a floor or pooling, a voxel whose Σ signal² / σ² is under `air` is undetermined.
+    `minima` are the least-squares costs of the signal that `fitted_scales` describe, by which `auto` chooses.
     """
     peak = scales[PEAK]
     sigma = scales[SIGMA] / peak
     variance = at_least(sigma * sigma, _LEAST_NOISE**2)
     fits = zip(models, problems, solutions, ends, strict=True)
     described = [_describe(*each, scales, variance, regularised=regularised) for each in fits]
-    found = _choose(models, described, solutions, variance * scales[NOISE_SHARE])
+    fitted_sigma = scales[SIGMA] / fitted_scales[PEAK]
+    fitted_variance = at_least(fitted_sigma * fitted_sigma, _LEAST_NOISE**2) * fitted_scales[NOISE_SHARE]
+    found = _choose(models, described, minima, fitted_variance)
 
     # Pooling makes air's noise floor look like a precise, slow decay.
     is_air = scales[ENERGY] < air * variance
@@ -150,7 +155,7 @@ def _describe(
 def _choose(
     models: Sequence[SignalModel],
     described: list[dict[str, Number]],
-    solutions: list[Solution],
+    costs: list[Number],
     variance: Number,
 ) -> dict[str, Number]:
     """The maps of the model with the lowest cost / σ² + penalty, and NaN for those that it lacks.
@@ -159,10 +164,10 @@ def _choose(
     main time of whichever is chosen.
     """
     main = models[0].parameters[0].name
-    chosen, lowest = described[0] | {"model_choice": 1}, solutions[0].cost
-    for number, (model, maps, solution) in enumerate(zip(models, described, solutions, strict=True)):
+    chosen, lowest = described[0] | {"model_choice": 1}, costs[0]
+    for number, (model, maps, cost) in enumerate(zip(models, described, costs, strict=True)):
         if number:
-            time, score = model.parameters[0].name, solution.cost + model.auto_penalty * variance
+            time, score = model.parameters[0].name, cost + model.auto_penalty * variance
             rival = maps | {"model_choice": number + 1, main: maps[time], f"{main}_se": maps[f"{time}_se"]}
             is_open, was_open = (abs(each["status"] - Status.UNDETERMINED) < 0.5 for each in (rival, chosen))
             wins = (was_open & ~is_open) | ((score < lowest) & (was_open | ~is_open))
