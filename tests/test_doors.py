@@ -45,7 +45,8 @@ class Doors:
 
     def python(self):
         result = CALLS[self.job](**self.files, **self.options)
-        return result.summary, getattr(result, "maps", {})
+        labels = {"labels": result.labels} if "labels" in self.files else {}
+        return result.summary, getattr(result, "maps", {}) | labels
 
     def cli(self):
         (_, first), *others = self.files.items()

@@ -8,6 +8,7 @@ import pytest
 from threadpoolctl import ThreadpoolController
 
 from scanside.errors import StoppedError
+from scanside.runtime.blas import _Limit
 from scanside.runtime.pool import Pool
 from scanside.runtime.run import Run
 
@@ -152,7 +153,9 @@ def test_progress_names_the_stage_and_counts_tiles():
     assert list(run.timing_ms) == ["refine"]
 
 
-def test_blas_has_one_thread_until_the_last_request_ends():
+def test_blas_has_one_thread_until_the_last_request_ends(monkeypatch):
+    # An earlier test's service may still be warming up, and holding the process's own limit.
+    monkeypatch.setattr("scanside.runtime.run.one_blas_thread", _Limit().held)
     blas = ThreadpoolController().select(user_api="blas")
 
     def fewest_threads():

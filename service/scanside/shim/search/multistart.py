@@ -53,7 +53,8 @@ def search(region: Region, problem: Problem, starts: Starts, run: Run) -> Starts
         _screen(region, problem, starts, _NO_POWER, math.inf, rounds)
     else:
         starts, costs, size = starts[:STARTS], costs[:STARTS], -(-size // 2)
-    return refine(problem, starts, costs, growth * size, cutoff, radius, run)
+    optima = refine(problem, starts, costs, growth * size, cutoff, radius, run)
+    return optima[np.isfinite(optima).all(axis=1)]  # A start may have diverged.
 
 
 def project(region: Region, problem: Problem, starts: Starts, run: Run) -> Starts:
