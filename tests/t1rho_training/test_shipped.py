@@ -57,7 +57,9 @@ def test_own_bounds_steer_the_start():
     biexp, times = TRAINED_MODELS["biexp"], np.array([0.0, 4, 8, 15, 25, 40, 70, 110, 160, 220])
     bounds = T1rhoOptions(model="biexp", bounds="short_ms=3:25,long_ms=40:1500").bounds_for(biexp)
     signal = 0.6 * np.exp(-times / 120) + 0.4 * np.exp(-times / 12)
-    log_long, log_short, fraction = starter(biexp, times, bounds)(normalised(np.tile(signal[:, None], 16)))[:, 0]
+    log_long, log_short, fraction = starter(biexp, times, bounds)(normalised(np.tile(signal[:, None], 16)))[
+        :, 0
+    ]
     assert (np.exp(log_long), np.exp(log_short), fraction) == pytest.approx((120, 12, 0.6), rel=0.15)
 
 
