@@ -1,14 +1,13 @@
 import multiprocessing
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
 from threadpoolctl import ThreadpoolController
 
 from scanside.errors import StoppedError
-from scanside.runtime.blas import _Limit
 from scanside.runtime.pool import Pool
 from scanside.runtime.run import Run
 
@@ -153,9 +152,7 @@ def test_progress_names_the_stage_and_counts_tiles():
     assert list(run.timing_ms) == ["refine"]
 
 
-def test_blas_has_one_thread_until_the_last_request_ends(monkeypatch):
-    # An earlier test's service may still be warming up, and holding the process's own limit.
-    monkeypatch.setattr("scanside.runtime.run.one_blas_thread", _Limit().held)
+def _overlap_two_requests():
     blas = ThreadpoolController().select(user_api="blas")
 
     def fewest_threads():
@@ -168,6 +165,12 @@ def test_blas_has_one_thread_until_the_last_request_ends(monkeypatch):
             first.__exit__(None, None, None)
             assert fewest_threads() == 1
         assert fewest_threads() == 2
+
+
+def test_blas_has_one_thread_until_the_last_request_ends():
+    """In a new process, since the setting is shared with whatever other tests have loaded or left running."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        fresh.submit(_overlap_two_requests).result()
 
 
 def _exit_with_a_sum():
