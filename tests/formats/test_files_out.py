@@ -3,6 +3,8 @@
 import io
 import json
 import subprocess
+import sys
+from pathlib import Path
 
 import nibabel
 import numpy as np
@@ -110,7 +112,8 @@ def test_the_bids_validator_passes_a_derivative_data_set(result, tmp_path):
         "sub-03/anat/sub-03_T2map",
     ):
         result.save(tmp_path / f"{name}.nii.gz")
-    done = subprocess.run(["bids-validator-deno", "--json", tmp_path], capture_output=True, text=True)
+    validator = Path(sys.executable).with_name("bids-validator-deno")
+    done = subprocess.run([validator, "--json", tmp_path], capture_output=True, text=True)
     report = json.loads(done.stdout)
     assert [issue for issue in report["issues"]["issues"] if issue["severity"] == "error"] == []
     assert report["summary"]["totalFiles"] == 6 * len(result.maps) + 1

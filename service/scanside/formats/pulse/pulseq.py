@@ -24,12 +24,16 @@ _DEAD_SAMPLES = 10
 
 def write_pulseq(pulses: Sequence[Playout], summary: Mapping[str, Any], run: Run) -> Encoded:
     """Returns the file. The pulses are within the gradients' limits already, so PyPulseq is given none."""
+    # Whatever is left out would come from a default that the caller's other code can change.
     system = pypulseq.Opts(
         max_grad=1e15,
         max_slew=1e20,
         grad_raster_time=RASTER_S,
         block_duration_raster=RASTER_S,
         rf_raster_time=1e-6,
+        adc_raster_time=1e-7,
+        rf_dead_time=0,
+        rf_ringdown_time=0,
     )
     sequence = pypulseq.Sequence(system)
     use = "excitation" if summary["options"]["flip_angle_deg"] <= 120 else "inversion"
