@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import numpy as np
@@ -81,13 +82,15 @@ def memory_at_all_doors(duration_s=10, budget_bytes=256 * 2**20):
 
         calls = [knee_call(knee)] * 4 + [shim_call(one_slice())] * 2
         with (
+            ThreadPoolExecutor(1) as scanner,
             open_request(site.server, calls[0].path, calls[0].headers, b"--", length=budget_bytes * 3 // 4),
             repeating(watch, over_mrd, over_mrd, *(lambda call=call: post(call) for call in calls)),
         ):
-            ends = time.monotonic() + duration_s
-            if HAS_DCMTK:
-                site.round_trip(series)
-            time.sleep(max(ends - time.monotonic(), 0))
+            # The series may have to wait in the spool until the others stop.
+            trips = [scanner.submit(site.round_trip, series) for _ in range(HAS_DCMTK)]
+            time.sleep(duration_s)
+        for trip in trips:
+            trip.result()
         assert served == {"/v1/t1rho", "/v1/shim", "mrd"}
     grown_bytes = max(resident_bytes) - at_rest_bytes
     what = "Memory taken with every door in use"
