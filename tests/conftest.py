@@ -11,6 +11,11 @@ import scanside  # noqa: F401  (turns ONNX Runtime's telemetry off before any te
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
+def pytest_configure(config):
+    """Tests read a result's warnings from the result."""
+    config.addinivalue_line("filterwarnings", "ignore::scanside.ScansideWarning")
+
+
 @pytest.fixture(scope="session")
 def measured() -> Path:
     """The folder of measured data; a test that asks for it skips where it is absent."""

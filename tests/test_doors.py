@@ -2,6 +2,8 @@
 
 import io
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -167,3 +169,12 @@ def test_every_door_refuses_bad_input(doors, http, door, job, parts, options, me
     with pytest.raises(InputError, match=message):
         getattr(doors(job, parts, options), door)()
     assert http.get("/health/ready").status_code == 200
+
+
+def test_python_shows_each_calls_warnings_at_the_callers_line():
+    code = "import scanside.samples as m, scanside as s\nfor _ in 'ab': r = s.design_shim(m.head().b1)"
+    done = subprocess.run(
+        [sys.executable, "-c", f"{code}\nprint(*r.warnings, sep='\\n')"], capture_output=True, text=True
+    )
+    shown = [f"<string>:2: ScansideWarning: {text}" for text in done.stdout.splitlines()]
+    assert shown and [line for line in done.stderr.splitlines() if line.startswith("<")] == 2 * shown

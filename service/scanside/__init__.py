@@ -4,7 +4,7 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from scanside.errors import BusyError, InputError, LimitError, ScansideError, SetupError
+from scanside.errors import BusyError, InputError, LimitError, ScansideError, ScansideWarning, SetupError
 
 if TYPE_CHECKING:
     from scanside.client import Client
@@ -26,6 +26,7 @@ __all__ = [
     "LimitError",
     "PulseResult",
     "ScansideError",
+    "ScansideWarning",
     "SetupError",
     "ShimResult",
     "T1rhoResult",

@@ -1,4 +1,14 @@
-"""The errors that scanside raises. Each message names the cause and the remedy."""
+"""The errors that scanside raises, and its warning. Each message names the cause and the remedy."""
+
+import warnings
+
+
+class ScansideWarning(UserWarning):
+    """One of a result's `warnings`, as a Python call shows it."""
+
+
+# By default Python shows a text once for each line of code, which in a loop would spare all but one subject.
+warnings.filterwarnings("always", category=ScansideWarning, append=True)
 
 
 class ScansideError(Exception):

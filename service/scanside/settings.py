@@ -79,6 +79,8 @@ class Settings(BaseModel):
     """The certificate chain (PEM), which turns TLS on."""
     tls_key: FilePath | None = None
     """The certificate's private key (PEM, no passphrase), unless it is in the same file."""
+    plain_http: bool = False
+    """Whether other machines may send the key and scans over HTTP without TLS."""
     site: FilePath | None = None
     """The TOML file that configures the DICOM node and the MRD server."""
 

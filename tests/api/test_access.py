@@ -1,8 +1,10 @@
 """Keys, origins and hosts, and what never reaches a log."""
 
+import httpx
 import pytest
 from fastapi.testclient import TestClient
 
+from scanside import Client, SetupError
 from scanside.api.app import create_app
 from scanside.serving.service import Service
 from tests.api.wire import DATA, detail
@@ -16,7 +18,7 @@ def in_process(base_url):
 
 def test_a_key_guards_everything_but_health_and_the_pages(site):
     site(api_key="sesame")
-    with in_process("http://mri.example.org") as client:
+    with in_process("https://mri.example.org") as client:
         for wrong in ({}, {"authorization": "Bearer sesam"}, {"authorization": b"Bearer \xff"}):
             reply = client.post("/v1/slow", files=DATA, headers=wrong)
             assert "sesame" not in detail(reply, 401) and reply.headers["www-authenticate"] == "Bearer"
@@ -27,6 +29,40 @@ def test_a_key_guards_everything_but_health_and_the_pages(site):
         assert (
             client.post("/v1/slow", files=DATA, headers={"authorization": "bearer sesame"}).content == b"abc"
         )
+
+
+@pytest.mark.parametrize(
+    ("settings", "headers", "status"),
+    [
+        ({}, {}, 403),
+        ({}, {"x-forwarded-proto": "http"}, 403),
+        ({}, {"x-forwarded-proto": "https"}, 200),
+        ({}, {"host": "localhost:8000"}, 200),
+        ({"plain_http": True}, {}, 200),
+    ],
+)
+def test_scans_cross_a_network_in_the_clear_only_where_the_site_says_so(site, settings, headers, status):
+    site(api_key="sesame", **settings)
+    with in_process("http://192.0.2.7") as client:
+        client.headers.update(headers | {"authorization": "Bearer sesame"})
+        assert client.post("/v1/slow", files=DATA).status_code == client.get("/").status_code == status
+        assert client.get("/health/live").status_code == client.get("/metrics").status_code == 200
+
+
+def test_the_client_sends_neither_key_nor_scan_to_a_service_that_wants_tls(site, monkeypatch):
+    site(api_key="sesame")
+    sent = []
+    with in_process("http://192.0.2.7") as service:
+
+        def relay(_, request):
+            sent.append((request.method, request.headers.get("authorization")))
+            reply = service.request(request.method, request.url.path)
+            return httpx.Response(reply.status_code, headers=dict(reply.headers), content=reply.content)
+
+        monkeypatch.setattr(httpx.HTTPTransport, "handle_request", relay)
+        with pytest.raises(SetupError, match="SCANSIDE_TLS_CERT"), Client("http://192.0.2.7") as client:
+            client.fit_t1rho(b"scan")
+    assert sent == [("GET", None)]
 
 
 def test_without_a_key_it_refuses_an_address_that_is_not_loopback():

@@ -104,10 +104,38 @@ def test_a_slab_from_the_middle_is_a_choice_unless_the_rule_counts_slices():
     assert verdicts(middle_times, options={}) == ["refused"]
 
 
-def test_the_siemens_protocol_counts_slices():
-    series = slice_by_slice(MRAcquisitionType="2D")
+@pytest.mark.parametrize("numbered", [slice_by_slice, lambda: scans.one_series(IMAGES, AFFINE)])
+@pytest.mark.parametrize("options", [{}, TIMES])
+def test_a_set_that_stops_early_is_never_fitted_from_fewer_times(numbered, options):
+    series = numbered()
+    files = in_order(series)
+    for end in range(1, len(files)):
+        if verdicts(files[:end], options=options) != ["refused"]:
+            assert end % 4 == 0 and len({image.EchoTime for image in series[:end]}) == 4, end
+
+
+def test_a_field_map_that_stops_early_is_refused_even_without_its_comments():
+    for slices in (1, 2, 3):
+        files = in_order(without_comments(scans.field_map(AFFINE, slices)[0]))
+        for end in range(1, len(files)):
+            assert verdicts(files[:end], "shim", {}) == ["refused"], (slices, end)
+
+
+ASCCONV = b"### ASCCONV BEGIN ###\nsKSpace.lImagesPerSlab = %d\nsSliceArray.lSize\t = \t%d\n\n"
+
+
+@pytest.mark.parametrize(
+    ("tags", "element"),
+    [
+        ({"MRAcquisitionType": "2D"}, (0x00291020, "OB", ASCCONV % (64, 5))),
+        ({"MRAcquisitionType": "3D"}, (0x00291020, "OB", ASCCONV % (5, 1))),
+        ({"Manufacturer": "Philips Medical Systems"}, (0x20011018, "SL", 5)),
+    ],
+)
+def test_the_vendors_headers_count_slices(tags, element):
+    series = slice_by_slice(**tags)
     for image in series:
-        image.add_new(0x00291020, "OB", b"### ASCCONV BEGIN ###\nsSliceArray.lSize\t = \t5\n\n")
+        image.add_new(*element)
     assert verdicts(in_order(series)) == ["proven"]
     assert verdicts(in_order(series[:-4])) == ["refused"]
 

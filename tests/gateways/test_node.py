@@ -103,13 +103,15 @@ def test_a_missing_time_is_shown_and_the_rest_completes_it(node, console, spool,
     assert_stored(named(console.received, "t1rho_ms"), expected())
 
 
-def test_an_uncounted_series_is_not_fitted_after_a_broken_transfer(node, console, spool):
+@pytest.mark.parametrize(("end", "cause"), [("abort", "transfer broke off"), ("release", "List the times")])
+def test_an_uncounted_series_is_not_fitted_from_its_first_times(node, console, spool, end, cause):
     console.listen()
     series = scans.one_series(IMAGES, AFFINE)
     with node(rules=[T1RHO_RULE]):
-        console.send(series[:9], end="abort")
+        console.send(series[:9], end=end)
         spool.wait_for_note()
-        assert "transfer broke off" in text_of(console.received) and len(console.received) == 1
+        assert cause in text_of(console.received) and len(console.received) == 1
+    with node():
         console.send(series)
         spool.wait_until_empty()
     assert_stored(named(console.received, "t1rho_ms"), expected())

@@ -8,14 +8,24 @@ from starlette.exceptions import HTTPException
 from starlette.types import Scope
 
 from scanside.serving.keys import is_loopback
+from scanside.settings import settings
 
+IN_THE_CLEAR = (
+    "server: takes no scans from other machines over plain HTTP. On the service, set SCANSIDE_TLS_CERT and "
+    "call it by https; or, on a network that may carry patient data in the clear, SCANSIDE_PLAIN_HTTP=true."
+)
 _PAGES = re.compile(r"/|/openapi\.json|/docs(/.*)?|/console/.*")
 
 
 def check_access(scope: Scope, headers: Headers, key: str | None) -> None:
     """Raises 401 or 403 unless the request may go on. The health routes and static pages are open."""
     path = scope["path"].removeprefix(scope.get("root_path", ""))
-    if path.startswith("/health/") or _PAGES.fullmatch(path):
+    if path.startswith("/health/"):
+        return
+    # The page is refused too, so that a browser never gets as far as sending a key or a scan.
+    if path != "/metrics" and _came_in_the_clear(scope, headers) and not settings().plain_http:
+        raise HTTPException(403, IN_THE_CLEAR)
+    if _PAGES.fullmatch(path):
         return
     if _from_another_origin(scope["method"], headers):
         raise HTTPException(
@@ -34,6 +44,15 @@ def check_access(scope: Scope, headers: Headers, key: str | None) -> None:
         )
 
 
+def _came_in_the_clear(scope: Scope, headers: Headers) -> bool:
+    """Whether it crossed a network without TLS. This stops a mistake, so the sender's word is enough.
+
+    A port that a container publishes on loopback shows only in the name by which it was called.
+    """
+    has_tls = "https" in (scope["scheme"], headers.get("x-forwarded-proto", "").partition(",")[0].lower())
+    return not (has_tls or _arrived_on_loopback(scope) or is_loopback(_host_name(headers)))
+
+
 def _brings(key: str, headers: Headers) -> bool:
     scheme, _, given = headers.get("authorization", "").partition(" ")
     return scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode(), key.encode())
@@ -50,8 +69,16 @@ def _from_another_origin(method: str, headers: Headers) -> bool:
 
 def _addressed_to_this_machine(scope: Scope, headers: Headers) -> bool:
     """A site that points its own name at 127.0.0.1 (DNS rebinding) is the same origin, but not this host."""
-    name = re.sub(r":\d*$", "", headers.get("host", "localhost")).strip("[]")
+    name = _host_name(headers)
     # No site owns a name without a dot, and proxies send their upstream's label as the host.
     proxy_label = "." not in name and "origin" not in headers
+    return (is_loopback(name) or proxy_label) and _arrived_on_loopback(scope)
+
+
+def _host_name(headers: Headers) -> str:
+    return re.sub(r":\d*$", "", headers.get("host", "localhost")).strip("[]")
+
+
+def _arrived_on_loopback(scope: Scope) -> bool:
     address, port = scope.get("server") or ("localhost", None)
-    return (is_loopback(name) or proxy_label) and (port is None or is_loopback(address))
+    return port is None or is_loopback(address)

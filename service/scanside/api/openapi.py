@@ -9,7 +9,7 @@ from scanside.jobs.job import Job
 _FILE: dict[str, Any] = {"type": "string", "format": "binary"}
 _PROBLEMS = {
     401: "The key is missing or wrong.",
-    403: "The request came from another site's page, or names another host.",
+    403: "The request came from another site's page, names another host, or crossed a network without TLS.",
     408: "The upload stalled.",
     413: "The request is past a size limit.",
     422: "The content is wrong; `detail` names the field, the cause and the remedy.",

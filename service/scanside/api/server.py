@@ -12,9 +12,11 @@ from types import FrameType
 
 import uvicorn
 
+from scanside.api.access import IN_THE_CLEAR
 from scanside.api.app import create_app
 from scanside.api.connections import BoundedConnection
 from scanside.errors import SetupError
+from scanside.serving.keys import is_loopback
 from scanside.serving.service import Service
 from scanside.serving.tls import server_context
 from scanside.settings import settings
@@ -49,6 +51,8 @@ def run_server(service: Service, host: str, port: int) -> None:
         name = f"[{host}]" if ":" in host else host
         url = f"{'https' if tls else 'http'}://{name}:{listener.getsockname()[1]}"
         log.info("Listening on %s, and warming up", url, extra={"facts": {"url": url}})
+        if not (tls or site.plain_http or is_loopback(host)):
+            log.warning("The %s", IN_THE_CLEAR.replace(":", "", 1))
         _tune_process()
         _Server(config, service).run([listener])
     if service.start_error is not None:

@@ -7,6 +7,7 @@ import gc
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from io import TextIOWrapper
@@ -14,7 +15,7 @@ from pkgutil import resolve_name
 
 from scanside import __version__
 from scanside.cli.parser import Parser
-from scanside.errors import InputError, ScansideError
+from scanside.errors import InputError, ScansideError, ScansideWarning
 from scanside.jobs.catalog import ENTRIES, JOBS
 
 # The commands beside the jobs. Each one's module and function: `(parser, arguments) -> exit code`.
@@ -35,6 +36,7 @@ def program() -> int:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, TextIOWrapper):  # A path may hold letters that the console's code page lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
+    warnings.simplefilter("ignore", ScansideWarning)  # Commands print the warnings that concern their user.
     code = main()
     if code == _INTERRUPTED:  # A shell ends its loop only if the command died of the signal.
         signal.signal(signal.SIGINT, signal.SIG_DFL)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from typing import Self, cast
 
@@ -10,7 +11,7 @@ from scanside.client.connection import Connection
 from scanside.client.forms import as_form, text_fields
 from scanside.client.results import SummaryResult, files_by_format
 from scanside.formats.files.incoming import Source
-from scanside.jobs.arguments import PartValue, split_arguments
+from scanside.jobs.arguments import PartValue, call
 from scanside.jobs.job import Job
 from scanside.jobs.options import Request
 from scanside.jobs.pulse import PULSE
@@ -56,12 +57,12 @@ class Client:
 
     def design_shim(self, b1: PartValue, mask: PartValue | None = None, **options: object) -> ShimResult:
         """As `scanside.design_shim`. Paths are read here and uploaded."""
-        return cast(ShimResult, self.solve(SHIM, *split_arguments(SHIM, {"b1": b1, "mask": mask, **options})))
+        return cast(ShimResult, call(SHIM, {"b1": b1, "mask": mask, **options}, partial(self.solve, SHIM)))
 
     def design_pulse(self, b1: PartValue, mask: PartValue | None = None, **options: object) -> PulseResult:
         """As `scanside.design_pulse`."""
         arguments = {"b1": b1, "mask": mask, **options}
-        return cast(PulseResult, self.solve(PULSE, *split_arguments(PULSE, arguments)))
+        return cast(PulseResult, call(PULSE, arguments, partial(self.solve, PULSE)))
 
     def fit_t1rho(
         self,
@@ -72,7 +73,7 @@ class Client:
     ) -> T1rhoResult:
         """As `scanside.fit_t1rho`. `result.images` is there only with `with_images` or `format="html"`."""
         arguments = {"images": images, "tsl_ms": tsl_ms, "mask": mask, **options}
-        return cast(T1rhoResult, self.solve(T1RHO, *split_arguments(T1RHO, arguments)))
+        return cast(T1rhoResult, call(T1RHO, arguments, partial(self.solve, T1RHO)))
 
     def solve(
         self,

@@ -18,6 +18,7 @@ from scanside.client.forms import OutgoingForm
 from scanside.errors import BusyError, InputError, LimitError, ScansideError, SetupError, StoppedError
 from scanside.formats.files.folders import opening
 from scanside.runtime.run import OnProgress
+from scanside.serving.keys import is_loopback
 
 _CONNECT_S = 10
 _POLL_S = 0.25
@@ -52,6 +53,8 @@ class Connection:
         if not (key.isascii() and key.isprintable()):
             raise InputError("key: must be one line of ASCII text. Copy it again from the service.")
         self._retry_s = retry_s
+        self._must_ask = address.scheme == "http" and not is_loopback(address.host)
+        """Whether the service has yet to show that it takes scans from here without TLS."""
         self._http = httpx.Client(
             base_url=address,
             headers={"Authorization": f"Bearer {key}"} if key else None,
@@ -93,6 +96,7 @@ class Connection:
         }
         pieces: Any = body.pieces()  # Views serve where httpx's types ask for bytes.
         try:
+            self._ask_first()
             with (
                 self._reporting(request_id, progress),
                 self._http.stream("POST", f"v1/{job}", content=pieces, headers=headers) as response,
@@ -112,6 +116,15 @@ class Connection:
                 else "Check the address, whether it is http or https, and that the service is running"
             )
             raise SetupError(f"server: no reply from {host} ({cause}). {remedy}.") from None
+
+    def _ask_first(self) -> None:
+        """Asks for the page, without the key: by the time that a job was refused, it would have crossed."""
+        if self._must_ask:
+            request = self._http.build_request("GET", "")
+            request.headers.pop("Authorization", None)
+            if (response := self._http.send(request)).status_code == httpx.codes.FORBIDDEN:
+                raise _as_error(response)
+            self._must_ask = False
 
     @contextmanager
     def _reporting(self, request_id: str, progress: OnProgress | None) -> Iterator[None]:

@@ -1,16 +1,18 @@
 """The Python door's arguments, sorted into parts and options as the other doors receive them."""
 
 import os
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from scanside.errors import InputError
+from scanside.errors import InputError, ScansideWarning
 from scanside.formats.files.incoming import Source, Upload
-from scanside.jobs.job import Job, RequestType
+from scanside.jobs.job import Job, Parts, RequestType
+from scanside.jobs.results import BaseResult
 
 
 class _Image(Protocol):
@@ -19,6 +21,18 @@ class _Image(Protocol):
 
 PartValue = ArrayLike | os.PathLike[str] | bytes | Sequence[ArrayLike | os.PathLike[str] | bytes] | _Image
 """A part in a Python call: an array, a path, the bytes of a file, a list of those, or a nibabel image."""
+
+
+def call(
+    job: Job[RequestType],
+    arguments: Mapping[str, object],
+    solve: Callable[[Parts, RequestType], BaseResult] | None = None,
+) -> BaseResult:
+    """The body of a job's public function: solves, by default in this process, and shows the warnings."""
+    result = (solve or job.solve)(*split_arguments(job, arguments))
+    for text in result.warnings:
+        warnings.warn(text, ScansideWarning, stacklevel=3)
+    return result
 
 
 def split_arguments(

@@ -8,7 +8,7 @@ from scanside.errors import InputError
 from scanside.formats.pulse.b0 import read_b0
 from scanside.formats.pulse.position import position
 from scanside.formats.shim.b1 import TESLA_PER_UNIT
-from scanside.jobs.arguments import PartValue, split_arguments
+from scanside.jobs.arguments import PartValue, call
 from scanside.jobs.job import Parts, Prepared
 from scanside.jobs.ptx.scan import SentScan
 from scanside.jobs.pulse import PULSE
@@ -27,7 +27,7 @@ def design_pulse(b1: PartValue, mask: PartValue | None = None, **options: object
     `flip_angle_deg` and `pulse_ms` are required; the others are those of `scanside pulse --help`. Raises
     `InputError`, whose message names the cause and the remedy.
     """
-    return cast(PulseResult, PULSE.solve(*split_arguments(PULSE, {"b1": b1, "mask": mask, **options})))
+    return cast(PulseResult, call(PULSE, {"b1": b1, "mask": mask, **options}))
 
 
 class PulseScan(SentScan):

@@ -8,7 +8,7 @@ from scanside.errors import InputError
 from scanside.formats.shim.b1 import TESLA_PER_UNIT
 from scanside.formats.shim.convention import Convention
 from scanside.formats.shim.tfl_rfmap import GAMMA_RAD_PER_S_T
-from scanside.jobs.arguments import PartValue, split_arguments
+from scanside.jobs.arguments import PartValue, call
 from scanside.jobs.job import Parts, Prepared
 from scanside.jobs.ptx.scan import SentScan
 from scanside.jobs.results import finished, require_study
@@ -28,8 +28,7 @@ def design_shim(b1: PartValue, mask: PartValue | None = None, **options: object)
     (`vops`, `baseline`, ...) may each be an array, a path, or a list of paths. The options are those of
     `scanside shim --help`. Raises `InputError`, whose message names the cause and the remedy.
     """
-    parts, request = split_arguments(SHIM, {"b1": b1, "mask": mask, **options})
-    return cast(ShimResult, SHIM.solve(parts, request))
+    return cast(ShimResult, call(SHIM, {"b1": b1, "mask": mask, **options}))
 
 
 def prepare(parts: Parts, options: ShimRequest) -> Prepared:

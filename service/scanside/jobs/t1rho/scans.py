@@ -22,6 +22,8 @@ from scanside.t1rho.inputs import checked_protocol
 from scanside.t1rho.protocol import Protocol
 from scanside.wording import listed
 
+_PHILIPS_SLICES = 0x20011018
+
 
 class T1rhoScans(ScanRules[T1rhoRequest]):
     """A scan is one series with every spin-lock time, or one series for each time."""
@@ -53,7 +55,10 @@ class T1rhoScans(ScanRules[T1rhoRequest]):
         return scans + joining
 
     def is_proven(self, scan: Sequence[Series]) -> bool:
-        """Proof needs both the times and the slices to be counted, by the rule or by the headers."""
+        """Proof needs both the times and the slices to be counted, by the rule or by the headers.
+
+        A scan that may lack its last times is refused, since every voxel's value would depend on that.
+        """
         times_known = _check_times(scan, self.options.tsl_ms or (), self.options.t2_prep_ms or (0,))
         slices_known = check_stated_slices("images", scan, self.slices or _slices_in_headers(scan[0]))
         if not (self.slices and times_known):
@@ -62,6 +67,11 @@ class T1rhoScans(ScanRules[T1rhoRequest]):
             _check_numbering(scan)
             if _check_count(scan):
                 times_known, slices_known = times_known or scan[0].first.expected > len(scan[0].places), True
+        if not (times_known or _shows_every_time(scan[0])):
+            raise IncompleteError(
+                f"tsl_ms: nothing says how many spin-lock times series {scan[0].describe()} should have, so "
+                "its last ones may be missing. List the times in the site's rule."
+            )
         adjacent = scan[-1].number - scan[0].number == len(scan) - 1
         return times_known and slices_known and adjacent
 
@@ -109,9 +119,22 @@ def _slices_in_headers(series: Series) -> int | None:
         if first.pixels.frames > 1 and not header.raw("ConcatenationUID"):
             in_one_file = Series([frame for frame in series.frames if frame.uid == first.uid]).places
             return len(series.places) if len(in_one_file) > 1 and in_one_file == series.places else None
-        if header.text("MRAcquisitionType") == "2D":
-            return int(protocol_value(header, "sSliceArray.lSize") or 0) or None
-    return None
+        slabs = protocol_value(header, "sSliceArray.lSize")
+        if slabs and header.text("MRAcquisitionType") == "2D":
+            return int(slabs)
+        stated = protocol_value(header, "sKSpace.lImagesPerSlab") if slabs == 1 and series.facts.is_3d else 0
+        if "PHILIPS" in first.vendor:
+            stated = header.number(_PHILIPS_SLICES, private_vr="SL")
+    # A reconstruction may add slices, and then these do not count them.
+    return int(stated) if stated and stated >= len(series.places) else None
+
+
+def _shows_every_time(series: Series) -> bool:
+    """Whether one file holds the series, or its numbers run through one slice's times into the next slice."""
+    frames = sorted(series.frames, key=lambda frame: (frame.instance, frame.index))
+    depth = len(frames) // len(series.places)
+    in_one_file = len(frames) == series.first.pixels.frames > 1
+    return in_one_file or len(Series(frames[:depth]).places) == 1 < min(depth, len(series.places))
 
 
 def _is_slab(scan: Sequence[Series]) -> bool:
@@ -120,13 +143,13 @@ def _is_slab(scan: Sequence[Series]) -> bool:
     The numbers must run on without a gap from each slice into the next, which shows that no time is missing.
     """
     series = scan[0]
-    frames = sorted(series.frames, key=lambda frame: frame.instance)
-    first, last, depth = frames[0].instance, frames[-1].instance, len(frames) // len(series.places)
+    numbers = [frame.instance for frame in series.frames]
+    first, last = min(numbers), max(numbers)
     return (
-        len(scan) == 1 < len(series.places)
+        len(scan) == 1
         and 1 < first < last < series.first.expected
-        and last - first + 1 == len(frames)
-        and len(Series(frames[:depth]).places) == 1 < depth
+        and last - first + 1 == len(numbers)
+        and _shows_every_time(series)
     )
 
 

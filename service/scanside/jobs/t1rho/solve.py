@@ -14,7 +14,7 @@ from scanside.formats.parts.request_files import RequestFiles
 from scanside.formats.t1rho.images import read_images
 from scanside.formats.t1rho.screening import Screening
 from scanside.formats.t1rho.times import TimeTag
-from scanside.jobs.arguments import split_arguments
+from scanside.jobs.arguments import call
 from scanside.jobs.job import Prepared
 from scanside.jobs.results import finished, require_study
 from scanside.jobs.t1rho import T1RHO
@@ -42,8 +42,7 @@ def fit_t1rho(images: Any, tsl_ms: Any = None, mask: Any = None, **options: Any)
     arrays, one per time. `tsl_ms` can be left out where the files record the times. The options are those of
     `scanside t1rho --help`. Raises `InputError`, whose message names the cause and the remedy.
     """
-    parts, request = split_arguments(T1RHO, {"images": images, "tsl_ms": tsl_ms, "mask": mask, **options})
-    return cast(T1rhoResult, T1RHO.solve(parts, request))
+    return cast(T1rhoResult, call(T1RHO, {"images": images, "tsl_ms": tsl_ms, "mask": mask, **options}))
 
 
 def prepare(parts: Mapping[str, Sequence[Source]], options: T1rhoRequest) -> Prepared:
