@@ -4,12 +4,15 @@ import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from threadpoolctl import ThreadpoolController
 
 from scanside.errors import StoppedError
+from scanside.runtime.kernels import kernel, next_tile
 from scanside.runtime.pool import Pool
 from scanside.runtime.run import Run
+from scanside.runtime.simd.pointers import peek
 
 
 @pytest.mark.parametrize("threads", [1, 3])
@@ -150,6 +153,43 @@ def test_progress_names_the_stage_and_counts_tiles():
         run.map(abs, [1, 2])
     assert calls == [("refine", 1, 2), ("refine", 2, 2)]
     assert list(run.timing_ms) == ["refine"]
+
+
+@kernel
+def visit(turn, visits, gate):
+    """Each tile lasts until the gate is open."""
+    while True:
+        tile = next_tile(turn)
+        if tile < 0:
+            return
+        visits[tile] += 1
+        while not peek(gate):
+            pass
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_shared_kernel_takes_each_tile_once_and_seldom_returns(threads):
+    reports, visits = [], np.zeros(100_000, int)
+    Run(Pool(threads), progress=lambda *step: reports.append(step)).share(
+        visit, len(visits), visits, np.ones(1, int)
+    )
+    assert (visits == 1).all()
+    assert reports == sorted(reports) and reports[-1] == ("", len(visits), len(visits))
+    assert len(reports) < 100
+
+
+@pytest.mark.parametrize("event", ["cancelled", "outranked"])
+def test_a_shared_kernel_returns_at_the_next_tile(event):
+    run, visits, gate, done = Run(Pool(1)), np.zeros(5, int), np.zeros(1, int), []
+    run.progress = lambda stage, tiles, total: done.append(tiles)
+    with ThreadPoolExecutor(1) as caller:
+        work = caller.submit(run.branch().share, visit, len(visits), visits, gate)
+        while not visits[0] and not work.done():
+            time.sleep(0.001)
+        run.cancelled.set() if event == "cancelled" else Run(run.pool).set_urgent(True)
+        gate[0] = 1
+    assert isinstance(work.exception(), StoppedError) == (event == "cancelled")
+    assert done == ([1] if event == "cancelled" else [1, 2, 3, 4, 5])
 
 
 def _overlap_two_requests():

@@ -29,7 +29,10 @@ LAYOUTS = {
     "cropped": lambda images: np.pad(images, 1)[1:-1, 1:-1, 1:-1, 1:-1],
     "flipped": lambda images: images[::-1].copy()[::-1],
     "read-only": lambda images: np.frombuffer(images.tobytes(), images.dtype).reshape(images.shape),
-    **{kind: lambda images, kind=kind: images.astype(kind) for kind in ("i2", ">u2", "i8", "f2", "f8")},
+    **{
+        kind: lambda images, kind=kind: images.astype(kind)
+        for kind in ("i2", ">u2", "u4", "i8", "f2", ">f4", "f8", "g")
+    },
 }
 
 

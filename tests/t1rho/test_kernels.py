@@ -10,9 +10,11 @@ from scanside.runtime.simd.cpu import compiled
 from scanside.t1rho import fitter
 from scanside.t1rho.kernels.floor import floor_table, mean_magnitude
 from scanside.t1rho.models import MODELS, TRAINED_MODELS
+from scanside.t1rho.noise_model import Noise
+from scanside.t1rho.options import T1rhoOptions
 from scanside.t1rho.protocol import Protocol
-from tests.t1rho.reference import simulate
-from tests.t1rho.studies import fitted
+from scanside.t1rho.tiles import normalised
+from tests.t1rho.reference import PAPER_TSL_MS, simulate
 
 
 def functions(out, given):
@@ -54,16 +56,21 @@ def test_a_models_derivatives_are_those_of_its_decay(model):
         )
 
 
+def maps_of(model, **options):
+    plain = fitter.Fitter(Protocol(PAPER_TSL_MS), T1rhoOptions(model=model, **options), is_complex=False)
+    maps = plain.fit(normalised(simulate(model, 900)[0]), Noise(0.02))
+    return dict(zip((*plain.names, *plain.codes), maps, strict=True))
+
+
 @pytest.mark.parametrize("model", TRAINED_MODELS)
 def test_a_program_gives_the_same_on_numpy_as_compiled(model, monkeypatch):
-    images, _ = simulate(model, (30, 30))
-    expected = fitted(images, model=model, method="nls").maps
+    expected = maps_of(model, method="nls")
 
     def on_numpy(program, packed, **constants):
         return np.errstate(all="ignore")(lambda *arrays: program(*arrays, **constants))
 
     monkeypatch.setattr(fitter, "compiled", on_numpy)
-    found = fitted(images, model=model, method="nls").maps
+    found = maps_of(model, method="nls")
     for name, values in expected.items():
         assert np.mean(np.isclose(found[name], values, rtol=1e-3)) > 0.99, name
 
@@ -79,10 +86,9 @@ def test_a_second_process_compiles_nothing():
 
 
 def test_one_voxel_at_a_time_gives_the_same_as_a_vector(monkeypatch):
-    images, _ = simulate("biexp", (30, 30))
-    expected = fitted(images, model="biexp").maps
+    expected = maps_of("biexp")
     monkeypatch.setattr(fitter, "compiled", lambda program, packed, **rest: compiled(program, 1, **rest))
-    for name, values in fitted(images, model="biexp").maps.items():
+    for name, values in maps_of("biexp").items():
         assert np.mean(np.isclose(values, expected[name], rtol=1e-3)) > 0.99, name
 
 

@@ -1,6 +1,10 @@
 import numpy as np
 import pytest
+from scipy import ndimage
 
+from scanside.runtime.run import Run
+from scanside.t1rho.noise.neighbours import settle_misfit
+from scanside.t1rho.tiles import Stack
 from tests.t1rho import noise_studies as studies
 from tests.t1rho.noise_studies import SHAPE
 from tests.t1rho.noisy import TSL_MS, decays, disc, rotary_echo, scanned
@@ -69,9 +73,15 @@ def test_banding_is_mostly_caught():
     assert kept > 0.85
 
 
-def test_the_slabs_in_which_neighbours_vote_leave_no_seam(monkeypatch):
-    clean = decays(20.0 * TISSUE, 40)
-    clean[20:70, 30:60, :, 2] /= 2
-    whole = fitted(images := scanned(clean), TSL_MS).maps["status"]
-    monkeypatch.setattr("scanside.t1rho.noise.neighbours._SLAB_VOXELS", 1)
-    np.testing.assert_array_equal(fitted(images, TSL_MS).maps["status"], whole)
+@pytest.mark.parametrize("shape", [(70, 60, 3), (3, 70, 60), (70, 3, 60), (70, 60), (3, 90)], ids=str)
+@pytest.mark.parametrize("order", "CF")
+def test_neighbours_vote_in_the_plane_whatever_its_place_in_memory(shape, order, monkeypatch):
+    monkeypatch.setattr("scanside.t1rho.noise.neighbours._TILE_VOXELS", 1)
+    flagged = np.random.default_rng(0).choice(np.uint8([0, 1, 2, 5, 6, 8, 10]), shape)
+    doubted, sound = flagged >= 6, np.isin(flagged, (0, 2))
+    window = np.ones([7 if length > 3 else 1 for length in shape], int)
+    leads = ndimage.correlate(1 * doubted - sound, window, mode="constant")
+    expected = np.where((doubted & (leads >= 2)) | (sound & (leads >= 13)), 6, flagged % 8)
+    stack = Stack(np.zeros((*shape, 2), order=order), None)
+    settled = settle_misfit(stack.flat(flagged), stack, [0, 0, 0], Run())
+    np.testing.assert_array_equal(stack.volume(settled), expected)

@@ -4,12 +4,10 @@ Its idle threads spin against our workers, and its sums would depend on how many
 """
 
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from functools import cache
 
 import numpy  # noqa: F401  (only a library that is loaded can be found)
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import LibController, ThreadpoolController
 
 
 class _Limit:
@@ -18,26 +16,29 @@ class _Limit:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._holders = 0
-        self._lift = ExitStack()
+        self._before: list[tuple[LibController, int]] = []
 
-    @contextmanager
-    def held(self) -> Iterator[None]:
+    def __enter__(self) -> None:
         with self._lock:
             if not self._holders:
-                self._lift.enter_context(_libraries().limit(limits=1))
+                self._before = [
+                    (each, threads) for each in _libraries() if (threads := each.num_threads) != 1
+                ]
+                for library, _ in self._before:
+                    library.set_num_threads(1)
             self._holders += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._holders -= 1
-                if not self._holders:
-                    self._lift.close()
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._holders -= 1
+            if not self._holders:
+                for library, threads in self._before:
+                    library.set_num_threads(threads)
 
 
 @cache
-def _libraries() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+def _libraries() -> list[LibController]:
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
-one_blas_thread = _Limit().held
+one_blas_thread = _Limit()

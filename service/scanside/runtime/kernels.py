@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 from types import FunctionType, ModuleType
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numba
 import numpy as np
@@ -14,6 +14,10 @@ from numba.extending import register_jitable
 from numpy.typing import DTypeLike, NDArray
 
 from scanside.runtime.simd.cache import use_disk_cache
+from scanside.runtime.simd.pointers import fetch_add, peek
+
+if TYPE_CHECKING:
+    from scanside.runtime.run import Turn
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -41,6 +45,16 @@ def inline(function: Function) -> Function:
 def allocator(function: Function) -> Function:
     """A step that makes a kernel's arrays."""
     return cast(Function, register_jitable(function))
+
+
+@inline
+def next_tile(turn: "Turn") -> int:
+    """In a kernel that `Run.share` runs: the number of the next tile, or −1 if it is time to return."""
+    if turn.left[0] == 0 or peek(turn.alerts) != turn.alerts_seen:
+        return -1
+    turn.left[0] -= 1
+    tile: int = fetch_add(turn.taken, 1)
+    return tile if tile < turn.tiles else -1
 
 
 def kernel(function: Function, *, may_fuse: bool = True) -> Function:

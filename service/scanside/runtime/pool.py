@@ -19,6 +19,9 @@ _LOWEST_RANK = len(_RANK_AGES_S) + 1
 # Outranked work pauses for this much of each period, so that it is slowed and never stopped.
 _PAUSE_S, _PERIOD_S = 0.02, 0.025
 
+ALERTS = np.zeros(1, np.int64)
+"""Changes whenever work is cancelled or becomes urgent. Kernels watch it, and return to Python to ask."""
+
 
 @dataclass(eq=False)
 class _Batch:
@@ -64,11 +67,17 @@ class Pool:
         with self._lock:
             if urgent:
                 self._urgent_since.setdefault(owner, time.monotonic())
+                ALERTS[0] += 1
                 if self._within:  # Workers that pause inside a long tile need stand-ins.
                     self._start_workers(2 * (self.threads - 1))
             elif self._urgent_since.pop(owner, None) is not None:
                 self._urgent_ended.notify_all()
                 self._wanted.notify(self.threads * bool(self._waiting))
+
+    def is_contested(self, owner: object) -> bool:
+        """Whether another request is urgent, so that this one may have to give way at any moment."""
+        with self._lock:
+            return len(self._urgent_since) > (owner in self._urgent_since)
 
     def give_way(self, owner: object) -> None:
         """Pauses, for 20 ms at most, while another request outranks this one."""

@@ -6,16 +6,45 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from scanside.errors import StoppedError
 from scanside.runtime.blas import one_blas_thread
-from scanside.runtime.pool import Pool, shared_pool
+from scanside.runtime.pool import ALERTS, Pool, shared_pool
 
 Tile = TypeVar("Tile")
 Outcome = TypeVar("Outcome")
 Other = TypeVar("Other")
 OnProgress = Callable[[str, int, int], None]
+
+# A kernel comes back this often for the deadline, the progress report and Ctrl-C, which only Python sees.
+_TURN_S, _FIRST_TURN_TILES = 0.1, 8
+
+
+class Cancellation(threading.Event):
+    """An event that also reaches the threads that are inside a kernel."""
+
+    def set(self) -> None:
+        """Stops the work at its next tile."""
+        super().set()
+        ALERTS[0] += 1
+
+
+class Turn(NamedTuple):
+    """One thread's stay in a kernel that `Run.share` runs. The kernel passes it to `kernels.next_tile`."""
+
+    thread: int
+    """From 0 to under the pool's `threads`, to index scratch memory by."""
+    tiles: int
+    taken: NDArray[np.int64]
+    """The count of tiles that all threads have taken."""
+    left: NDArray[np.int64]
+    """How many more this turn may take."""
+    alerts: NDArray[np.int64]
+    alerts_seen: int
 
 
 @dataclass
@@ -23,7 +52,7 @@ class Run:
     """Passed down to everything that works for a request, which calls `check` between its steps."""
 
     pool: Pool = field(default_factory=shared_pool)
-    cancelled: threading.Event = field(default_factory=threading.Event)
+    cancelled: Cancellation = field(default_factory=Cancellation)
     deadline: float | None = None
     """On the clock of `time.monotonic`."""
     progress: OnProgress | None = None
@@ -36,7 +65,7 @@ class Run:
 
     def branch(self) -> "Run":
         """For work beside this run's own, which stops with it and can also be cancelled alone."""
-        return replace(self, cancelled=threading.Event(), parent=self)
+        return replace(self, cancelled=Cancellation(), parent=self)
 
     def set_urgent(self, urgent: bool) -> None:
         """While it is urgent, other work on the pool gives way to it. Whoever sets it must also unset it."""
@@ -63,7 +92,7 @@ class Run:
         outer, self.current_stage = self.current_stage, name
         start = time.perf_counter()
         try:
-            with one_blas_thread():
+            with one_blas_thread:
                 yield
         finally:
             self.current_stage = outer
@@ -82,6 +111,33 @@ class Run:
 
         self.pool.for_each(run_tile, len(tiles), self.owner)
         return outcomes
+
+    def share(self, kernel: Callable[..., None], tiles: int, *arguments: object) -> None:
+        """Like `map` for compiled work: each thread calls `kernel(turn, *arguments)`, which loops over tiles.
+
+        The kernel returns as soon as `next_tile(turn)` is negative, and a tile takes a few ms at most. Which
+        thread gets a tile is a matter of chance, so the kernel stores each tile's outcome in its own place.
+        """
+        taken, reporting = np.zeros(1, np.int64), threading.Lock()
+
+        def take_turns(thread: int) -> None:
+            most = _FIRST_TURN_TILES
+            try:
+                while taken[0] < tiles:
+                    alerts_seen = int(ALERTS[0])
+                    self.check()
+                    allowed = 1 if self.pool.is_contested(self.owner) else most
+                    left, began = np.array([allowed]), time.perf_counter()
+                    kernel(Turn(thread, tiles, taken, left, ALERTS, alerts_seen), *arguments)
+                    most = 1 + int((allowed - left[0]) * _TURN_S / (time.perf_counter() - began + 1e-6))
+                    if self.progress is not None and tiles > 1:
+                        with reporting:
+                            self.progress(self.current_stage, min(int(taken[0]), tiles), tiles)
+            except BaseException:
+                taken[0] = tiles
+                raise
+
+        self.pool.for_each(take_turns, min(tiles, self.pool.threads), self.owner)
 
     def both(self, first: Callable[[], Outcome], second: Callable[[], Other]) -> tuple[Outcome, Other]:
         """Two pieces of work side by side. Where both fail, the error is the first's."""

@@ -16,6 +16,7 @@ from scanside.runtime.pool import shared_pool
 from scanside.runtime.run import Run
 from scanside.t1rho import inputs, motion
 from scanside.t1rho.advice import about_regions, advise
+from scanside.t1rho.counting import count_statuses
 from scanside.t1rho.fitter import Fitter, map_names
 from scanside.t1rho.gpu import choice
 from scanside.t1rho.kernels.scaling import NOISE_SHARE
@@ -31,11 +32,11 @@ from scanside.t1rho.options import T1rhoOptions
 from scanside.t1rho.protocol import Protocol
 from scanside.t1rho.regions import find_regions, summarise
 from scanside.t1rho.spatial import Bands
-from scanside.t1rho.status import Status, count_statuses
-from scanside.t1rho.tiles import TILE_VOXELS, FlatMaps, Stack, normalised
+from scanside.t1rho.status import Status
+from scanside.t1rho.sweep import fit_tiles
+from scanside.t1rho.tiles import TILE_VOXELS, FlatMaps, Stack, is_read_in_place, normalised
 
 _TILE_BYTES_PER_VOXEL = 300
-_COUNTED_AT_ONCE, _MOST_COUNTS = 2**19, 16
 # One region over the whole volume: its positions, and its maps' values while they are sorted.
 _REGION_BYTES_PER_VOXEL = 64
 
@@ -129,7 +130,7 @@ def _fit_aligned(
     with run.stage("fit"):
         gpu = choice.fit_stack(stack, fitter, noise, run, _fit_tiles)
         flat = gpu.maps
-        settle_misfit(stack.volume(flat["status"]), surveyed.correlation, run)
+        flat["status"] = settle_misfit(flat["status"], stack, surveyed.correlation, run)
         if not options.noise_sigma and stack.fitted < LENGTH:
             judge_by_size(flat["status"], flat["nrmsr"])
     if misaligned is not None:
@@ -145,9 +146,7 @@ def _fit_aligned(
                 for (label, layer), entry in zip(split, entries, strict=True)
             ]
     with run.stage("count"):
-        step = max(_COUNTED_AT_ONCE, -(-stack.size // _MOST_COUNTS))
-        parts = run.map(lambda span: count_statuses(flat["status"][span]), stack.spans_of(step))
-    counts = {status: sum(part[status] for part in parts) for status in parts[0]}
+        counts = count_statuses(flat["status"])
     summary = {
         "options": options.model_dump(mode="json"),
         **fitter.protocol.described(),
@@ -176,6 +175,8 @@ def _refuse_without_noise(options: T1rhoOptions) -> None:
 def _fit_tiles(stack: Stack, fitter: Fitter, noise: Noise, run: Run) -> dict[str, NDArray[Any]]:
     """Flat maps, in the stack's memory order."""
     pools = isinstance(stack, Bands)
+    if not pools and all(network.tables for network in fitter.networks):
+        return fit_tiles(stack, fitter, noise, run).by_name
     maps = FlatMaps(stack, (*fitter.names, *[EFFECTIVE_NEIGHBOURS] * pools), fitter.codes)
 
     def fit_tile(span: slice) -> None:
@@ -191,7 +192,7 @@ def _fit_tiles(stack: Stack, fitter: Fitter, noise: Noise, run: Run) -> dict[str
             found = np.insert(found, len(fitter.names), worth, axis=0)
         maps.store(voxels, found)
 
-    run.map(fit_tile, stack.spans(max(model.unknowns for model in fitter.models)))
+    run.map(fit_tile, stack.spans() if isinstance(stack, Bands) else stack.spans_of(TILE_VOXELS))
     return maps.by_name
 
 
@@ -220,9 +221,9 @@ def working_bytes(
     voxels, is_complex = math.prod(shape[:-1]), np.dtype(dtype).kind == "c"
     signal = 4 * shape[-1] * (1 + is_complex)
     models = options.signal_models if protocol is None else options.models_for(protocol)
-    stacks = (options.motion != "none") + bool(options.skip)
+    stacks = (options.motion != "none") + bool(options.skip) + (not is_read_in_place(np.dtype(dtype)))
     moving = motion.working_bytes(shape, dtype, options.motion)
-    maps = 4 * len(map_names(models, is_complex=is_complex, uncertainty=options.uncertainty)) + 3
+    maps = 4 * len(map_names(models, is_complex=is_complex, uncertainty=options.uncertainty)) + 4
     maps += 4 * options.pools
     tile = max(3 * TILE_VOXELS, 128 * shape[1]) if options.method == "rnls" else 2 * TILE_VOXELS
     in_flight = min(voxels, shared_pool().threads * tile) * (8 * signal + _TILE_BYTES_PER_VOXEL)

@@ -1,18 +1,19 @@
 """Runs the fit's program on tiles, with one request's models, bounds and networks."""
 
+import itertools
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from scanside.runtime.simd.algebra import Vector
-from scanside.runtime.simd.cpu import Floats, compiled, rows, table
+from scanside.runtime.simd.cpu import Bound, Floats, compiled, rows, table
 from scanside.runtime.simd.tracing import leaves, rebuilt
 from scanside.t1rho.kernels.descent import Solution, blank_solution
 from scanside.t1rho.kernels.floor import floor_table
 from scanside.t1rho.kernels.reporting import air_energy
-from scanside.t1rho.kernels.scaling import SIGMA
+from scanside.t1rho.kernels.scaling import SCALE_ROWS, SIGMA, normalise
 from scanside.t1rho.models import Bounds, SignalModel
 from scanside.t1rho.noise_model import UNKNOWN_NOISE, Noise, SigmaMap
 from scanside.t1rho.program import Settings, Tables, Variant, fit_voxel
@@ -36,6 +37,17 @@ def write_sigma(row: Floats, noise: Noise, count: int) -> None:
     """Fills the `SIGMA` row of a tile that has `count` voxels before its padding."""
     assert not isinstance(noise.sigma, SigmaMap), "Give the noise at the tile's voxels."
     row[:count], row[count:] = math.nan if noise.sigma is None else noise.sigma, math.nan
+
+
+class Workspace(NamedTuple):
+    """Memory for a tile on each thread, and the programs that fit it there, for a kernel to run."""
+
+    memory: Floats
+    """`(threads, rows, voxels)`. The rows are the signals, the scales, the starts and the outputs."""
+    programs: Bound
+    scales: int
+    outputs: int
+    """The rows at which those two begin. The kernel fills the signals and `SIGMA`."""
 
 
 class Fitter:
@@ -89,6 +101,24 @@ class Fitter:
             found, tile, noise, None, given, self.variant(noise)._replace(names=(), regularised=False), cap
         )
         return list(rebuilt(blank, iter(found)))
+
+    def workspace(self, noise: Noise, voxels: int, threads: int) -> Workspace:
+        """For tiles of up to `voxels` voxels, while this fitter lives. The outputs are `fit`'s."""
+        heights = [len(self.protocol)] * (1 + self.is_complex) + [len(SCALE_ROWS)]
+        heights += [len(model.parameters) for model in self.models] + [len(self.names) + len(self.codes)]
+        tops = [0, *itertools.accumulate(heights)]
+        memory = rows(threads * tops[-1], voxels).reshape(threads, -1, voxels)
+        *blocks, out = (memory[0, top:bottom] for top, bottom in itertools.pairwise(tops))
+        parts, (scales, *starts) = tuple(blocks[: 1 + self.is_complex]), blocks[1 + self.is_complex :]
+        memory[:, tops[len(parts)] + SIGMA] = math.nan
+        programs, given = [compiled(normalise).bound(scales, parts)], []
+        for starter, start in zip(self.starters, starts, strict=True):
+            given.append(start if starter else ())
+            if starter:
+                programs.append(starter.program.bound(start, parts[0], starter.tables))
+        fit = compiled(fit_voxel, packed=self._packed, variant=self.variant(noise))
+        programs.append(fit.bound(out, (scales, parts), (), tuple(given), self.tables(noise)))
+        return Workspace(memory, np.concatenate(programs), tops[len(parts)], tops[-2])
 
     def variant(self, noise: Noise) -> Variant:
         """Which kernel `fit` uses."""

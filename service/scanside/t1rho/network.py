@@ -16,7 +16,7 @@ from pydantic import BaseModel, ValidationError
 from scanside.errors import InputError, SetupError
 from scanside.options import describe
 from scanside.runtime.networks import Network, load_network
-from scanside.runtime.simd.cpu import Floats, compiled, rows
+from scanside.runtime.simd.cpu import Compiled, Floats, compiled, rows
 from scanside.t1rho.kernels.perceptron import predict
 from scanside.t1rho.models import Bounds, SignalModel
 from scanside.wording import listed
@@ -115,6 +115,11 @@ class Starter:
         """Where it runs: `cpu` or `cuda:N`."""
         return self.network.device
 
+    @property
+    def program(self) -> Compiled:
+        """`predict`, compiled for this network's widths."""
+        return compiled(predict, _LANES, widths=self.widths)
+
     def __call__(self, signals: NDArray[np.float32]) -> NDArray[np.float32]:
         """From `(times, voxels)`, each voxel over its largest magnitude, to `(parameters, voxels)`.
 
@@ -124,7 +129,7 @@ class Starter:
         if not self.tables:
             return self.network.run("voxels", signals=signals[self.order])[0]
         starts = rows(self.widths[-1], signals.shape[1])
-        compiled(predict, _LANES, widths=self.widths)(starts, signals, self.tables)
+        self.program(starts, signals, self.tables)
         return starts
 
 

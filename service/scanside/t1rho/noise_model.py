@@ -3,38 +3,61 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from scanside.runtime.kernels import inline, kernel
 from scanside.runtime.simd.cpu import Floats
 
 
-class SigmaMap:
-    """σ over a stack, read by position in the stack's memory order, and stored on a coarser grid."""
+class SigmaMap(NamedTuple):
+    """σ over a stack, stored on a coarser grid. A position in the stack is a line, and a place along it."""
 
-    def __init__(self, values: Floats, cells: tuple[NDArray[np.intp], ...]) -> None:
+    values: Floats
+    """Flat."""
+    lines: NDArray[np.intp]
+    along: NDArray[np.intp]
+    """A voxel's σ is `values[lines[line] + along[place]]`."""
+
+    @staticmethod
+    def of(values: Floats, cells: tuple[NDArray[np.intp], ...]) -> SigmaMap:
         """`cells` gives, per axis of `values`, the cell of each voxel along it. The slowest axis is first."""
-        # A position is split into a line and a place along it, wherever that makes their tables smallest.
+        # Lines begin wherever that makes the two tables smallest.
         split = 1 if len(cells[0]) > len(cells[-1]) else len(cells) - 1
-        self._lines, self._along = (
-            np.ravel_multi_index(np.ix_(*cells[axes]), values.shape[axes]).ravel()
-            for axes in (slice(split), slice(split, None))
-        )
-        self._values = values.reshape(math.prod(values.shape[:split]), -1)
+        steps = [cell * math.prod(values.shape[axis + 1 :]) for axis, cell in enumerate(cells)]
+        lines, along = (reduce(np.add.outer, part).ravel() for part in (steps[:split], steps[split:]))
+        return SigmaMap(values.ravel(), lines, along)
 
-    def __getitem__(self, voxels: slice | NDArray[np.intp]) -> Floats:
-        length = len(self._along)
-        if not isinstance(voxels, slice):
-            lines = voxels // length
-            cells = self._lines[lines] * self._values.shape[1] + self._along[voxels - lines * length]
-            return np.asarray(self._values.take(cells))
-        first, skipped = divmod(voxels.start, length)
-        rows = self._values[self._lines[first : -(-voxels.stop // length)]]
-        return np.asarray(
-            rows.take(self._along, axis=1).ravel()[skipped : skipped + voxels.stop - voxels.start]
-        )
+    def at(self, voxels: slice | NDArray[np.intp]) -> Floats:
+        """σ at these positions."""
+        positions = np.arange(voxels.start, voxels.stop) if isinstance(voxels, slice) else voxels
+        _read_sigmas(sigmas := np.empty(len(positions), np.float32), self, np.ascontiguousarray(positions))
+        return sigmas
+
+
+@inline
+def read_sigmas(out: Floats, sigmas: SigmaMap, positions: NDArray[np.intp]) -> None:
+    """In a kernel, writes σ at each of the positions to the start of `out`."""
+    if len(sigmas.values) == 1:
+        sigma = sigmas.values[0]
+        for at in range(len(positions)):
+            out[at] = sigma
+        return
+    length = len(sigmas.along)
+    line_start, line = -length, 0
+    for at in range(len(positions)):
+        if np.uint64(positions[at] - line_start) >= np.uint64(length):
+            line_start, line = positions[at] - positions[at] % length, sigmas.lines[positions[at] // length]
+        out[at] = sigmas.values[np.uint64(line + sigmas.along[np.uint64(positions[at] - line_start)])]
+
+
+@kernel
+def _read_sigmas(out: Floats, sigmas: SigmaMap, positions: NDArray[np.intp]) -> None:
+    read_sigmas(out, sigmas, positions)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,9 +75,17 @@ class Noise:
 
     def at(self, voxels: slice | NDArray[np.intp]) -> Noise:
         """The noise of the voxels at these positions."""
-        if isinstance(self.sigma, np.ndarray | SigmaMap):
-            return Noise(self.sigma[voxels], self.coils, self.floor_error, self.correlation)
-        return self
+        if isinstance(self.sigma, SigmaMap):
+            return replace(self, sigma=self.sigma.at(voxels))
+        return replace(self, sigma=self.sigma[voxels]) if isinstance(self.sigma, np.ndarray) else self
+
+    def as_map(self) -> SigmaMap:
+        """σ in the one form that kernels take. It is NaN if unknown."""
+        if isinstance(self.sigma, SigmaMap):
+            return self.sigma
+        with np.errstate(over="ignore"):
+            values = np.array(math.nan if self.sigma is None else self.sigma, np.float32, ndmin=1)
+        return SigmaMap(values, np.zeros(1, np.intp), np.arange(len(values)))
 
     @property
     def is_present(self) -> bool:

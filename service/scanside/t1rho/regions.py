@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 
 from scanside.errors import LimitError
 from scanside.runtime.run import Run
+from scanside.t1rho.counting import count_statuses
 from scanside.t1rho.fitter import Fitter
 from scanside.t1rho.kernels.floor import floor_table, mean_magnitude
 from scanside.t1rho.kernels.scaling import NOISE_SHARE
 from scanside.t1rho.map_names import EFFECTIVE_NEIGHBOURS
 from scanside.t1rho.noise.correlation import variance_inflation
 from scanside.t1rho.noise_model import Noise
-from scanside.t1rho.status import SUSPECT, Status, count_statuses
+from scanside.t1rho.status import SUSPECT, Status
 from scanside.t1rho.tiles import TILE_VOXELS, Stack, normalised
 
 MOST_REGIONS = 4096

@@ -33,7 +33,7 @@ class Bands(Stack):
     def __init__(self, images: NDArray[Any], mask: NDArray[np.bool_] | None) -> None:
         super().__init__(images, mask, axes=[2, 0, 1][-(images.ndim - 1) :])
 
-    def spans(self, unknowns: int) -> list[slice]:
+    def spans(self) -> list[slice]:
         """Bands of whole lines, each within one slice."""
         lines, length = self.shape[:2]
         count = max(1, min(lines * length // (2 * TILE_VOXELS), lines // (8 * _HALO)))

@@ -2,9 +2,6 @@
 
 from enum import IntEnum
 
-import numpy as np
-from numpy.typing import NDArray
-
 
 class Status(IntEnum):
     """The values of the `status` map."""
@@ -27,10 +24,3 @@ class Status(IntEnum):
 
 SUSPECT = 8
 """The kernels add this to the status of a voxel that is likely misfit, until its neighbours settle it."""
-
-_BY_NAME = {each.name.lower(): each.value for each in Status}
-
-
-def count_statuses(status: NDArray[np.uint8]) -> dict[str, int]:
-    """How many voxels have each status, by its name in a summary."""
-    return {name: int(np.count_nonzero(status == value)) for name, value in _BY_NAME.items()}

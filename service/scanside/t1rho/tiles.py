@@ -9,15 +9,16 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from scanside.runtime.kernels import inline
 from scanside.runtime.simd.cpu import LANES, Floats, compiled, padded, rows
+from scanside.runtime.simd.pointers import NUMBER_TYPES, read_numbers
 from scanside.t1rho.kernels.scaling import SCALE_ROWS, normalise
 from scanside.t1rho.status import Status
 
 TILE_VOXELS = 16384
-"""For a model with four unknowns. Large, because each tile costs some Python."""
-_FEWEST_TILE_VOXELS = 8192
-# A tile takes about 64 bytes a voxel, and so an eighth of the input's memory at most.
-_INPUT_BYTES_PER_TILE_VOXEL = 512
+"""For work that Python leads tile by tile. Large, because each tile costs some calls."""
+# So many voxels' signals stay in the first cache while they are read image by image.
+_GATHERED_AT_ONCE = 256
 
 Voxels: TypeAlias = slice | NDArray[np.intp]
 """Positions in the stack's memory order."""
@@ -44,6 +45,56 @@ def normalised(signals: NDArray[Any]) -> Tile:
     return Tile(parts, scales, count)
 
 
+class Source(NamedTuple):
+    """Where a stack's numbers lie, so that one kernel reads any type and order. Strides are bytes."""
+
+    address: int
+    number_type: int
+    """A place in `NUMBER_TYPES`. A complex value is two such numbers."""
+    images: int
+    image_stride: int
+    part_stride: int
+    """From a real part to its imaginary one."""
+    shape: tuple[int, int, int]
+    strides: tuple[int, int, int]
+    """Of the grid, the slowest axis first. Where the voxels are evenly spaced, the last axis has them all."""
+
+
+def is_read_in_place(dtype: np.dtype[Any]) -> bool:
+    """Whether kernels can read such images. Half and extended precision are copied to float32 first."""
+    return np.empty(0, dtype).real.dtype in NUMBER_TYPES
+
+
+@inline
+def gather(signals: Floats, source: Source, positions: NDArray[np.int64], offsets: NDArray[np.int64]) -> int:
+    """In a kernel, reads the voxels at `positions`, and returns their count rounded up to whole vectors.
+
+    `signals` gets a row per image, then any imaginary parts, padded with zeros. `offsets` is scratch memory.
+    """
+    count, (_, lines, length), (slowest, middle, fastest) = len(positions), source.shape, source.strides
+    if source.shape[0] * lines == 1:
+        for at in range(count):
+            offsets[at] = positions[at] * fastest
+    else:
+        line_start, line_offset = -length, 0
+        for at in range(count):
+            if np.uint64(positions[at] - line_start) >= np.uint64(length):
+                line = positions[at] // length
+                line_start, line_offset = line * length, line // lines * slowest + line % lines * middle
+            offsets[at] = line_offset + (positions[at] - line_start) * fastest
+    for start in range(0, count, _GATHERED_AT_ONCE):
+        some = offsets[start : min(start + _GATHERED_AT_ONCE, count)]
+        for row in range(len(signals)):
+            part = row >= source.images
+            address = source.address + (row - part * source.images) * source.image_stride
+            read_numbers(signals[row][start:], source.number_type, address + part * source.part_stride, some)
+    voxels = (count + LANES - 1) // LANES * LANES
+    for row in range(len(signals)):
+        for at in range(count, voxels):
+            signals[row, at] = 0
+    return voxels
+
+
 class Stack:
     """Images `(*grid, n)` as a flat list of voxels. A voxel's *position* is its index in that list."""
 
@@ -51,6 +102,9 @@ class Stack:
         self, images: NDArray[Any], mask: NDArray[np.bool_] | None, axes: list[int] | None = None
     ) -> None:
         """`axes` gives the order to walk the grid in, slowest first, where not the images' memory order."""
+        if not is_read_in_place(images.dtype):
+            with np.errstate(over="ignore"):
+                images = images.astype(np.complex64 if images.dtype.kind == "c" else np.float32)
         self.images, self.mask = images, mask
         self.shape: tuple[int, ...] = images.shape[:-1]
         self.size = math.prod(self.shape)
@@ -66,6 +120,15 @@ class Stack:
     def fitted(self) -> int:
         """The count of voxels inside the mask."""
         return self.size if self.inside is None else int(np.count_nonzero(self.inside))
+
+    @cached_property
+    def source(self) -> Source:
+        """For `gather`, for as long as this stack lives."""
+        numbers = (self._ordered if self._signals is None else self._signals).real
+        (*shape, images), (*strides, image_stride) = numbers.shape, numbers.strides
+        address, number_type = numbers.__array_interface__["data"][0], NUMBER_TYPES.index(numbers.dtype)
+        grid: Any = ((1, 1, *shape)[-3:], (0, 0, *strides)[-3:])
+        return Source(address, number_type, images, image_stride, numbers.itemsize, *grid)
 
     def flat(self, volume: NDArray[Any]) -> NDArray[Any]:
         """A volume on the stack's grid, in the stack's memory order."""
@@ -83,13 +146,6 @@ class Stack:
     def volume(self, flat: NDArray[Any]) -> NDArray[Any]:
         """The reverse of `flat`, as a view."""
         return flat.reshape(self._ordered.shape[:-1]).transpose(np.argsort(self.axes))
-
-    def spans(self, unknowns: int) -> list[slice]:
-        """Tiles of about the same memory for every model; a small stack gets smaller ones."""
-        largest = 4 * TILE_VOXELS // max(unknowns, self.images.shape[-1] // 3)
-        size = max(min(largest, self.images.nbytes // _INPUT_BYTES_PER_TILE_VOXEL), _FEWEST_TILE_VOXELS)
-        # An odd number of vectors: rows a power of two apart would compete for the same few cache sets.
-        return self.spans_of((size // LANES | 1) * LANES)
 
     def spans_of(self, step: int) -> list[slice]:
         """All positions, `step` at a time."""
@@ -137,10 +193,10 @@ class FlatMaps:
     ) -> None:
         """The last of `codes` is the status. `memory`, of `size_bytes`, holds the maps if it is given."""
         self._stack = stack
-        if memory is None:
-            memory = np.empty(self.size_bytes(stack, names, codes), np.uint8)
         self.values: Floats = np.ndarray((len(names), stack.size), np.float32, memory)
-        self.codes = memory[self.values.nbytes :].reshape(len(codes), stack.size)
+        self.codes: NDArray[np.uint8] = np.ndarray(
+            (len(codes), stack.size), np.uint8, memory, 0 if memory is None else self.values.nbytes
+        )
         self.by_name: dict[str, NDArray[Any]] = dict(
             zip((*names, *codes), (*self.values, *self.codes), strict=True)
         )

@@ -7,4 +7,5 @@ program simply computes, which is how to debug it.
 - `language`, `algebra` and `dual` are what programs are written with.
 - `cpu` and `cuda` make kernels of them, and `schedule` keeps the CPU's vectors full.
 - `lanes` offers the same `Value` as a number inside ordinary numba kernels, for sums across voxels.
+- `pointers` lets such kernels share counters between threads, and read arrays of any type.
 """

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import inspect
+import itertools
 from collections.abc import Callable, Hashable
 from functools import cache
 from pathlib import Path
@@ -16,9 +17,10 @@ from numba.core import cgutils
 from numba.core.base import BaseContext
 from numpy.typing import NDArray
 
-from scanside.runtime.kernels import empty_aligned, kernel
+from scanside.runtime.kernels import empty_aligned, inline, kernel
+from scanside.runtime.simd.pointers import data_of
 from scanside.runtime.simd.schedule import sweep
-from scanside.runtime.simd.tracing import Column, Nest, Table, Trace, leaves, rebuilt
+from scanside.runtime.simd.tracing import FLOAT, INDEX, Column, Nest, Table, Trace, leaves, rebuilt
 
 LANES = 32
 """The widest vector, in voxels."""
@@ -28,6 +30,12 @@ Program: TypeAlias = Callable[..., None]
 """Takes float32 arrays, or tuples of them: `(rows, voxels)` for a column per voxel, or a shared vector."""
 Tracer: TypeAlias = Callable[[Trace, ir.Value], None]
 """Writes a program's instructions for the voxels from a given index."""
+Bound: TypeAlias = NDArray[np.int64]
+"""A compiled program with its arguments: this array's length, the code's address, and then each array's
+address and shape."""
+
+_HEADER_WORDS = 2
+_ENTRY_ARGUMENTS = (types.CPointer(types.int64), types.int64, types.int64)
 
 
 def padded(voxels: int) -> int:
@@ -45,71 +53,145 @@ def table(*numbers: float) -> Floats:
     return np.array(numbers, np.float32)
 
 
+class Compiled:
+    """A program as a kernel. Python calls it with the arrays, and other kernels through `run_bound`."""
+
+    def __init__(self, bind: Callable[[int, Nest], Bound], lanes: int) -> None:
+        self._bind, self._lanes = bind, lanes
+
+    def __call__(self, *arrays: Nest) -> None:
+        """Runs it on as many voxels as the first array has."""
+        if (voxels := arrays[0].shape[1]) % self._lanes:
+            raise ValueError(f"{voxels} voxels are not whole vectors, and a kernel checks no index.")
+        self._bind(voxels, arrays)
+
+    def bound(self, *arrays: Nest) -> Bound:
+        """The program with these arrays, which the caller must keep alive. Several may be concatenated."""
+        return self._bind(0, arrays)
+
+
 @cache
 def compiled(
     program: Program, lanes: int | None = None, packed: bool = False, **constants: Hashable
-) -> Program:
-    """`program(*arrays, **constants)` as a kernel of the arrays. The first says how many voxels there are.
+) -> Compiled:
+    """`program(*arrays, **constants)` as a kernel of the arrays.
 
     `packed` gathers the slow voxels of each `repeat`, which pays where their iteration counts differ widely.
     `lanes` overrides the width that suits the processor. Neither changes a result.
     """
 
-    def call(voxels: int, arguments: Nest) -> None:
-        """Stands for the program inside the kernel."""
+    def describe(_: object, arguments: Nest) -> Nest:
+        """Compiles the program as a function of its own. Gives the words of its `Bound`."""
 
-    def emit(context: BaseContext, builder: ir.IRBuilder, voxels: ir.Value, run: Tracer) -> None:
-        # A long iteration at four registers per value spills most of them, and runs a tenth slower.
-        width = LANES // 2 if packed and "+avx512f" not in context.codegen().magic_tuple()[2] else LANES
-        sweep(context, Trace(builder, lanes or width), voxels, run, packed)
+        def generate(context: BaseContext, builder: ir.IRBuilder, _: object, values: Nest) -> ir.Value:
+            # A long iteration at four registers per value spills most of them, and runs a tenth slower.
+            narrow = packed and "+avx512f" not in context.codegen().magic_tuple()[2]
+            arrays = unpacked(context, builder, arguments, values[0])
+            function = ir.Function(
+                builder.module, _entry_type(context), builder.module.get_unique_name("entry")
+            )
+            function.linkage = "internal"
+            function.attributes.add("noinline")
+            inner = Trace(ir.IRBuilder(function.append_basic_block()), lanes or LANES // (1 + narrow))
+            voxels, seen = _loaded(context, inner.builder, arrays)
+            sweep(context, inner, voxels, tracer(program, constants, seen), packed)
+            context.call_conv.return_native_none(inner.builder)
+            words = [INDEX(size), function, *(word for array in leaves(arrays) for word in array)]
+            words = [word if word.type == INDEX else builder.ptrtoint(word, INDEX) for word in words]
+            return cgutils.pack_array(builder, words)
 
-    lower(call, program, constants, emit, extending)
+        size = _HEADER_WORDS + _word_count(arguments)
+        return types.UniTuple(types.int64, size)(arguments), generate
+
     # numba cannot see what tracing runs. A kernel's place in the disk cache follows from the names it calls.
     sources = _sources((sweep, program, *constants.values()), [])
-    call.__name__ = hashlib.sha256(b"".join(sources) + repr((lanes, packed, constants)).encode()).hexdigest()
+    digest = hashlib.sha256(b"".join(sources) + repr((lanes, packed, constants)).encode()).hexdigest()
+    describe.__name__ = digest
+    words_of = extending.intrinsic(describe)
 
-    def over_tile(voxels: int, arguments: Nest) -> None:
-        call(voxels, arguments)
+    def bind(voxels: int, arguments: Nest) -> Bound:
+        words = words_of(arguments)
+        bound = np.empty(len(words), np.int64)
+        for at in range(len(words)):
+            bound[at] = words[at]
+        if voxels:
+            run_bound(bound, voxels, 0)
+        return bound
 
-    over_tile.__name__ = program.__name__
-    tile_kernel = kernel(over_tile, may_fuse=False)  # The tracer has chosen what to fuse.
+    bind.__name__ = program.__name__
+    return Compiled(kernel(bind, may_fuse=False), lanes or LANES)  # The tracer has chosen what to fuse.
 
-    def run(*arguments: Nest) -> None:
-        if (voxels := arguments[0].shape[1]) % (lanes or LANES):
-            raise ValueError(f"{voxels} voxels are not whole vectors, and a kernel checks no index.")
-        tile_kernel(voxels, arguments)
+
+@inline
+def run_bound(programs: Bound, voxels: int, shift: int) -> None:
+    """In a kernel, runs each of the bound programs on the first `voxels` voxels, which are whole vectors.
+
+    Each `(rows, voxels)` array is taken to lie `shift` items further on, where a thread has its own copy.
+    """
+    at = 0
+    while at < len(programs):
+        _enter(programs[at:], voxels, shift)
+        at += programs[at]
+
+
+def _entry_type(context: BaseContext) -> ir.FunctionType:
+    return context.call_conv.get_function_type(types.none, _ENTRY_ARGUMENTS)
+
+
+def _typed_entry(_: object, bound: Nest, voxels: Nest, shift: Nest) -> Nest:
+    def generate(context: BaseContext, builder: ir.IRBuilder, _: object, values: Nest) -> None:
+        words = data_of(context, builder, bound, values[0])
+        address = builder.load(builder.gep(words, [INDEX(1)]))
+        function = builder.inttoptr(address, _entry_type(context).as_pointer())
+        arguments = (words, *values[1:])
+        status, _ = context.call_conv.call_function(
+            builder, function, types.none, _ENTRY_ARGUMENTS, arguments
+        )
+        with cgutils.if_unlikely(builder, status.is_error):
+            context.call_conv.return_status_propagate(builder, status)
+
+    return types.void(bound, types.int64, types.int64), generate
+
+
+_enter = extending.intrinsic(_typed_entry)
+
+
+def _word_count(kind: types.Type) -> int:
+    return sum(map(_word_count, kind)) if isinstance(kind, types.BaseTuple) else int(1 + kind.ndim)
+
+
+def _loaded(context: BaseContext, builder: ir.IRBuilder, arrays: Nest) -> tuple[ir.Value, Nest]:
+    """Inside a program's function: the count of voxels, and the arrays as its `Bound` describes them."""
+    bound, voxels, shift = context.call_conv.get_arguments(builder.function)
+    words = (builder.load(builder.gep(bound, [INDEX(at)])) for at in itertools.count(_HEADER_WORDS))
+
+    def load(like: list[ir.Value]) -> list[ir.Value]:
+        address, *shape = itertools.islice(words, len(like))
+        data = builder.inttoptr(address, FLOAT.as_pointer())
+        return [builder.gep(data, [shift]) if len(shape) == 2 else data, *shape]
+
+    return voxels, rebuilt(arrays, map(load, leaves(arrays)))
+
+
+def unpacked(context: BaseContext, builder: ir.IRBuilder, kind: types.Type, value: ir.Value) -> Nest:
+    """Nested numba arrays, each as a list of its pointer and its shape."""
+    if isinstance(kind, types.BaseTuple):
+        parts = zip(kind, cgutils.unpack_tuple(builder, value, len(kind)), strict=True)
+        return tuple(unpacked(context, builder, *part) for part in parts)
+    if kind.dtype != types.float32 or kind.layout != "C":
+        raise TypeError(f"A program takes C-ordered float32 arrays, not {kind}.")
+    array = context.make_array(kind)(context, builder, value)
+    return [array.data, *cgutils.unpack_tuple(builder, array.shape)]
+
+
+def tracer(program: Program, constants: dict[str, Hashable], arrays: Nest) -> Tracer:
+    """The program, to be traced on these `unpacked` arrays."""
+
+    def run(trace: Trace, voxel: ir.Value) -> None:
+        seen = (Table(trace, *a) if len(a) == 2 else Column(trace, *a, voxel) for a in leaves(arrays))  # type: ignore[call-arg]
+        program(*rebuilt(arrays, seen), **constants)
 
     return run
-
-
-def lower(
-    call: Callable[[int, Nest], None],
-    program: Program,
-    constants: dict[str, Hashable],
-    emit: Callable[[BaseContext, ir.IRBuilder, ir.Value, Tracer], None],
-    target: ModuleType,
-) -> None:
-    """Has `emit` compile `call(index, arrays)`. `target` is numba's `extending` module, or CUDA's."""
-    target.type_callable(call)(lambda _: lambda index, arguments: types.none)
-
-    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Nest, values: Nest) -> ir.Value:
-        def unpacked(kind: types.Type, value: ir.Value) -> Nest:
-            if isinstance(kind, types.BaseTuple):
-                return tuple(map(unpacked, kind, cgutils.unpack_tuple(builder, value, len(kind))))
-            if kind.dtype != types.float32 or kind.layout != "C":
-                raise TypeError(f"A program takes C-ordered float32 arrays, not {kind}.")
-            array = context.make_array(kind)(context, builder, value)
-            return [array.data, *cgutils.unpack_tuple(builder, array.shape)]
-
-        def run(trace: Trace, voxel: ir.Value) -> None:
-            seen = (Table(trace, *a) if len(a) == 2 else Column(trace, *a, voxel) for a in leaves(arrays))  # type: ignore[call-arg]
-            program(*rebuilt(arrays, seen), **constants)
-
-        arrays = unpacked(signature.args[1], values[1])
-        emit(context, builder, context.cast(builder, values[0], signature.args[0], types.int64), run)
-        return context.get_dummy_value()
-
-    target.lower_builtin(call, types.Integer, types.BaseTuple)(generate)
 
 
 def _sources(values: tuple[object, ...], found: list[bytes]) -> list[bytes]:

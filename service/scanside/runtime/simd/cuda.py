@@ -12,7 +12,7 @@ from numba import cuda, from_dtype, types
 from numba.cuda import extending
 
 from scanside.runtime.gpu.layout import Kind
-from scanside.runtime.simd.cpu import Program, Tracer, lower
+from scanside.runtime.simd.cpu import Program, tracer, unpacked
 from scanside.runtime.simd.tracing import Nest, Trace
 
 
@@ -65,10 +65,13 @@ def _traced(program: Program, constants: dict[str, Hashable]) -> Program:
     def call(voxel: int, arguments: Nest) -> None:
         """Stands for the program inside the kernel."""
 
-    def emit(_: object, builder: ir.IRBuilder, voxel: ir.Value, run: Tracer) -> None:
-        run(_Thread(builder, 1), voxel)
+    def generate(context: Any, builder: ir.IRBuilder, signature: Nest, values: Nest) -> ir.Value:
+        run = tracer(program, constants, unpacked(context, builder, signature.args[1], values[1]))
+        run(_Thread(builder, 1), context.cast(builder, values[0], signature.args[0], types.int64))
+        return context.get_dummy_value()
 
-    lower(call, program, constants, emit, extending)
+    extending.type_callable(call)(lambda _: lambda voxel, arguments: types.none)
+    extending.lower_builtin(call, types.Integer, types.BaseTuple)(generate)
     return call
 
 

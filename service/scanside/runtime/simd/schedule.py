@@ -52,6 +52,8 @@ def sweep(
         with each_vector() as (voxel, _):
             run(trace, voxel)
         return
+    builder.branch(after_entry := builder.append_basic_block())
+    builder.position_at_end(after_entry)
     # One block for all results, since malloc would hand several smaller ones back after every tile.
     size = builder.mul(builder.load(bytes_per_voxel := cgutils.alloca_once(builder, INDEX)), voxels)
     block = context.nrt.allocate(builder, builder.add(size, INDEX(_CACHE_LINE)))

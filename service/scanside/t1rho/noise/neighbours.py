@@ -5,14 +5,17 @@ noise counts where most of the tissue around it has one too.
 """
 
 import math
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from scanside.runtime.run import Run
+from scanside.runtime.kernels import inline, kernel, next_tile
+from scanside.runtime.run import Run, Turn
 from scanside.t1rho.kernels.misfit import LARGE_RESIDUAL
 from scanside.t1rho.noise.segments import in_plane
 from scanside.t1rho.status import SUSPECT, Status
+from scanside.t1rho.tiles import Stack
 
 # The window reaches this far, and a voxel further for each of these correlations that the noise exceeds. Its
 # at most 121 votes fit in a byte.
@@ -20,33 +23,30 @@ _REACH, _WIDER_FROM = 3, (0.5, 0.75)
 # The voxels around that look misfit, less those that look sound. A suspect is misfit from this lead on, and
 # any determined voxel from this share of the window on.
 _LEAD_FOR_A_SUSPECT, _LEAD_FOR_ANY = 2, 0.25
-# More slabs would compete for the GIL, and fewer would take too much memory on many threads.
-_SLAB_VOXELS, _MOST_SLABS = 2**17, 32
+_TILE_VOXELS = 2**16
+_NOT_FITTED, _STOPPED, _MISFIT = Status.NOT_FITTED.value, Status.STOPPED.value, Status.MISFIT.value
+
+Statuses: TypeAlias = NDArray[np.uint8]
 
 
-def settle_misfit(status: NDArray[np.uint8], correlation: list[float], run: Run) -> None:
-    """Clears `SUSPECT` from a volume of statuses, in place, and sets `MISFIT` where neighbours agree.
+def settle_misfit(flagged: Statuses, stack: Stack, correlation: list[float], run: Run) -> Statuses:
+    """A stack's flat map of statuses without `SUSPECT`, and with `MISFIT` where neighbours agree.
 
     `correlation` is that of next-door voxels' noise, along each axis.
     """
-    plane = in_plane(status.shape)
-    reach = _REACH + sum(max(correlation[axis] for axis in plane) > least for least in _WIDER_FROM)
-    slowest = max(range(status.ndim), key=lambda axis: (status.shape[axis] > 1, status.strides[axis]))
-    volume = np.moveaxis(status, slowest, 0)
-    axes = [0 if axis == slowest else axis + (axis < slowest) for axis in plane]
-    halo = reach * (slowest in plane)
-    step = max(_SLAB_VOXELS * len(volume) // volume.size, 8 * halo, -(-len(volume) // _MOST_SLABS))
-
-    starts = range(0, len(volume), step)
-    # Each slab votes on what its neighbours held before they were settled.
-    rims = [(volume[max(at - halo, 0) : at].copy("K"), volume[at + step :][:halo].copy("K")) for at in starts]
-
-    def settle(slab: int) -> None:
-        (before, after), own = rims[slab], volume[starts[slab] :][:step]
-        flagged = np.concatenate([before, own, after]) if halo else own
-        own[...] = _settled(flagged, axes, reach)[len(before) :][:step]
-
-    run.map(settle, range(len(starts)))
+    plane = in_plane(stack.shape)
+    wider = max([correlation[axis] for axis in plane])
+    reach = _REACH + (wider > _WIDER_FROM[0]) + (wider > _WIDER_FROM[1])
+    # In memory the grid is (before, rows, between, columns, after), where rows and columns span the plane.
+    sizes, places = [stack.shape[axis] for axis in stack.axes], sorted(map(stack.axes.index, plane))
+    row, column = places[0], places[-1]
+    line = math.prod(sizes[column:])
+    shape = (math.prod(sizes[:row]), sizes[row] if row < column else 1, -1, line)
+    status, band = np.empty_like(flagged), max(_TILE_VOXELS // line, 4 * reach)
+    volumes = flagged.reshape(shape), status.reshape(shape)
+    before, rows, between, _ = volumes[0].shape
+    run.share(_vote, before * between * -(-rows // band), *volumes, band, line // sizes[column], reach)
+    return status
 
 
 def judge_by_size(status: NDArray[np.uint8], nrmsr: NDArray[np.float32]) -> None:
@@ -54,23 +54,55 @@ def judge_by_size(status: NDArray[np.uint8], nrmsr: NDArray[np.float32]) -> None
     status[np.isin(status, (Status.CONVERGED, Status.STOPPED)) & (nrmsr > LARGE_RESIDUAL)] = Status.MISFIT
 
 
-def _settled(flagged: NDArray[np.uint8], axes: list[int], reach: int) -> NDArray[np.uint8]:
-    status = flagged & np.uint8(SUSPECT - 1)
-    doubted = flagged >= Status.MISFIT.value
-    sound = (flagged <= Status.STOPPED.value) & (flagged != Status.NOT_FITTED.value)
-    votes = doubted.view(np.int8) - sound.view(np.int8)
-    for axis in axes:
-        if votes.max() <= 0:
-            return status
-        along, votes = votes.swapaxes(axis, 0), votes.copy("K")
-        summed = votes.swapaxes(axis, 0)
-        for gap in range(1, reach + 1):
-            summed[gap:] += along[:-gap]
-            summed[:-gap] += along[gap:]
-    if votes.max() < _LEAD_FOR_A_SUSPECT:
-        return status
-    lead = math.ceil(_LEAD_FOR_ANY * (2 * reach + 1) ** 2)
-    misfit = (doubted & (votes >= _LEAD_FOR_A_SUSPECT)) | (sound & (votes >= lead))
-    # Misfit is the highest of these statuses.
-    np.maximum(status, misfit.view(np.uint8) * np.uint8(Status.MISFIT), out=status)
-    return status
+@kernel
+def _vote(turn: Turn, flagged: Statuses, status: Statuses, band: int, step: int, reach: int) -> None:
+    """A tile is a `band` of rows in one plane. Along a row, neighbours are `step` apart."""
+    _, rows, between, line = flagged.shape
+    bands, margin = -(-rows // band), reach * step
+    lead_for_any = np.int8(math.ceil(_LEAD_FOR_ANY * (2 * reach + 1) ** 2))
+    padded, leads = np.zeros(line + 2 * margin, np.int8), np.empty(line, np.int8)
+    columns = padded[margin : margin + line]
+    while True:
+        tile = next_tile(turn)
+        if tile < 0:
+            return
+        before, within, first = tile // bands // between, tile // bands % between, tile % bands * band
+        columns[:] = 0
+        for row in range(max(first - reach, 0), min(first + reach, rows)):
+            _add_votes(columns, flagged[before, row, within], 1)
+        for row in range(first, min(first + band, rows)):
+            if row + reach < rows:
+                _add_votes(columns, flagged[before, row + reach, within], 1)
+            _sum_along(leads, padded, step)
+            _decide(status[before, row, within], flagged[before, row, within], leads, lead_for_any)
+            if row >= reach:
+                _add_votes(columns, flagged[before, row - reach, within], -1)
+
+
+@inline
+def _is_sound(flagged: int) -> bool:
+    return (flagged <= _STOPPED) & (flagged != _NOT_FITTED)
+
+
+@inline
+def _add_votes(sums: NDArray[np.int8], flagged: Statuses, sign: int) -> None:
+    for at in range(len(sums)):
+        sums[at] += sign * (flagged[at] >= _MISFIT) - sign * _is_sound(flagged[at])
+
+
+@inline
+def _sum_along(sums: NDArray[np.int8], padded: NDArray[np.int8], step: int) -> None:
+    for at in range(len(sums)):
+        sums[at] = padded[at]
+    for shift in range(step, len(padded) - len(sums) + 1, step):
+        shifted = padded[shift:]
+        for at in range(len(sums)):
+            sums[at] += shifted[at]
+
+
+@inline
+def _decide(status: Statuses, flagged: Statuses, leads: NDArray[np.int8], lead_for_any: np.int8) -> None:
+    for at in range(len(status)):
+        confirmed = (flagged[at] >= _MISFIT) & (leads[at] >= _LEAD_FOR_A_SUSPECT)
+        outvoted = _is_sound(flagged[at]) & (leads[at] >= lead_for_any)
+        status[at] = _MISFIT if confirmed | outvoted else flagged[at] & (SUSPECT - 1)

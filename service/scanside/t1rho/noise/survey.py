@@ -65,7 +65,9 @@ def survey(stack: Stack, fitter: Fitter, run: Run) -> Survey:
     ends = None if sigma is None else (sigma, sigma)
     if level is not None and level.field is not None:
         values = (unit * np.sqrt(level.field.values, dtype=np.float64)).astype(np.float32)
-        sigmas = SigmaMap(values.transpose(stack.axes), tuple(level.field.cells[axis] for axis in stack.axes))
+        sigmas = SigmaMap.of(
+            values.transpose(stack.axes), tuple(level.field.cells[axis] for axis in stack.axes)
+        )
         low, high = np.percentile(level.at(sample.segments.grid_index)[pilot.tissue], (5, 95))
         ends = unit * math.sqrt(low), unit * math.sqrt(high)
     correlation = None if level is None else level.correlation
