@@ -1,6 +1,6 @@
 """The motion check beside the fit that it precedes, and the correction beside SimpleITK's.
 
-`python -m benchmarks.motion` prints the accuracy figures of docs/validation-t1rho.md.
+`python -m benchmarks.motion` prints the accuracy figures of docs/validation.md.
 """
 
 import time

@@ -1,6 +1,6 @@
 """`rnls` beside least squares and MP-PCA: on a measured knee's shapes with known truth, and on measured data.
 
-`python -m benchmarks.pooling [FOLDER]` prints figures of docs/validation-t1rho.md, and draws maps in FOLDER.
+`python -m benchmarks.pooling [FOLDER]` prints figures of docs/validation.md, and draws maps in FOLDER.
 """
 
 import sys

@@ -1,4 +1,4 @@
-"""`python -m tests.shim.validation [goals|few|starts]` prints a table of docs/validation-shim.md."""
+"""`python -m tests.shim.validation [goals|few|starts]` prints figures of docs/validation.md."""
 
 import math
 import sys
