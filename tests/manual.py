@@ -17,7 +17,7 @@ from PIL import Image
 from scanside.jobs.catalog import JOBS
 
 ROOT = Path(__file__).parents[1]
-PAGES = {path: path.read_text("utf-8") for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+PAGES = {path: path.read_text("utf-8") for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
 TUTORIAL = ROOT / "docs/tutorial.md"
 
 OPTION_TABLE = re.compile(r"^<!-- options: (\w+) -->\n\n((?:\|.*\n)+)", re.M)
