@@ -1,7 +1,8 @@
-"""The parts of the manual that come from the code. `python -m tests.manual [tutorial]` rewrites them.
+"""The parts of the manual that come from the code. `python -m tests.manual [pictures]` rewrites them.
 
 A table under `<!-- options: JOB -->` keeps its first column, and takes the rest from those options' fields. A
-`text` block right after a `python` block is what that prints. `tutorial` also renews its output and pictures.
+`text` block right after a `python` block is what that prints. `pictures` also renews the tutorial's
+output and pictures, and the console's, which needs Chromium.
 """
 
 import io
@@ -55,8 +56,14 @@ def printed_by(code, names):
     return output.getvalue()
 
 
+def keep_picture(file, name):
+    """In 256 colours, to keep it small."""
+    small = Image.open(file).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE, kmeans=3)
+    small.save(ROOT / "docs/pictures" / name, optimize=True)
+
+
 def with_fresh_output(tutorial):
-    """Runs the tutorial, and keeps its pictures, in 256 colours to keep them small."""
+    """Runs the tutorial, and keeps its pictures."""
     names = {}
 
     def example(match):
@@ -66,13 +73,26 @@ def with_fresh_output(tutorial):
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         tutorial = EXAMPLE.sub(example, tutorial)
         for picture in Path().glob("*.png"):
-            small = Image.open(picture).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE, kmeans=3)
-            small.save(TUTORIAL.parent / "pictures" / picture, optimize=True)
+            keep_picture(picture, picture.name)
     return tutorial
 
 
+def renew_console_picture():
+    from tests.console.browser import Console, chromium
+    from tests.servers import running
+
+    with running() as server, chromium() as browser:
+        console = Console(browser, server.url, "shim")
+        console.button("Try a sample").click()
+        console.settle()
+        console.set(mode="slice")
+        console.run()
+        keep_picture(io.BytesIO(console.page.screenshot()), "console.png")
+
+
 if __name__ == "__main__":
-    if "tutorial" in sys.argv:
+    if "pictures" in sys.argv:
         PAGES[TUTORIAL] = with_fresh_output(PAGES[TUTORIAL])
+        renew_console_picture()
     for path, page in PAGES.items():
         path.write_text(with_fresh_tables(page), "utf-8", newline="\n")
