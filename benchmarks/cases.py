@@ -334,7 +334,10 @@ PULSE_CASES = [
         series="2",
         format="nifti",
     ),
-    *(spokes(f"spokes, {format} out", format=format) for format in ("ini", "pulseq", "mat")),
+    *(
+        spokes(f"spokes, {format} out", format=format, gradient_axes="RAS")
+        for format in ("ini", "pulseq", "mat")
+    ),
     spokes("spokes, png out", format="png", **UP_TO_A_KNEE),
     spokes("spokes, html report", format="html"),
     *(

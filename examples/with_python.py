@@ -15,7 +15,9 @@ positioned_b1 = nibabel.Nifti1Image(head.b1, head.affine)
 
 with scanside.Client(sys.argv[1]) as client:
     shim = client.design_shim(head.b1, head.mask, mode="slice")
-    pulse = client.design_pulse(positioned_b1, b0_hz=head.b0_hz, b1_unit="nT/V", flip_angle_deg=8, pulse_ms=1)
+    pulse = client.design_pulse(
+        positioned_b1, b0_hz=head.b0_hz, b1_unit="nT/V", flip_angle_deg=8, pulse_ms=1, gradient_axes="RAS"
+    )
     fit = client.fit_t1rho(knee.images, knee.tsl_ms, labels=knee.labels, with_images=True)
 
 print(f"CoV {shim.overall_baseline.cov:.3f} -> {shim.overall.cov:.3f}")

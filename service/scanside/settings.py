@@ -46,6 +46,10 @@ def _check_axes(given: str) -> str:
     return ends
 
 
+Axes = Annotated[str, AfterValidator(_check_axes)]
+"""For each of three axes, the end of the patient that it rises towards, as `LPS`."""
+
+
 class Settings(BaseModel):
     """Each field is read from the variable `SCANSIDE_` plus its name, in upper case."""
 
@@ -103,7 +107,7 @@ class Settings(BaseModel):
     """For each of the scanner's weights in turn, its channel in the maps, counted from 1."""
     siemens_vops: Annotated[Literal["both", "stored", "transposed"], AnyCase] = "both"
     """How the `ZZ` of a Siemens `SarDataUser` is read. `both` holds every limit under each reading."""
-    gradient_axes: Annotated[str, AfterValidator(_check_axes)] | None = None
+    gradient_axes: Axes | None = None
     """For pulse files: the end of the patient that each of the three gradients rises towards, as `LPS`."""
     tsl_tag: str | None = None
     """Where this site's files record the spin-lock time; see the option of that name."""

@@ -40,7 +40,9 @@ def digits(*values):
 def test_the_samples_kt_points_are_pythons_on_the_screen_and_in_the_files(open_console):
     console = open_console("pulse")
     console.try_sample()
-    result = scanside.design_pulse(PULSE.sample().zip, **PULSE.sample().options)
+    console.set(gradient_axes="RAS")
+    console.run()
+    result = scanside.design_pulse(PULSE.sample().zip, **PULSE.sample().options, gradient_axes="RAS")
     (pulse,) = result.pulses
     shown = console.rows("Flip angle")["NRMSE"]
     assert shown == digits(result.overall_baseline.nrmse, pulse.static_nrmse, result.overall.nrmse)
@@ -74,6 +76,7 @@ def test_spokes_follow_the_slice_and_a_missing_unit_is_asked_for(open_console, t
     console.drop(*paths.values())
     expect(console.main.get_by_role("alert")).to_contain_text("Unit of the maps: ")
     options = {"b1_unit": "nt/v", "kind": "spokes", "flip_angle_deg": 30, "pulse_ms": 3, "slice_mm": 4}
+    options["gradient_axes"] = "LPS"
     console.set(**options)
     console.run()
     result, slider = scanside.design_pulse(**paths, **options), console.main.get_by_label("Slice", exact=True)

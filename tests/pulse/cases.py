@@ -20,7 +20,7 @@ class Head(NamedTuple):
     b0_hz: np.ndarray
 
     def design(self, **options):
-        return design_pulse(npz(**self._asdict()), b1_unit="uT/V", **options)
+        return design_pulse(npz(**self._asdict()), **{"b1_unit": "uT/V", "gradient_axes": "RAS"} | options)
 
     def flips(self, result, pulses):
         """Each pulse's voxels' flip angles."""

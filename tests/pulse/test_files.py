@@ -96,22 +96,35 @@ def adjustment(subject, **more):
 
 
 def test_an_adjdatauser_gives_b0_and_positions():
-    result = design_pulse(adjustment(HEAD, image_ori=1), flip_angle_deg=10, pulse_ms=2)
-    np.testing.assert_array_equal(result.affine[:3], [[0, 0, -12, -5], [-14, 0, 0, 80], [0, 14, 0, -90]])
+    options = {"flip_angle_deg": 10, "pulse_ms": 2, "gradient_axes": "RAS"}
+    guessed = design_pulse(adjustment(HEAD, image_ori=1), **options)
+    np.testing.assert_array_equal(guessed.affine[:3], [[0, 0, -12, -5], [-14, 0, 0, 80], [0, 14, 0, -90]])
+    refused("^map_axes: is needed", guessed.files, "ini")
+    result = design_pulse(adjustment(HEAD, image_ori=1, image_ipr=np.pi / 2), map_axes="ipl", **options)
+    np.testing.assert_array_equal(result.affine[:3], [[0, 0, -12, -5], [0, -14, 0, 90], [-14, 0, 0, 80]])
     flips = HEAD._replace(affine=result.affine).flips(result, from_ini(result))
     assert nrmse(flips, 10) == pytest.approx(result.overall.nrmse, rel=2e-3)
-    refused("^b1: .* no image_ori", design_pulse, adjustment(HEAD), flip_angle_deg=10, pulse_ms=2)
+    refused("^b1: .* rotated by 20°", design_pulse, adjustment(HEAD, image_ori=1, image_ipr=0.349), **options)
+    refused("^map_axes: .* no image_ori", design_pulse, adjustment(HEAD), **options)
+    refused("^map_axes: does not apply", design_pulse, MAPS, map_axes="RAS", **SMALL)
     one = adjustment(head(slices=1), image_ori=0)
     refused("^slice_mm: ", design_pulse, one, kind="spokes", flip_angle_deg=10, pulse_ms=3)
+
+
+@pytest.mark.parametrize("format", ["ini", "pulseq"])
+def test_no_file_is_written_along_guessed_gradient_axes(format):
+    message = "^gradient_axes: is needed.*phantom-check"
+    refused(message, design_pulse, MAPS, **SMALL, format=format)
+    result = design_pulse(MAPS, **SMALL, points=2)
+    for each in (result, PulseResult.from_npz(content(result, "npz"))):
+        refused(message, each.files, format)
 
 
 def test_files_follow_the_sites_axes_channel_order_and_conjugation(site, tmp_path):
     options = {"kind": "spokes", "flip_angle_deg": 10, "pulse_ms": 3}
     plain = HEAD.design(**options)
-    assert any("SCANSIDE_GRADIENT_AXES" in warning for warning in plain.warnings)
     site(conjugate_weights=True, channel_order="8,1,2,3,4,5,6,7", gradient_axes="pli")
-    result = HEAD.design(**options)
-    assert not any("SCANSIDE_GRADIENT_AXES" in warning for warning in result.warnings)
+    result = HEAD.design(**options, gradient_axes=None)
     np.testing.assert_allclose(
         result.pulses[0].rf_volts, np.roll(plain.pulses[0].rf_volts.conj(), 1, axis=1), atol=1e-9
     )
@@ -142,7 +155,7 @@ def test_the_phantom_checks_dark_planes_show_a_mirrored_or_exchanged_axis(axes, 
     ball = np.linalg.norm(np.indices((31, 31, 31)) - 15, axis=0) <= 15
     b1 = np.broadcast_to(0.02 * np.exp(1j * np.arange(4)), (*ball.shape, 4))
     result = Head(b1, ball, affine, np.zeros(ball.shape)).design(
-        kind="phantom-check", flip_angle_deg=10, pulse_ms=1
+        kind="phantom-check", flip_angle_deg=10, pulse_ms=1, gradient_axes=None
     )
     (samples,) = from_ini(result)
     played = samples._replace(gradient_mt_m=samples.gradient_mt_m[:, axes] * signs)

@@ -50,6 +50,8 @@ def test_the_phantoms_own_files_give_a_pulse_within_their_limits(measured):
     assert [each.limit for each in result.limits if each.set_by == "scanner"] == [175, 20, 24, 80, 200]
     assert result.overall.nrmse < 0.6 * result.pulses[0].static_nrmse
     assert "b0_hz" in result.input.parts
+    # Its channels lie apart along the second axis only, so the first runs along the bore.
+    assert np.abs(result.affine[:3, 0]).argmax() == 2
 
 
 def test_maps_whose_slices_may_run_either_way_are_refused(measured):

@@ -9,7 +9,7 @@ from scanside_train.cli import main
 from tests.pulse.bloch import flip_deg, positions_of, read_ini
 from tests.pulse.cases import head, nrmse
 
-OPTIONS = ["--flip-angle-deg", "10", "--pulse-ms", "1", "--b1-unit", "uT/V"]
+OPTIONS = ["--flip-angle-deg", "10", "--pulse-ms", "1", "--b1-unit", "uT/V", "--gradient-axes", "RAS"]
 
 
 def subject(seed):

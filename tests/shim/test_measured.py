@@ -3,8 +3,11 @@ import math
 
 import numpy as np
 import pytest
+from nibabel.affines import from_matvec
 
 from scanside import design_shim
+from tests.formats.reading import refused
+from tests.formats.scans import nifti
 from tests.shim.cases import audit, error_of_the_baseline, mean_cov, shim
 from tests.shim.validation import (
     GOALS,
@@ -71,3 +74,16 @@ def test_the_head_by_slice_reaches_its_target_whichever_way_its_grid_lies(measur
     assert result.overall.rmse <= 0.165 * result.target
     assert shims_with_nulls(result) == 0
     assert all(shim.metrics.rmse <= error_of_the_baseline(result, shim) for shim in result.shims)
+
+
+def test_no_weight_rests_on_a_guess_of_the_slices_direction(measured):
+    folder = measured / "b1" / "spine-coil"
+    files = sorted(folder.glob("axial_TB1TFL.*"))
+    drawn = design_shim(files, folder / "axial_mask.nii.gz")
+    assert not any("dcm2niix" in warning for warning in drawn.warnings)
+    # One slice further back, the mask meets the maps whichever way they run.
+    moved = nifti(drawn.mask.astype(np.uint8), drawn.affine @ from_matvec(np.eye(3), [0, 0, -1]))
+    for part in ("mask", "voxel_weights"):
+        refused(f"^slice_numbering: .* {part} meets other voxels", design_shim, files, **{part: moved})
+    ways = [design_shim(files, moved, slice_numbering=way) for way in ("default", "reversed")]
+    assert [way.shims[0].slices for way in ways] == [[0, 1, 2, 3], [0, 1]]

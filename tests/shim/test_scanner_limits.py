@@ -165,7 +165,6 @@ def test_the_default_sar_ratio_gives_way_to_real_limits_only():
     untimed = design_shim(B1, MASK, **scanner.parts(), **PULSE)
     assert untimed.options.max_sar_ratio == 1
     assert untimed.overall.cov > 1.03 * free.overall.cov
-    assert any("averages over time, and were not applied" in warning for warning in untimed.warnings)
     timed = PULSE | {"tr_ms": 500}
     assert design_shim(B1, MASK, **scanner.parts(), **timed).overall.cov == pytest.approx(
         free.overall.cov, 1e-3
@@ -175,6 +174,18 @@ def test_the_default_sar_ratio_gives_way_to_real_limits_only():
     assert (
         design_shim(B1, MASK, vops=caps, baseline=DEFAULT, **timed, max_local_sar=20).overall.sar_ratio > 1.1
     )
+
+
+@pytest.mark.parametrize("system", ["terra", "terra.x"])
+def test_without_a_tr_the_reply_gives_the_shortest_that_the_scanners_limits_allow(system):
+    scanner = Scanner.made_up(DEFAULT, system, local_sar=2.0)
+    result = design_shim(B1, MASK, **scanner.parts(), **PULSE, mode="multislice")
+    timed = PULSE | {"tr_ms": result.shortest_tr_ms}
+    _, fractions = usage(result.weights, [2, 2], result.baseline.weights, scanner, timed)
+    assert max(fractions[kind] for kind in scanner.limits) == pytest.approx(1)
+    stated = float(re.search(r"hold at a TR of (\S+) ms", text_of(result, "text"))[1])
+    assert 1 <= stated / result.shortest_tr_ms < 1.01
+    assert design_shim(B1, MASK, **scanner.parts()).shortest_tr_ms is None
 
 
 def test_a_weak_slice_may_take_more_than_an_equal_share_of_the_tr():

@@ -30,7 +30,8 @@ def universal(
     force
         Replace a file that is already there.
     options
-        Any of `scanside pulse --help`. --flip-angle-deg and --pulse-ms are required.
+        Any of `scanside pulse --help`. --flip-angle-deg and --pulse-ms are required, and so is
+        --gradient-axes unless the site has set it.
     """
     if output.suffix not in (".ini", ".seq"):
         raise InputError(f"output: {output.name} is not a pulse's file. End its name in .ini or .seq.")
@@ -38,13 +39,16 @@ def universal(
 
     from scanside.jobs.arguments import split_arguments
     from scanside.jobs.pulse import PULSE
+    from scanside.jobs.pulse.axes import FileAxes
     from scanside.jobs.tables import table
     from scanside.pulse.design import required
     from scanside_train.pulse.universal import cross_validate, read_cohort, universal_pulse
     from scanside_train.shim.subjects import subject_files
 
     cohort, shared = cohort or Cohort(), {name.replace("-", "_"): value for name, value in options.items()}
-    required(split_arguments(PULSE, shared)[1], channels=1)  # Before the simulation's minutes.
+    request = split_arguments(PULSE, shared)[1]
+    required(request, channels=1)  # Before the simulation's minutes.
+    FileAxes.of(request, maps_axes_guessed=False).require()
     subjects = read_cohort(subject_files(PULSE, cohort.data) if cohort.data else _simulated(cohort), shared)
     result, errors = universal_pulse(subjects), cross_validate(subjects)
     columns = ["baseline", "own static shim", "universal", "own pulse"]

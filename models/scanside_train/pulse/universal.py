@@ -14,13 +14,14 @@ from numpy.typing import NDArray
 from scanside.errors import InputError
 from scanside.jobs.arguments import split_arguments
 from scanside.jobs.pulse import PULSE
+from scanside.jobs.pulse.axes import FileAxes
 from scanside.jobs.pulse.options import PulseRequest
 from scanside.jobs.pulse.result import PulseResult
 from scanside.jobs.pulse.solve import PulseScan
+from scanside.ptx.result import Baseline
 from scanside.pulse.design import design, required
 from scanside.pulse.result import PulseDesign
 from scanside.runtime.run import Run
-from scanside.shim.result import Baseline
 from scanside_train.shim.subjects import check_cohort
 from scanside_train.shim.universal import MOST_FOLDS, mean_baseline, sampled
 
@@ -42,6 +43,7 @@ class Subject(NamedTuple):
     limits: dict[str, Any]
     """The SAR matrices and the scanner's limits, as `design` takes them."""
     options: PulseRequest
+    axes: FileAxes
     nrmse: dict[str, float]
     warnings: list[str]
 
@@ -70,7 +72,7 @@ def read_cohort(scans: Mapping[str, Mapping[str, object]], shared: Mapping[str, 
 def universal_pulse(subjects: Sequence[Subject]) -> PulseResult:
     """Returns the pulse for all the subjects. Its waveforms can be saved; its images are of no use."""
     pooled = _design(subjects, np.ones(len(subjects)))
-    result = PulseResult.of(pooled, np.eye(4), pooled.mask.shape)
+    result = PulseResult.of(pooled, np.eye(4), pooled.mask.shape, subjects[0].axes)
     read = [warning for subject in subjects for warning in subject.warnings]
     if any(subject.baseline.estimated for subject in subjects):
         read.append("The ratios are against a baseline estimated from the maps. Give --baseline.")
@@ -97,6 +99,7 @@ def _read(name: str, arguments: Mapping[str, object]) -> Subject:
     if options.kind != "kt-points":
         raise InputError("kind: a universal pulse is made of kT-points. Leave it out.")
     scan, run = PulseScan(parts, options), Run()
+    scan.axes.require()
     loaded = scan.load(run)
     if profile := next((part for part in ("voxel_weights", "target_map") if part in loaded), None):
         raise InputError(f"{profile}: has no effect on a universal pulse. Leave it out.")
@@ -110,6 +113,7 @@ def _read(name: str, arguments: Mapping[str, object]) -> Subject:
         own.baseline,
         {part: loaded[part] for part in _LIMITS if part in loaded},
         options.model_copy(update={"box_mm": None}),
+        scan.axes,
         {
             "baseline": own.overall_baseline.nrmse,
             "own static shim": own.pulses[0].static_nrmse,

@@ -91,7 +91,10 @@ class Limits:
                 )
             self.over_baseline[rows] = 1 / highest
 
-        self.bounds = list(self._bounds(options, scanner, drive_unit))
+        self._in_volts, self._options = drive_unit == "V", options
+        self.of_scanner = list(self._scanner_means(scanner))
+        """The scanner's bounds on means over time. They are among `bounds` only with a TR."""
+        self.bounds = [*self._bounds(options, scanner, drive_unit), *self.of_scanner * self.shared]
         self.relative, self.peak, self.mean = scales = np.zeros((3, len(self.baseline)))
         for kind, _, _, _, rows, limit, factor in self.bounds:
             held = scales[("ratio", "peak", "mean").index(kind), rows]
@@ -100,7 +103,6 @@ class Limits:
     def _bounds(self, options: PtxOptions, scanner: ScannerLimits, drive_unit: str) -> Iterator[Bound]:
         loads, duty, sar_unit = self.loads, self.duty, "W/kg" if self.shared else ""
         local = "Local SAR" if loads.assesses_local_sar else "VOP"
-        value = "Local SAR" if loads.assesses_local_sar else "VOP value"
         ratios = self.over_baseline
         by_option: list[tuple[Kind, str, str, str, slice, Reals | float]] = [
             ("ratio", "Power ratio", "max_power_ratio", "", loads.power, ratios[loads.power]),
@@ -108,7 +110,7 @@ class Limits:
             ("peak", "Peak amplitude", "max_amplitude", drive_unit, loads.channels, 1.0),
             ("mean", "Power", "max_power", drive_unit and f"{drive_unit}²", loads.power, duty),
             ("mean", "Channel power", "max_channel_power_w", "W", loads.channels, duty / OHMS),
-            ("mean", value, "max_local_sar", sar_unit, loads.local_sar, duty),
+            ("mean", self._local_value, "max_local_sar", sar_unit, loads.local_sar, duty),
             ("mean", "Global SAR", "max_global_sar", sar_unit, loads.global_sar, duty),
         ]
         for kind, quantity, option, unit, rows, factor in by_option:
@@ -116,11 +118,19 @@ class Limits:
                 yield Bound(kind, quantity, option, unit, rows, limit, factor)
         if scanner.volts:
             yield Bound("peak", "Peak amplitude", SCANNER, "V", loads.channels, scanner.volts)
-        if self.shared:
-            if scanner.local_sar:
-                yield Bound("mean", value, SCANNER, "W/kg", loads.local_sar, scanner.local_sar, duty)
-            for other, rows in zip(scanner.others, loads.others, strict=True):
-                yield Bound("mean", other.quantity, SCANNER, other.unit, rows, other.limit, duty)
+
+    def _scanner_means(self, scanner: ScannerLimits) -> Iterator[Bound]:
+        loads = self.loads
+        if scanner.local_sar:
+            yield Bound(
+                "mean", self._local_value, SCANNER, "W/kg", loads.local_sar, scanner.local_sar, self.duty
+            )
+        for other, rows in zip(scanner.others, loads.others, strict=True):
+            yield Bound("mean", other.quantity, SCANNER, other.unit, rows, other.limit, self.duty)
+
+    @property
+    def _local_value(self) -> str:
+        return "Local SAR" if self.loads.assesses_local_sar else "VOP value"
 
     def under(self, options: PtxOptions) -> "Limits":
         """Returns the limits of the same request with other options."""
@@ -160,6 +170,14 @@ class Limits:
     def channel_power_w(self, played: Played) -> Reals | None:
         """Returns each channel's mean power over the TR, or None without one."""
         return played.mean[:, self.loads.channels].sum(axis=0) * (self.duty / OHMS) if self.shared else None
+
+    def shortest_tr_ms(self, played: Played) -> float | None:
+        """Returns the least TR that holds the pulses within `of_scanner`; None if that cannot be known."""
+        options, summed = self._options, played.mean.sum(axis=0)
+        if not (self.of_scanner and self._in_volts and options.rf_ms):
+            return None
+        continuous = max(float((summed[bound.rows] / bound.limit).max()) for bound in self.of_scanner)
+        return max(continuous * options.full_power_ms, len(played.mean) * options.rf_ms)
 
     def figures(self, played: Played) -> list[dict[str, Any]]:
         """Returns the fields of `LoadMetrics` for each pulse, and last for all together."""

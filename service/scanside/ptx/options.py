@@ -64,7 +64,8 @@ class PtxOptions(Options):
     """Most average power of a channel, in watts at 50 ohms: one number, or one per channel. Needs `tr_ms`."""
     tr_ms: Annotated[float, Field(ge=1e-3, le=1e7)] | None = None
     """The time from one excitation of a slice to its next, in which every shim is played. Absolute power and
-    SAR are then averages over it, and the scanner's own limits on them apply. Needs `pulse_ms`."""
+    SAR are then averages over it, and the design holds the scanner's own limits on them. Without it, the
+    reply gives the shortest TR that those allow. Needs `pulse_ms`."""
     pulses_per_tr: Annotated[int, Field(ge=1, le=10**6)] = 1
     """How many times each shim's pulse is played in one TR. With one shim for a stack of 2D slices, count
     them here."""
@@ -80,9 +81,14 @@ class PtxOptions(Options):
         return self.pulses_per_tr * (self.pulse_ms or 0)
 
     @property
+    def full_power_ms(self) -> float:
+        """How long a rectangle of the same peak and energy as those pulses lasts."""
+        return self.rf_ms
+
+    @property
     def duty(self) -> float:
-        """The part of the TR that one shim's pulses take; 1 without `tr_ms`."""
-        return 1.0 if self.tr_ms is None else self.rf_ms / self.tr_ms
+        """One shim's mean power over its peak power; 1 without `tr_ms`."""
+        return 1.0 if self.tr_ms is None else self.full_power_ms / self.tr_ms
 
     @field_validator("box_mm")
     @classmethod

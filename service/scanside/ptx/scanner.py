@@ -34,8 +34,3 @@ class ScannerLimits:
     """The most that each gradient axis gives, like `gradient_mt_m`."""
     either_reading: bool = False
     """Whether the request's VOPs may be meant transposed, so that limits must hold both ways."""
-
-    @property
-    def need_tr(self) -> bool:
-        """Whether some limit is an average over time."""
-        return self.local_sar is not None or bool(self.others)

@@ -16,12 +16,13 @@ from numpy.typing import ArrayLike, NDArray
 from scanside.errors import InputError, LimitError
 from scanside.ptx.forms import Reals
 from scanside.ptx.options import PtxOptions
+from scanside.ptx.units import GAMMA_RAD_PER_S_T
 from scanside.pulse import phantom
 from scanside.pulse.measure import Outcome, measure, nrmse
 from scanside.pulse.options import DEFAULT_GRADIENT_MT_M, DEFAULT_SLEW_T_M_S, MOST_WEIGHTS, PulseOptions
 from scanside.pulse.region import Budget, Design, PulseRegion
 from scanside.pulse.result import PulseDesign
-from scanside.pulse.timing import GAMMA_RAD_PER_S_T, RASTER_S, Gradients, Slice, Timing
+from scanside.pulse.timing import RASTER_S, Gradients, Slice, Timing
 from scanside.runtime.run import Run
 from scanside.shim import sharing
 from scanside.shim.options import ShimOptions

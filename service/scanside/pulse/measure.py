@@ -15,8 +15,6 @@ from scanside.pulse.options import PulseOptions
 from scanside.pulse.region import Design, PulseRegion
 from scanside.pulse.result import Pulse, PulseDesign, PulseMetrics
 from scanside.pulse.timing import RAD_PER_MM, RASTER_S
-from scanside.shim import messages
-from scanside.shim.channels import dead_channels, weak_channels
 from scanside.shim.region.groups import name_slices
 from scanside.shim.request import Setup
 
@@ -85,35 +83,20 @@ def measure(
         return filled.reshape(mask.shape)
 
     pulses, regions = run.map(sampled, range(len(outcomes))), [outcome.region for outcome in outcomes]
-    dead = dead_channels(setup.plan.regions, options)
-    weak = weak_channels(setup.plan.regions, setup.subject.maps, setup.signal, run)
+    findings = setup.findings(played)
+    findings["limits"] += _gradient_usage(pulses, outcomes[0].design, options)
+    findings["warnings"] += _warnings(pulses, regions, options)
     return PulseDesign(
         pulses=pulses,
         overall=_metrics(regions, flips, figures[-1]),
         overall_baseline=_metrics(regions, baseline_flips, baseline_figures[-1]),
-        limits=limits.usage(played) + _gradient_usage(pulses, outcomes[0].design, options),
-        channel_power_w=limits.channel_power_w(played),
         delay_us=_DELAY_US if options.kind == "spokes" else None,
         hz_per_volt=hz_per_volt,
-        baseline=setup.baseline,
-        voxels=sum(setup.subject.counts),
-        voxels_without_signal=setup.voxels_without_signal,
-        dead_channels=dead,
-        weak_channels=weak,
-        local_sar_assessed=limits.loads.assesses_local_sar,
-        warnings=[
-            *setup.warnings,
-            *messages.channel_warnings(setup.plan.regions, dead, weak),
-            *messages.sar_warnings(limits.loads),
-            *_warnings(pulses, regions, options),
-        ],
-        device=setup.device,
-        model=setup.model,
         timing_ms={},
         options=options,
-        mask=mask,
         flip_deg=image(flips),
         baseline_flip_deg=image(baseline_flips),
+        **findings,
     )
 
 

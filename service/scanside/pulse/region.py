@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scanside.ptx.forms import Reals
+from scanside.ptx.units import GAMMA_RAD_PER_S_T
 from scanside.pulse.bloch import Chain, simulate
 from scanside.pulse.descent import Problem, descend
-from scanside.pulse.timing import GAMMA_RAD_PER_S_T, RASTER_S, Timing
+from scanside.pulse.timing import RASTER_S, Timing
 from scanside.runtime.kernels import empty_aligned
 from scanside.runtime.run import Run
 from scanside.runtime.simd.lanes import LANES

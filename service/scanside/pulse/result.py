@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from scanside.ptx.usage import LoadMetrics, Usage
+from scanside.ptx.result import PtxDesign
+from scanside.ptx.usage import LoadMetrics
 from scanside.pulse.options import PulseOptions
-from scanside.shim.result import Baseline, plain
 
 
 @dataclass(frozen=True)
@@ -47,36 +46,18 @@ class Pulse:
 
 
 @dataclass(frozen=True, eq=False)
-class PulseDesign:
-    """A request's pulses, with all that was measured of them. Fields are as in a `ShimDesign`."""
+class PulseDesign(PtxDesign):
+    """A request's pulses, with all that was measured of them."""
 
     pulses: list[Pulse]
     overall: PulseMetrics
     overall_baseline: PulseMetrics
-    limits: list[Usage]
-    channel_power_w: NDArray[np.float64] | None
     delay_us: float | None
     """The gradient delay of each pulse's `delayed_nrmse`."""
     hz_per_volt: float
     """The mean field of the default shim, at a norm of 1 V."""
-    baseline: Baseline
-    voxels: int
-    voxels_without_signal: int
-    dead_channels: list[int]
-    weak_channels: list[int]
-    local_sar_assessed: bool
-    warnings: list[str]
-    device: str
-    model: str | None
-    timing_ms: dict[str, float]
     options: PulseOptions
 
-    mask: NDArray[np.bool_] = field(repr=False)
     flip_deg: NDArray[np.float32] = field(repr=False)
     """`(x, y, z)`, like `mask`, and NaN outside it."""
     baseline_flip_deg: NDArray[np.float32] = field(repr=False)
-
-    def reply(self) -> dict[str, Any]:
-        """Returns everything but the images and the waveforms, ready for JSON."""
-        reply: dict[str, Any] = plain(self)
-        return reply

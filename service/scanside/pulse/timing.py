@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 
 from scanside.errors import InputError
 from scanside.ptx.forms import Reals
+from scanside.ptx.units import GAMMA_RAD_PER_S_T
 
 RASTER_S = 1e-5
-GAMMA_RAD_PER_S_T = 2 * math.pi * 42.577478e6
 RAD_PER_MM = GAMMA_RAD_PER_S_T * RASTER_S * 1e-6
 """The phase that one sample of 1 mT/m leaves, 1 mm from the centre."""
 

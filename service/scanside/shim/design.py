@@ -12,7 +12,6 @@ from scanside.errors import InputError
 from scanside.ptx import inputs
 from scanside.runtime.run import Run
 from scanside.shim import messages
-from scanside.shim.channels import dead_channels, weak_channels
 from scanside.shim.options import ShimOptions
 from scanside.shim.region.region import Region, Response
 from scanside.shim.request import Parts, set_up
@@ -46,41 +45,23 @@ def design(
     with run.stage("measure"):
         driver = plan.driver()
         shims, overall = driver.shims(responses)
-        played = limits.of_shims(np.array([shim.weights for shim in shims]), driver.bands)
-        overall_baseline = driver.overall_baseline()
-        dead, weak = (
-            dead_channels(regions, options),
-            weak_channels(regions, setup.subject.maps, setup.signal, run),
-        )
-        warnings += [
-            *messages.channel_warnings(regions, dead, weak),
-            *messages.shim_warnings(shims, limits.loads),
-        ]
+        findings = setup.findings(limits.of_shims(np.array([shim.weights for shim in shims]), driver.bands))
+        findings["warnings"] += messages.shim_warnings(shims)
         if weights is not None:
-            warnings += messages.supplied_warnings(responses, shims)
+            findings["warnings"] += messages.supplied_warnings(responses, shims)
+        overall_baseline = driver.overall_baseline()
     return ShimDesign(
         shims=shims,
         overall=overall,
         overall_baseline=overall_baseline,
-        limits=limits.usage(played),
-        channel_power_w=limits.channel_power_w(played),
         target=plan.target,
-        baseline=setup.baseline,
         tradeoff=tradeoff,
-        voxels=sum(setup.subject.counts),
-        voxels_without_signal=setup.voxels_without_signal,
-        dead_channels=dead,
-        weak_channels=weak,
-        local_sar_assessed=limits.loads.assesses_local_sar,
-        warnings=warnings,
         method=options.method if weights is None else "supplied",
-        device=setup.device,
-        model=setup.model,
-        timing_ms={**run.timing_ms, "total": 1e3 * (time.perf_counter() - began)},
         options=options,
-        mask=setup.subject.mask,
         maps=setup.subject.maps,
         bounds=limits,
+        timing_ms={**run.timing_ms, "total": 1e3 * (time.perf_counter() - began)},
+        **findings,
     )
 
 

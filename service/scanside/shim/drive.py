@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from scanside.ptx.limits import Limits
+from scanside.ptx.result import from_polar, to_polar
 from scanside.shim.region.metrics import null_voxels
 from scanside.shim.region.region import Region, Response
-from scanside.shim.result import Metrics, Shim, from_polar, to_polar
+from scanside.shim.result import Metrics, Shim
 
 
 class _Driven(NamedTuple):

@@ -1,16 +1,16 @@
 """The warnings of a design."""
 
 from collections.abc import Iterator, Sequence
+from decimal import ROUND_UP
 
 import numpy as np
 
 from scanside.ptx.limits import SCANNER, Limits
-from scanside.ptx.loads import Loads
-from scanside.ptx.scanner import ScannerLimits
 from scanside.shim.options import ShimOptions
 from scanside.shim.region.groups import name_slices
 from scanside.shim.region.region import Region, Response
 from scanside.shim.result import Shim
+from scanside.shim.rounding import significant
 
 _LEAST_SAR_FOR_POWER = 1e-3
 _NOTABLE_RESCALE = 0.01
@@ -26,8 +26,20 @@ def channel_warnings(regions: Sequence[Region], dead: list[int], weak: list[int]
         yield f"Channel {channel} is very weak: under a third of the median channel's field. Check the coil."
 
 
-def sar_warnings(loads: Loads) -> Iterator[str]:
-    """Says if local SAR is not bounded."""
+def sar_warnings(limits: Limits, shortest_tr_ms: float | None) -> Iterator[str]:
+    """Says if local SAR is not bounded, and what the scanner's limits ask of a sequence with no known TR."""
+    loads = limits.loads
+    if shortest_tr_ms is not None and not limits.shared:
+        yield (
+            "The scanner's limits on mean SAR and power hold at a TR of "
+            f"{significant(shortest_tr_ms, 3, ROUND_UP):g} ms or more, if each pulse is played once in it "
+            "and there is no other RF. Give tr_ms to design for your sequence."
+        )
+    elif limits.of_scanner and not limits.shared:
+        yield (
+            "The scanner's limits on mean SAR and power need the pulse's volts and duration, so only the "
+            "ratios to the baseline bound them. Give flip_angle_deg, pulse_ms and tr_ms to design for them."
+        )
     if not loads.has_vops:
         yield (
             "Local SAR was not assessed: there are no VOPs, so max_sar_ratio was not applied. "
@@ -37,9 +49,8 @@ def sar_warnings(loads: Loads) -> Iterator[str]:
         yield "Local SAR was not assessed: the VOPs are all diagonal, so they only cap each channel's power."
 
 
-def shim_warnings(shims: Sequence[Shim], loads: Loads) -> Iterator[str]:
-    """Says where local SAR is not bounded, and where the limits stop a shim short of its target."""
-    yield from sar_warnings(loads)
+def shim_warnings(shims: Sequence[Shim]) -> Iterator[str]:
+    """Says where the VOPs may miss a shim, and where the limits stop one short of its target."""
     sar = [(shim, shim.metrics.sar_ratio) for shim in shims if shim.metrics.sar_ratio is not None]
     if unseen := [shim for shim, ratio in sar if ratio < _LEAST_SAR_FOR_POWER * shim.metrics.power_ratio]:
         yield f"The VOPs give almost no SAR for the shim of {_name(unseen)}, so they may not cover it."
@@ -60,7 +71,7 @@ def supplied_warnings(given: Sequence[Response], shims: Sequence[Shim]) -> Itera
         )
 
 
-def limit_warnings(limits: Limits, scanner: ScannerLimits, *, unit_drive: bool) -> Iterator[str]:
+def limit_warnings(limits: Limits, *, unit_drive: bool) -> Iterator[str]:
     """Names the limits that cannot do their job. `unit_drive` is a baseline of norm 1 with no target."""
     absolute = dict.fromkeys(
         "the scanner's limit on volts" if bound.set_by == SCANNER else bound.set_by
@@ -71,11 +82,6 @@ def limit_warnings(limits: Limits, scanner: ScannerLimits, *, unit_drive: bool) 
         yield (
             f"With no target, {' and '.join(absolute)} applied to a baseline drive of norm 1. For limits in "
             "volts or W/kg, give target or flip_angle_deg, or the baseline in volts."
-        )
-    if scanner.need_tr and not limits.shared:
-        yield (
-            "The scanner's limits on SAR and power are averages over time, and were not applied. "
-            "Give tr_ms and pulse_ms to design within them, in place of the default max_sar_ratio."
         )
 
 

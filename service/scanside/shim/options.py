@@ -54,9 +54,9 @@ class ShimOptions(PtxOptions):
     """How many points that curve has."""
 
     @property
-    def duty(self) -> float:
-        """One shim's mean power over its peak power; 1 without `tr_ms`."""
-        return super().duty * self.pulse_power_integral
+    def full_power_ms(self) -> float:
+        """How long a rectangle of the same peak and energy as one shim's pulses lasts in a TR."""
+        return self.rf_ms * self.pulse_power_integral
 
     def stated_target(self, field: float) -> tuple[str, float]:
         """Returns the option that set the target to this mean field, and its value."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -10,14 +10,16 @@ from numpy.typing import ArrayLike, NDArray
 from scanside.errors import InputError
 from scanside.ptx import inputs
 from scanside.ptx.baseline import estimate_baseline
-from scanside.ptx.limits import Limits, check_limits, default_sar_ratio, needs_vops
+from scanside.ptx.limits import Limits, Played, check_limits, default_sar_ratio, needs_vops
 from scanside.ptx.loads import Loads
 from scanside.ptx.maps import Maps
 from scanside.ptx.masks import body_mask, check_box
 from scanside.ptx.orientation import Orientation
+from scanside.ptx.result import Baseline, to_polar
 from scanside.ptx.scanner import ScannerLimits
 from scanside.runtime.run import Run
 from scanside.shim import messages
+from scanside.shim.channels import dead_channels, weak_channels
 from scanside.shim.options import ShimOptions
 from scanside.shim.plan import Plan
 from scanside.shim.preparation import prepare_regions
@@ -25,7 +27,6 @@ from scanside.shim.region.blocks import Blocks
 from scanside.shim.region.groups import Group, group_slices, name_slices
 from scanside.shim.region.region import Region
 from scanside.shim.region.subject import Subject
-from scanside.shim.result import Baseline, to_polar
 from scanside.volume import Affine
 
 
@@ -58,6 +59,32 @@ class Setup(NamedTuple):
     warnings: list[str]
     model: str | None
     device: str
+
+    def findings(self, played: Played) -> dict[str, Any]:
+        """Returns the fields of `PtxDesign` but its timings, for pulses that put these loads on the coil."""
+        regions, limits = self.plan.regions, self.plan.limits
+        dead = dead_channels(regions, self.plan.options)
+        weak = weak_channels(regions, self.subject.maps, self.signal, self.plan.run)
+        shortest_tr_ms = limits.shortest_tr_ms(played)
+        return {
+            "limits": limits.usage(played),
+            "channel_power_w": limits.channel_power_w(played),
+            "shortest_tr_ms": shortest_tr_ms,
+            "baseline": self.baseline,
+            "voxels": sum(self.subject.counts),
+            "voxels_without_signal": self.voxels_without_signal,
+            "dead_channels": dead,
+            "weak_channels": weak,
+            "local_sar_assessed": limits.loads.assesses_local_sar,
+            "warnings": [
+                *self.warnings,
+                *messages.channel_warnings(regions, dead, weak),
+                *messages.sar_warnings(limits, shortest_tr_ms),
+            ],
+            "device": self.device,
+            "model": self.model,
+            "mask": self.subject.mask,
+        }
 
 
 def set_up(b1: ArrayLike, parts: Parts, options: ShimOptions, run: Run, *, designing: bool = True) -> Setup:
@@ -103,7 +130,7 @@ def set_up(b1: ArrayLike, parts: Parts, options: ShimOptions, run: Run, *, desig
     target = options.target or baseline_mean
     inputs.check_scale("target", drive := target / baseline_mean)
     limits = Limits(options, loads, drive * reference, scanner, parts.drive_unit)
-    warnings += messages.limit_warnings(limits, scanner, unit_drive=bool(unit_drive))
+    warnings += messages.limit_warnings(limits, unit_drive=bool(unit_drive))
     baseline = Baseline(magnitude, phase_deg, drive * float(norm), estimated=parts.baseline is None)
     plan = Plan(regions, starts, options, limits, target, drive, run)
     return Setup(plan, subject, baseline, signal, without_signal, warnings, model, device)
@@ -125,9 +152,7 @@ def _loads(
         if global_q is None
         else _only("global_q", inputs.check_matrices("global_q", global_q, channels))[None]
     )
-    others = [
-        inputs.check_matrices("vops", other.matrices, channels) for other in scanner.others if options.tr_ms
-    ]
+    others = [inputs.check_matrices("vops", other.matrices, channels) for other in scanner.others]
     return Loads(channels, local, whole, others, scanner.either_reading)
 
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from scanside.shim.result import Shim, from_polar
+from scanside.ptx.result import from_polar
+from scanside.shim.result import Shim
 
 if TYPE_CHECKING:
     from scanside.ptx.limits import Limits

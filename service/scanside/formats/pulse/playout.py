@@ -58,15 +58,9 @@ def at_isocentre(
     )
 
 
-def warnings(pulses: Sequence[Pulse], *, confirmed: bool) -> list[str]:
-    """Returns what could make the files differ from the prediction. `confirmed` is for the site's axes."""
+def warnings(pulses: Sequence[Pulse]) -> list[str]:
+    """Returns what could make the files differ from the prediction."""
     found = []
-    if not confirmed:
-        found.append(
-            "This site's gradient axes are not confirmed, so files have them along R, A and S. With one "
-            "mirrored, the pulse is far worse than predicted. Play kind=phantom-check, then set "
-            "SCANSIDE_GRADIENT_AXES."
-        )
     fastest = max(
         _fastest(RAD_PER_MM * each.gradient_mt_m @ each.centre_mm, each.rf_volts) for each in pulses
     )

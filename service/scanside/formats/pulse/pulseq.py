@@ -15,7 +15,8 @@ import pypulseq
 
 from scanside.formats.files.outgoing import Encoded
 from scanside.formats.pulse.playout import Playout
-from scanside.pulse.timing import GAMMA_RAD_PER_S_T, RASTER_S
+from scanside.ptx.units import GAMMA_RAD_PER_S_T
+from scanside.pulse.timing import RASTER_S
 from scanside.runtime.run import Run
 
 # Samples of the gradient's raster, for the amplifier to unblank before the RF and to ring down after it.

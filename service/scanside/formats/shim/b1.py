@@ -15,12 +15,12 @@ from scanside.formats.parts.lazy_images import LazyImages
 from scanside.formats.parts.request_files import Found, RequestFiles, refuse_option
 from scanside.formats.parts.stacking import MOST_IMAGES, StackAxis, by_component, stack_components
 from scanside.formats.shim import tfl_rfmap
+from scanside.ptx.units import TESLA_PER_UNIT
 from scanside.runtime.run import Run
 
 if TYPE_CHECKING:
     from scanside.formats.dicom.origin import Origin
 
-TESLA_PER_UNIT = {"nT/V": 1e-9, "uT/V": 1e-6}
 OTHER_JOB = "Spin-lock or multi-echo images go to the t1rho job (scanside t1rho, fit_t1rho or /v1/t1rho)."
 
 _NO_PHASE = "b1: is real, so it has no phase to shim with. Send complex maps."
@@ -71,9 +71,8 @@ def read_b1(inputs: RequestFiles, axis: int | None, series: Sequence[int], numbe
     if len(arrays) == 1 and tfl_rfmap.is_converted(arrays[0]):
         refuse_option("channel_axis", axis, "a tfl_rfmap")
         raw = tfl_rfmap.unscrambled(arrays[0], numbering, inputs.reading)
-        return replace(
-            _measured(raw, tfl_rfmap.converted_volts(sidecar), inputs), direction_assumed=not numbering
-        )
+        maps = _measured(raw, tfl_rfmap.converted_volts(sidecar), inputs)
+        return replace(maps, direction_assumed=not numbering and raw.grid.shape3[2] > 1)
     refuse_option("slice_numbering", numbering, "maps other than dcm2niix's tfl_rfmap")
     groups = by_component(arrays)
     pair = _pair_axis(arrays, axis) if len(groups) == 1 else None

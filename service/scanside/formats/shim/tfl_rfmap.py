@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,17 +17,17 @@ from scanside.runtime.run import Run
 from scanside.volume import Affine, Grid, spans_space
 
 KIND = "Siemens tfl_rfmap"
-GAMMA_RAD_PER_S_T = 2.675e8
 
 _STEPS_PER_DEGREE = 10
 _CLIPPED = 180 * _STEPS_PER_DEGREE
 _ZERO_PHASE = 2048
 _PHASE_STEPS = 4096
-# The reference voltage gives 180° with a 1 ms rectangle; 0.095 in the exponent is the loss up to the coil.
-_REFERENCE_PULSE_S = 1e-3
+# Shimming Toolbox's convention, to its digits: the field that gives 180° in 1 ms, as the reference voltage
+# does, and the part of that voltage which reaches the coil.
+_REFERENCE_NT = math.pi / 2.675e-4
 _AT_THE_COIL = 10**-0.095
-_DIRECTION_LOST = "dcm2niix loses the direction of a tfl_rfmap's slices"
-_SET_NUMBERING = "Set slice_numbering to default or reversed, as in the protocol, or send the DICOM."
+DIRECTION_LOST = "dcm2niix loses the direction of a tfl_rfmap's slices"
+SET_NUMBERING = "Set slice_numbering to default or reversed, as in the protocol, or send the DICOM."
 
 
 def reference_volts(comments: str) -> float | None:
@@ -40,9 +40,7 @@ def field_stack(raw: LazyImages, volts: float | None, reading: Reading) -> LazyI
     """From stored values, magnitudes first. Without the reference voltage the unit is arbitrary."""
     channels = raw.count // 2
     reading.memory_bytes += math.prod(raw.shape) * 12
-    nt_per_v = (
-        math.pi / 90 / (GAMMA_RAD_PER_S_T * _REFERENCE_PULSE_S * volts * _AT_THE_COIL) * 1e9 if volts else 1
-    )
+    nt_per_v = _REFERENCE_NT / 90 / (volts * _AT_THE_COIL) if volts else 1
     turns = np.exp(1j * np.radians((np.arange(_PHASE_STEPS) - _ZERO_PHASE) / _STEPS_PER_DEGREE))
     turns[0] = 0  # No data.
     phasors = (turns * nt_per_v / _STEPS_PER_DEGREE).astype(np.complex64)
@@ -97,10 +95,6 @@ def unscrambled(found: Found, numbering: str | None, reading: Reading) -> LazyIm
     # dcm2niix cannot find the slices' direction here, and reverses them by this rule: sagittal ones, mostly.
     reverse = normal.sum() < 0
     affine = _rebuilt_affine(holder, normal, -1 if numbering == "reversed" else 1)
-    if slices > 1 and numbering is None:
-        reading.warn(
-            f"{_DIRECTION_LOST}, so their positions assume Siemens' default numbering. {_SET_NUMBERING}"
-        )
     reading.memory_bytes += array.size * array.dtype.itemsize * 2
 
     def load(run: Run) -> NDArray[Any]:
@@ -118,13 +112,21 @@ def unscrambled(found: Found, numbering: str | None, reading: Reading) -> LazyIm
     return LazyImages(KIND, Grid((columns, rows, slices), affine), images, array.dtype, load)
 
 
-def check_direction(placed_mask: NDArray[Any]) -> None:
-    """A stack that was laid the wrong way shares only its first slice with the true one."""
-    if placed_mask.shape[2] > 1 and not placed_mask[:, :, 1:].any():
+def check_direction(part: str, place: Callable[[Affine], NDArray[Any]], affine: Affine) -> bool:
+    """Refuses a part whose place on the maps depends on which way their slices run, unless it shows the way.
+
+    `place` lays the part on the maps' grid at an affine. The two ways share only the first slice, so a part
+    that meets further slices only at the assumed `affine` shows it to be right. Returns whether it does.
+    """
+    assumed, other = (place(each)[:, :, 1:] for each in (affine, affine * [1, 1, -1, 1]))
+    if not other.any():
+        return bool(assumed.any())
+    if not np.array_equal(assumed, other):
         raise InputError(
-            f"slice_numbering: {_DIRECTION_LOST}, and with the default one the mask meets only the first "
-            f"slice. {_SET_NUMBERING}"
+            f"slice_numbering: {DIRECTION_LOST}, and {part} meets other voxels if they run the other way. "
+            f"{SET_NUMBERING}"
         )
+    return False
 
 
 def _normal_lps(sidecar: Mapping[str, Any]) -> NDArray[np.float64]:

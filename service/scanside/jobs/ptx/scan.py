@@ -1,14 +1,17 @@
 """A request's B1+ maps with all their parts: checked from headers first, and loaded later."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
+import numpy as np
+
 from scanside.errors import InputError
-from scanside.formats.parts.overlays import read_overlay
+from scanside.formats.parts.overlays import placed, read_unplaced
 from scanside.formats.parts.request_files import RequestFiles
 from scanside.formats.shim.b1 import read_b1, unit_named
 from scanside.formats.shim.convention import Convention
-from scanside.formats.shim.tfl_rfmap import check_direction
+from scanside.formats.shim.tfl_rfmap import DIRECTION_LOST, SET_NUMBERING, check_direction
 from scanside.jobs.job import Parts
 from scanside.jobs.ptx.limits import SentLimits
 from scanside.jobs.ptx.options import PtxRequest
@@ -16,6 +19,7 @@ from scanside.jobs.ptx.weights import SentWeights
 from scanside.ptx.masks import box_mask
 from scanside.runtime.run import Run
 from scanside.shim.design import working_bytes
+from scanside.volume import Affine, resample
 
 _IMAGE_PARTS = ("mask", "voxel_weights", "target_map")
 # Coils give about 5 to 500 nT/V, and a slip in the unit is a factor of 1,000.
@@ -35,9 +39,8 @@ class SentScan:
         if given and maps.unit and given != maps.unit:
             raise InputError(f"b1_unit: is {given}, but these files are read in {maps.unit}. Leave it out.")
         self.unit, self.convention = maps.unit or given, Convention.of_site(maps.stack.count)
-        self._images = {
-            name: load for name in _IMAGE_PARTS if (load := read_overlay(inputs, name, self.grid))
-        }
+        self._overlays = [each for name in _IMAGE_PARTS if (each := read_unplaced(inputs, name, self.grid))]
+        self._images = {each.part: placed(each, self.grid, inputs.reading) for each in self._overlays}
         self._limits = SentLimits(inputs, names, options, self.convention)
         self._weights = SentWeights(inputs, options, maps, self.convention)
         self.recognised: dict[str, Any] = maps.stack.recognised() | {
@@ -64,13 +67,26 @@ class SentScan:
 
     def load(self, run: Run) -> dict[str, Any]:
         """Returns `b1` and the other keywords of a design, in the maps' convention."""
+        if self.maps.direction_assumed and self.grid.affine is not None:
+            self._check_direction(self.grid.affine, run)
         b1 = self.maps.stack.load(run)
         images = {name: load(run) for name, load in self._images.items()}
-        if self.maps.direction_assumed and self.grid.affine is not None:
-            if self._box_mm:
-                check_direction(box_mask(self._box_mm, self.grid.affine, self.grid.shape3))
-            mask = self.inputs.sent("mask")
-            if mask and (mask.dicom or any(holder.affine is not None for holder in mask.holders)):
-                check_direction(images["mask"])
         others = {"b1": b1, "scanner": self._limits.of_the_scanner(), "voxel_mm": self.grid.voxel_mm}
         return others | images | self._limits.matrices() | self._weights.for_the_maps(b1)
+
+    def _check_direction(self, affine: Affine, run: Run) -> None:
+        """No weight may rest on a guess of which way the slices run."""
+        shape, shown = self.grid.shape3, False
+        if self._box_mm:
+            shown |= check_direction("box_mm", partial(box_mask, self._box_mm, shape=shape), affine)
+        for image in self._overlays:
+            if image.grid.affine is not None:
+                values = np.nan_to_num(image.load(run)).reshape(image.grid.shape3)
+                shown |= check_direction(
+                    image.part, partial(resample, values, image.grid.affine, shape=shape), affine
+                )
+        if not shown:
+            self.inputs.reading.warn(
+                f"{DIRECTION_LOST}. The weights do not depend on it, and the predicted images are placed by "
+                f"Siemens' default numbering. {SET_NUMBERING}"
+            )

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from scanside.jobs.ptx.options import PtxRequest
 from scanside.options import AnyCase
 from scanside.pulse.options import PulseOptions
+from scanside.settings import Axes
 
 
 class PulseRequest(PulseOptions, PtxRequest):
@@ -15,3 +16,9 @@ class PulseRequest(PulseOptions, PtxRequest):
     )
     """The reply: the waveforms as `json`, Siemens' `ini` or `pulseq`; the predicted flip angles as `nifti`;
     both as `npz`, `mat` or an `html` report; its pictures as `png`."""
+    gradient_axes: Axes | None = None
+    """The end of the patient that each of a file's three gradients rises towards, as `LPS`. By default the
+    site's. `ini` and `pulseq` need one or the other."""
+    map_axes: Axes | None = None
+    """For an `AdjDataUser`: the end of the patient that its `values_m`, `values_n` and `values_s` each rise
+    towards. `ini` and `pulseq` need it."""

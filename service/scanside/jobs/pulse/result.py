@@ -16,11 +16,11 @@ from scanside.formats.files.outgoing import Encoded
 from scanside.formats.pulse import playout
 from scanside.formats.shim.convention import Convention
 from scanside.jobs.pulse import PULSE
+from scanside.jobs.pulse.axes import FileAxes
 from scanside.jobs.results import BaseResult, Record, read_npz
 from scanside.jobs.tables import Summary
+from scanside.ptx.result import from_polar
 from scanside.runtime.run import Run
-from scanside.settings import settings
-from scanside.shim.result import from_polar
 from scanside.volume import Affine, Grid
 
 if TYPE_CHECKING:
@@ -69,9 +69,9 @@ class PulseResult(BaseResult):
             pulse |= {"rf_volts": polar, "gradient_mt_m": gradient[: pulse["samples"]].tolist()}
 
     @classmethod
-    def of(cls, design: PulseDesign, affine: Affine, shape: tuple[int, ...]) -> Self:
+    def of(cls, design: PulseDesign, affine: Affine, shape: tuple[int, ...], axes: FileAxes) -> Self:
         """Returns a design in this site's convention, with its images in that spatial shape."""
-        channels, site = len(design.baseline.magnitude), settings()
+        channels = len(design.baseline.magnitude)
         convention, summary = Convention.of_site(channels), design.reply()
         longest = max(len(pulse.rf_volts) for pulse in design.pulses)
         rf, gradient = (
@@ -90,9 +90,10 @@ class PulseResult(BaseResult):
         convention.reply_out(summary, [summary["baseline"]])
         summary["site"] = {
             "conjugate_weights": convention.conjugate,
-            "gradient_axes": site.gradient_axes or "RAS",
+            "gradient_axes": axes.gradient_axes,
         }
-        summary["warnings"] += playout.warnings(design.pulses, confirmed=site.gradient_axes is not None)
+        summary["unplayable"] = axes.unplayable
+        summary["warnings"] += filter(None, [axes.unplayable, *playout.warnings(design.pulses)])
         images = {name: getattr(design, name).reshape(shape) for name in _IMAGES[1:]}
         return cls(summary, images | {"affine": affine, "rf_volts": rf, "gradient_mt_m": gradient})
 
@@ -143,6 +144,7 @@ class PulseResult(BaseResult):
         return html(self.summary, self._stored)
 
     def _own_files(self, format: str, run: Run) -> list[Encoded]:
+        FileAxes(self.summary["site"]["gradient_axes"], self.summary["unplayable"]).require()
         waveforms = zip(self.summary["pulses"], *(self._stored[name] for name in _WAVEFORMS), strict=True)
         played = [playout.at_isocentre(pulse, rf, g, self.summary["site"]) for pulse, rf, g in waveforms]
         if format == "ini":

@@ -8,7 +8,7 @@ from scanside import samples
 from scanside.formats.files.outgoing import json_file
 from scanside.jobs.pulse.solve import design_pulse
 from scanside.jobs.samples import sample_zip, verdict
-from scanside.pulse.timing import GAMMA_RAD_PER_S_T
+from scanside.ptx.units import GAMMA_RAD_PER_S_T
 from scanside.settings import settings
 
 

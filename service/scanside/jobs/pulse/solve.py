@@ -7,16 +7,17 @@ from typing import Any, cast
 from scanside.errors import InputError
 from scanside.formats.pulse.b0 import read_b0
 from scanside.formats.pulse.position import position
-from scanside.formats.shim.b1 import TESLA_PER_UNIT
+from scanside.formats.shim.tfl_rfmap import DIRECTION_LOST, SET_NUMBERING
 from scanside.jobs.arguments import PartValue, call
 from scanside.jobs.job import Parts, Prepared
 from scanside.jobs.ptx.scan import SentScan
 from scanside.jobs.pulse import PULSE
+from scanside.jobs.pulse.axes import FileAxes
 from scanside.jobs.pulse.options import PulseRequest
 from scanside.jobs.pulse.result import PulseResult
 from scanside.jobs.results import finished
+from scanside.ptx.units import GAMMA_RAD_PER_S_T, TESLA_PER_UNIT
 from scanside.pulse.design import design, working_bytes
-from scanside.pulse.timing import GAMMA_RAD_PER_S_T
 from scanside.runtime.run import Run
 
 
@@ -39,16 +40,19 @@ class PulseScan(SentScan):
             raise InputError(
                 "b1_unit: a pulse needs the maps' unit, which the files do not give. Set it to nT/V or uT/V."
             )
-        if self.maps.direction_assumed and self.grid.shape3[2] > 1:
+        if self.maps.direction_assumed:
             raise InputError(
-                "slice_numbering: dcm2niix does not say which way a tfl_rfmap's slices run, and the wrong "
-                "way mirrors a pulse. Set it to default or reversed, or send the DICOM."
+                f"slice_numbering: {DIRECTION_LOST}, and the wrong one mirrors a pulse. {SET_NUMBERING}"
             )
         self._tesla_per_unit = TESLA_PER_UNIT[self.unit]
         b0 = read_b0(self.inputs, self.grid)
-        self.affine = position(
-            self.inputs, self.grid, b0 and b0.grid, options.kind == "spokes" and not options.slice_mm
+        needs_thickness = options.kind == "spokes" and not options.slice_mm
+        self.affine, guessed = position(
+            self.inputs, self.grid, b0 and b0.grid, options.map_axes, needs_thickness
         )
+        self.axes = FileAxes.of(options, guessed)
+        if options.format in ("ini", "pulseq"):
+            self.axes.require()
         self._load_b0 = b0 and b0.on(self.grid, self.inputs.reading)
         self.recognised["positioned"] = True
         self.recognised["parts"] += ["b0_hz"] * (b0 is not None)
@@ -71,7 +75,9 @@ def prepare(parts: Parts, options: PulseRequest) -> Prepared:
         began = time.perf_counter()
         with run.stage("read"):
             arrays = scan.load(run)
-        result = PulseResult.of(design(options=options, run=run, **arrays), scan.affine, scan.grid.shape)
+        result = PulseResult.of(
+            design(options=options, run=run, **arrays), scan.affine, scan.grid.shape, scan.axes
+        )
         scan.doubt_unit(2 * math.pi * result.hz_per_volt / GAMMA_RAD_PER_S_T)
         result.summary = finished(result.summary, scan.recognised, scan.inputs.reading, began)
         result.read_from = [path.absolute() for path in scan.inputs.reading.paths]

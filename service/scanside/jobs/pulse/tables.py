@@ -44,7 +44,7 @@ def describe(summary: Summary) -> str:
         ),
         table(["", "value", "limit", "set by"], wording.limit_rows(summary)),
         wording.watts_text(summary),
-        "The files to play are .ini (for spokes, a .zip of them) and .seq.",
+        "The files to play are .ini (for spokes, a .zip of them) and .seq." * (not summary["unplayable"]),
     ]
     return framed(summary, list(filter(None, blocks)))
 

@@ -5,9 +5,7 @@ import time
 from typing import Any, cast
 
 from scanside.errors import InputError
-from scanside.formats.shim.b1 import TESLA_PER_UNIT
 from scanside.formats.shim.convention import Convention
-from scanside.formats.shim.tfl_rfmap import GAMMA_RAD_PER_S_T
 from scanside.jobs.arguments import PartValue, call
 from scanside.jobs.job import Parts, Prepared
 from scanside.jobs.ptx.scan import SentScan
@@ -15,6 +13,7 @@ from scanside.jobs.results import finished, require_study
 from scanside.jobs.shim import SHIM
 from scanside.jobs.shim.options import ShimRequest
 from scanside.jobs.shim.result import ShimResult, Solved
+from scanside.ptx.units import GAMMA_RAD_PER_S_T, TESLA_PER_UNIT
 from scanside.runtime.run import Run
 from scanside.shim.design import design
 

@@ -33,4 +33,4 @@ def migrated(summary: Summary) -> Summary:
                 }
             )
     shims = [shim | {"bands": 1, "peak_channel": int(np.argmax(shim["magnitude"])) + 1} for shim in shims]
-    return summary | {"shims": shims, "limits": limits, "channel_power_w": None}
+    return summary | {"shims": shims, "limits": limits, "channel_power_w": None, "shortest_tr_ms": None}

@@ -28,6 +28,8 @@ export default {
     time_bandwidth: "Time-bandwidth product",
     max_gradient_mt_m: "Gradient limit (mT/m)",
     max_slew_t_m_s: "Slew limit (T/m/s)",
+    gradient_axes: "Gradient axes of the files",
+    map_axes: "Axes of an AdjDataUser",
     ...ptx.otherTitles,
   },
   // The API has no default for these two.
@@ -35,7 +37,7 @@ export default {
   hints: { points: "auto", max_sar_ratio: 1 },
   fileParts: ["baseline"],
   fileNames: { ...ptx.fileNames, b0_hz: "b0|b0_hz|b0map|fieldmap" },
-  lasting: lastingWith("kind|points|flip_angle_deg|slice_mm|time_bandwidth"),
+  lasting: lastingWith("kind|points|flip_angle_deg|slice_mm|time_bandwidth|gradient_axes"),
   canShow: (arrays) => ["affine", "flip_deg", "baseline_flip_deg", "mask", "rf_volts", "gradient_mt_m"].every((name) => name in arrays),
   formats: ({ pulses }) => [
     ["ini", `Pulse${pulses.length > 1 ? "s" : ""} (Siemens .ini)`],
