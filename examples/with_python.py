@@ -15,6 +15,7 @@ positioned_b1 = nibabel.Nifti1Image(head.b1, head.affine)
 
 with scanside.Client(sys.argv[1]) as client:
     shim = client.design_shim(head.b1, head.mask, mode="slice")
+    # RAS suits a simulation. A scanner has axes of its own, from the phantom check.
     pulse = client.design_pulse(
         positioned_b1, b0_hz=head.b0_hz, b1_unit="nT/V", flip_angle_deg=8, pulse_ms=1, gradient_axes="RAS"
     )

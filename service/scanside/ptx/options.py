@@ -48,20 +48,22 @@ class PtxOptions(Options):
     """Use only the voxels of the mask or body whose centres are in this box: its centre and size in RAS mm,
     as `x,y,z,dx,dy,dz`. The maps need a position."""
     max_power_ratio: Limit = 2.0
-    """Most forward power, over the baseline's; inf lifts it."""
+    """The limit on forward power, as a multiple of the baseline's. `inf` lifts it."""
     max_sar_ratio: Limit | None = None
-    """Most peak local SAR, over the baseline's; inf lifts it. Applies when there are VOPs. By default 1, or
-    lifted where `tr_ms` and a local SAR limit are known."""
+    """The limit on peak local SAR, as a multiple of the baseline's, where there are VOPs. `inf` lifts it. It
+    is 1 by default, unless `tr_ms` and an absolute limit on local SAR are known."""
     max_power: Limit | None = None
-    """Most total forward power at the target: the sum of squared amplitudes, in the drive's unit squared."""
+    """The limit on the sum of the channels' squared amplitudes."""
     max_amplitude: PerChannel | None = None
-    """Most peak amplitude at the target, in the drive's unit: one number, or one per channel."""
+    """The limit on a channel's peak amplitude, in the drive's unit, such as volts. Give one number, or one
+    per channel."""
     max_local_sar: Limit | None = None
-    """Most peak local SAR at the target, in the VOPs' unit times the drive's squared. Needs vops."""
+    """The limit on peak local SAR: in W/kg, for VOPs in W/kg/V² and a drive in volts. It needs `vops`."""
     max_global_sar: Limit | None = None
-    """Most global SAR at the target, in the matrix's unit times the drive's squared. Needs global_q."""
+    """The limit on global SAR: in W/kg, for `global_q` in W/kg/V² and a drive in volts."""
     max_channel_power_w: PerChannel | None = None
-    """Most average power of a channel, in watts at 50 ohms: one number, or one per channel. Needs `tr_ms`."""
+    """The limit on a channel's average power, in watts at 50 ohms. Give one number, or one per channel. It
+    needs `tr_ms`."""
     tr_ms: Annotated[float, Field(ge=1e-3, le=1e7)] | None = None
     """The time from one excitation of a slice to its next, in which every shim is played. Absolute power and
     SAR are then averages over it, and the design holds the scanner's own limits on them. Without it, the

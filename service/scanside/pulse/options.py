@@ -19,8 +19,8 @@ class PulseOptions(PtxOptions):
     """Which pulse to design, for which flip angle, and within which limits."""
 
     kind: Annotated[Literal["kt-points", "spokes", "phantom-check"], AnyCase] = "kt-points"
-    """`kt-points`: non-selective, one for the volume. `spokes`: slice-selective, one per slice.
-    `phantom-check`: a pattern that shows whether the scanner's gradient axes are set right."""
+    """`kt-points` gives one pulse for the volume, and `spokes` one for each slice. `phantom-check` gives a
+    pattern that shows the scanner's gradient axes."""
     points: Annotated[int, Field(ge=1, le=MOST_POINTS)] | None = None
     """How many sub-pulses: up to 16, or 256 over the channels if fewer. By default 5, or 2 for spokes."""
     flip_angle_deg: Annotated[float, Field(ge=0.01, le=180)] | None = None
@@ -33,11 +33,12 @@ class PulseOptions(PtxOptions):
     time_bandwidth: Annotated[float, Field(ge=1, le=16)] = 2.0
     """For spokes: the time-bandwidth product of each Hamming-windowed sinc. More gives a sharper slice."""
     max_power_ratio: Limit = 4.0
-    """Most RF energy, over that of the baseline as one sub-pulse of the same length; inf lifts it."""
+    """The limit on RF energy, as a multiple of the baseline's when that is played as one sub-pulse of the
+    same length. `inf` lifts it."""
     max_gradient_mt_m: Annotated[float, Field(ge=0.1, le=1e3)] | None = None
-    """Most gradient amplitude on each RAS axis. By default the scanner's files', else 40."""
+    """The limit on each RAS axis's gradient. By default it comes from the scanner's files, or is 40."""
     max_slew_t_m_s: Annotated[float, Field(ge=1, le=1e4)] | None = None
-    """Most slew rate on each RAS axis. By default the scanner's files', else 150."""
+    """The limit on each RAS axis's slew rate. By default it comes from the scanner's files, or is 150."""
 
     @property
     def sub_pulses(self) -> int:

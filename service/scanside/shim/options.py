@@ -26,21 +26,23 @@ class ShimOptions(PtxOptions):
     """What to shim, for which objective, and by which method."""
 
     mode: Annotated[Literal["volume", "slice", "multislice"], AnyCase] = "volume"
-    """`volume`: one shim in all. `slice`: one per slice that has voxels. `multislice`: one per group."""
+    """`volume` gives one shim for all slices, `slice` one for each, and `multislice` one for each group of
+    them."""
     multiband: Annotated[int, Field(ge=1)] | None = None
-    """With mode multislice: how many evenly spaced slices share a shim. 2 unless slice_groups is given."""
+    """In mode `multislice`, how many evenly spaced slices share a shim. It is 2 unless `slice_groups` is
+    given."""
     slice_groups: Annotated[tuple[Integers, ...], BeforeValidator(_split_groups)] | None = None
-    """With mode multislice: the slices of each shim, counted from 0, as in `0-3; 4,6`. Adjacent slices
-    are one band."""
+    """In mode `multislice`, the slices of each shim, counted from 0, as in `0-3; 4,6`. Adjacent slices are
+    one band."""
     method: Annotated[Literal["hybrid", "cnn", "mls"], AnyCase] = "hybrid"
-    """`hybrid`: the network's and other starts, refined. `cnn`: the network alone. `mls`: 100 random starts
-    and the baseline."""
+    """`hybrid` refines a neural network's proposals and other starts. `cnn` uses the network alone. `mls` is
+    magnitude least squares from 100 random starts and the baseline."""
     objective: Annotated[
         Literal["uniform", "cov", "efficiency", "sar-efficiency", "worst-voxel"], AnyCase
     ] = "uniform"
-    """`uniform`: low CoV with no nulls. `cov`: CoV alone. `efficiency`: most mean field for the power.
-    `sar-efficiency`: most for the peak local SAR. `worst-voxel`: most in the weakest voxel for the power, as
-    arterial labelling needs."""
+    """`uniform` seeks a low CoV with no nulls, and `cov` a low CoV alone. `efficiency` seeks the most mean
+    field for the power, and `sar-efficiency` the most for the peak local SAR. `worst-voxel` seeks the most in
+    the weakest voxel for the power, as arterial labelling needs."""
     target: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
     """The mean field wanted in each region, in the maps' unit times the drive's. By default the
     baseline's."""
@@ -49,7 +51,7 @@ class ShimOptions(PtxOptions):
     phase_only: bool = False
     """Give every channel in use the same magnitude, and design the phases alone."""
     tradeoff: Annotated[Literal["none", "power", "sar"], AnyCase] = "none"
-    """Adds the curve of CoV against the limit on `power` or on local `sar`, or `none`."""
+    """`power` or `sar` adds a curve of the CoV against that limit, and `none` does not."""
     tradeoff_points: Annotated[int, Field(ge=2, le=32)] = 8
     """How many points that curve has."""
 
