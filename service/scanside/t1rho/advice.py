@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from scanside.t1rho.counting import count_statuses
 from scanside.t1rho.fitter import Fitter
 from scanside.t1rho.kernels.reporting import UNDETERMINED_ERROR
 from scanside.t1rho.models import SignalModel
 from scanside.t1rho.noise.survey import Survey
 from scanside.t1rho.protocol import Protocol
-from scanside.t1rho.regions import Maps, on_bound
-from scanside.t1rho.status import Status
+from scanside.t1rho.ranks import median
+from scanside.t1rho.regions import IS_DETERMINED, Maps, on_bound
 from scanside.wording import region_title
 
 _MANY_ON_BOUND, _MANY_STOPPED, _MANY_UNDETERMINED, _MANY_MISFIT = 0.15, 0.05, 0.25, 0.05
@@ -43,7 +44,7 @@ def advise(maps: Maps, counts: dict[str, int], survey: Survey, fitter: Fitter) -
         )
     if counts["failed"] + counts["not_fitted"] == maps["status"].size:
         return ["No voxel could be fitted. Check that the images hold signal inside the mask.", *warnings]
-    sample = {name: values[survey.tissue] for name, values in maps.items()}
+    sample = {name: values.take(survey.tissue) for name, values in maps.items()}
     if sample["status"].size == 0:
         warnings.append(
             "No tissue stands clear of the noise. "
@@ -71,7 +72,7 @@ def about_regions(regions: list[dict[str, Any]]) -> list[str]:
 
 
 def _about_times(fitter: Fitter, sigma: float | None) -> Iterator[str]:
-    model, distinct = max(fitter.models, key=lambda m: m.unknowns), np.unique(fitter.protocol.tsl_ms)
+    model, distinct = max(fitter.models, key=lambda m: m.unknowns), sorted({*fitter.protocol.tsl_ms})
     if fitter.protocol.distinct == model.unknowns:
         yield (
             f"The {model.name} model has {model.unknowns} parameters and there are only {model.unknowns} "
@@ -85,7 +86,7 @@ def _about_times(fitter: Fitter, sigma: float | None) -> Iterator[str]:
         )
     if short := fitter.bounds[model].get("short_ms"):
         visible_ms = _VISIBLE_TIME_CONSTANTS * short[1]
-        if np.count_nonzero(distinct <= visible_ms) < 2:
+        if distinct[1] > visible_ms:
             yield (
                 f"These times cannot determine short_ms and long_fraction: a component of {short[0]:g} to "
                 f"{short[1]:g} ms needs at least two times within {visible_ms:g} ms, and the list starts at "
@@ -114,31 +115,31 @@ def _about_options(survey: Survey, fitter: Fitter) -> Iterator[str]:
 
 def _about_tissue(sample: Maps, fitter: Fitter, sigma: float | None) -> Iterator[str]:
     status, main = sample["status"], fitter.names[0]
-    if (share := np.mean(status == Status.UNDETERMINED.value)) > _MANY_UNDETERMINED:
+    counts = count_statuses(status)
+    if (share := counts["undetermined"] / status.size) > _MANY_UNDETERMINED:
         yield (
             f"{main} is undetermined (status 5) in {share:.0%} of the tissue. Check that the times are in "
             "the images' order and that they reach the tissue's own time; else use a simpler model, "
             "method=rnls, or labels for the fit of a region's mean."
         )
-    if (share := np.mean(status == Status.MISFIT.value)) > _MANY_MISFIT:
+    if (share := counts["misfit"] / status.size) > _MANY_MISFIT:
         yield (
             f"The model does not fit {share:.0%} of the tissue (status 6). Look there in the images for "
             "banding, motion, or one image that is too dim or too bright; else choose a richer model."
         )
-    if fitter.options.method != "dl" and (share := np.mean(status == Status.STOPPED.value)) > _MANY_STOPPED:
+    if fitter.options.method != "dl" and (share := counts["stopped"] / status.size) > _MANY_STOPPED:
         yield f"{share:.0%} of the tissue stopped at the iteration cap (status 3). Choose a slower preset."
-    determined = np.flatnonzero(np.isin(status, (Status.CONVERGED, Status.ON_BOUND, Status.STOPPED)))
+    determined = IS_DETERMINED.take(status).nonzero()[0]
     for name in fitter.names:
-        shares = on_bound(name, determined, sample, fitter).sum(axis=1) / len(status)
-        for side, share in zip(("lower", "upper"), shares, strict=True):
-            if share > _MANY_ON_BOUND:
+        for side, ends in zip(("lower", "upper"), on_bound(name, determined, sample, fitter), strict=False):
+            if (share := np.count_nonzero(ends) / status.size) > _MANY_ON_BOUND:
                 yield (
                     f"{name} ends on its {side} bound in {share:.0%} of the tissue, where it is a limit and "
                     "not a measurement. Widen it with bounds, or choose a model that the data support."
                 )
     if sigma and determined.size and len(fitter.models) == 1 and fitter.options.method != "rnls":
         model = fitter.models[0]
-        typical = [np.median(sample[name][determined]) for name in ("amplitude", *model.default_bounds)]
+        typical = [median(sample[name][determined]) for name in ("amplitude", *model.default_bounds)]
         for name in _beyond_reach(model, fitter.protocol, typical, sigma):
             yield (
                 f"At these times and this noise, {name} cannot be determined in a typical tissue voxel: its "
@@ -147,16 +148,13 @@ def _about_tissue(sample: Maps, fitter: Fitter, sigma: float | None) -> Iterator
             )
 
 
-def _beyond_reach(
-    model: SignalModel, protocol: Protocol, typical: list[np.floating], sigma: float
-) -> list[str]:
+def _beyond_reach(model: SignalModel, protocol: Protocol, typical: list[float], sigma: float) -> list[str]:
     """The parameters whose Cramér–Rao bound at `typical`, amplitude first, is over half their value."""
-    amplitude, *values = map(float, typical)
+    amplitude, *values = typical
     solved = [parameter.to_solver(value) for parameter, value in zip(model.parameters, values, strict=True)]
-    left, slopes = model.linearised(solved, model.columns(protocol))
-    jacobian = np.array([left, *slopes])
+    jacobian = model.jacobian(solved, protocol)
     information = jacobian @ jacobian.T + 1e-12 * np.eye(model.unknowns)
-    errors = sigma * np.sqrt(np.abs(np.diag(np.linalg.inv(information))[1:]))
+    errors = sigma * np.sqrt(np.abs(np.linalg.inv(information).diagonal()[1:]))
     return [
         parameter.name
         for parameter, value, error in zip(model.parameters, values, errors, strict=True)

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from scanside.t1rho.kernels.reporting import air_energy
 from scanside.t1rho.kernels.scaling import SCALE_ROWS, SIGMA, normalise
 from scanside.t1rho.models import Bounds, SignalModel
 from scanside.t1rho.noise_model import UNKNOWN_NOISE, Noise, SigmaMap
-from scanside.t1rho.program import Settings, Tables, Variant, fit_voxel
+from scanside.t1rho.program import Tables, Variant, fit_voxel
 from scanside.t1rho.protocol import Protocol
 from scanside.t1rho.tiles import Tile
 
@@ -37,6 +38,12 @@ def write_sigma(row: Floats, noise: Noise, count: int) -> None:
     """Fills the `SIGMA` row of a tile that has `count` voxels before its padding."""
     assert not isinstance(noise.sigma, SigmaMap), "Give the noise at the tile's voxels."
     row[:count], row[count:] = math.nan if noise.sigma is None else noise.sigma, math.nan
+
+
+@cache
+def _solution_tops(models: tuple[SignalModel, ...], parts: int) -> list[int]:
+    """The row at which each model's solution begins, and then the count of rows."""
+    return [0, *itertools.accumulate(len(leaves(blank_solution(model, parts))) for model in models)]
 
 
 class Workspace(NamedTuple):
@@ -63,6 +70,7 @@ class Fitter:
         self.names = map_names(self.models, is_complex=is_complex, uncertainty=options.uncertainty)
         self.codes = ("model_choice", "status") if len(self.models) > 1 else ("status",)
         self._packed = any(model.packed for model in self.models)
+        self._per_model = tuple(map(self._model_tables, self.models))
         self._tables: dict[tuple[float, int | None], Tables] = {}
 
     def fit(self, tile: Tile, noise: Noise, pooled: Tile | None = None) -> Floats:
@@ -87,8 +95,15 @@ class Fitter:
         `cap` replaces the options' iteration cap. `starts` replaces the networks: per model, a row for each
         parameter in the solver's units, or None for the start in closed form.
         """
-        blank = tuple(blank_solution(model, len(tile.parts)) for model in self.models)
-        found = rows(len(leaves(blank)), voxels := tile.scales.shape[1])
+        found = zip(self.models, self.solution_rows(tile, noise, cap=cap, starts=starts), strict=True)
+        return [rebuilt(blank_solution(model, len(tile.parts)), iter(numbers)) for model, numbers in found]
+
+    def solution_rows(
+        self, tile: Tile, noise: Noise, *, cap: int | None, starts: Sequence[Vector | None] | None = None
+    ) -> list[Floats]:
+        """As `solve`, with each solution's numbers as the rows of one array: amplitudes, parameters, ..."""
+        tops = _solution_tops(self.models, len(tile.parts))
+        found = rows(tops[-1], voxels := tile.scales.shape[1])
         given = (
             self._starts(tile)
             if starts is None
@@ -97,10 +112,8 @@ class Fitter:
                 for model, start in zip(self.models, starts, strict=True)
             ]
         )
-        self._run(
-            found, tile, noise, None, given, self.variant(noise)._replace(names=(), regularised=False), cap
-        )
-        return list(rebuilt(blank, iter(found)))
+        self._run(found, tile, noise, None, given, Variant(self.models, (), noise.has_floor, False), cap)
+        return [found[top:bottom] for top, bottom in itertools.pairwise(tops)]
 
     def workspace(self, noise: Noise, voxels: int, threads: int) -> Workspace:
         """For tiles of up to `voxels` voxels, while this fitter lives. The outputs are `fit`'s."""
@@ -125,25 +138,18 @@ class Fitter:
         return Variant(
             self.models,
             (*self.names, *self.codes),
-            above_floor=noise.coils > 0 and noise.is_present,
+            above_floor=noise.has_floor,
             regularised=self.options.method == "rnls" and noise.is_present,
         )
 
     def tables(self, noise: Noise, cap: int | None = None) -> Tables:
         """What all voxels share, as `fit_voxel` takes it."""
         if (key := (noise.coils, cap)) not in self._tables:
-            images, options = len(self.protocol), self.options
-            caps = tuple(options.iteration_cap(model) if cap is None else cap for model in self.models)
-            self._tables[key] = (
-                table(
-                    *leaves(
-                        Settings(images, air_energy(images, noise.coils or 1), options.prior_weight, caps)
-                    )
-                ),
-                table(*self.protocol.elapsed_ms),
-                table(*floor_table(noise.coils or 1)),
-                tuple(map(self._model_tables, self.models)),
-            )
+            coils, options = noise.coils or 1, self.options
+            caps = [options.iteration_cap(model) if cap is None else cap for model in self.models]
+            settings = table(air_energy(len(self.protocol), coils), options.prior_weight, *caps)
+            elapsed_ms = table(*self.protocol.elapsed_ms)
+            self._tables[key] = settings, elapsed_ms, table(*floor_table(coils)), self._per_model
         return self._tables[key]
 
     def _model_tables(self, model: SignalModel) -> tuple[tuple[Floats, ...], Floats]:

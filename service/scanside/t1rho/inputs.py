@@ -36,17 +36,17 @@ def checked_protocol(
     The columns of `given` are any lists; but for `tsl_ms`, one number stands for every image. `shape` is that
     of the images, if known. Raises `InputError` unless the options can fit such a series.
     """
-    tsl_ms, t2_prep_ms, spin_lock_hz = (_column(*column) for column in vars(given).items())
-    assert tsl_ms is not None
-    for name, column in (("t2_prep_ms", t2_prep_ms), ("spin_lock_hz", spin_lock_hz)):
-        if column is not None and len(column) not in (1, len(tsl_ms)):
+    tsl_ms, others = _column("tsl_ms", given.tsl_ms), {}
+    for name, values in (("t2_prep_ms", given.t2_prep_ms), ("spin_lock_hz", given.spin_lock_hz)):
+        if values is None:
+            continue
+        if len(column := _column(name, values)) not in (1, len(tsl_ms)):
             raise InputError(
                 f"{name}: has {len(column)} values, and tsl_ms has {len(tsl_ms)}. Give one for each image, "
                 "in the same order, with 0 where an image has no such preparation."
             )
-    whole = Protocol(
-        *(c if c is None else np.resize(c, len(tsl_ms)) for c in (tsl_ms, t2_prep_ms, spin_lock_hz))
-    )
+        others[name] = np.resize(column, len(tsl_ms))
+    whole = Protocol(tsl_ms, **others)
     _check_fittable(whole, options)
     if shape is not None and len(whole) != shape[-1]:
         raise InputError(
@@ -55,23 +55,21 @@ def checked_protocol(
         )
     kept = kept_images(whole.elapsed_ms, options.skip)
     if options.skip:
-        _check_fittable(whole[kept], options)
-    return whole[kept], kept
+        _check_fittable(whole := whole[kept], options)
+    return whole, kept
 
 
-def _column(name: str, values: ArrayLike | None) -> NDArray[np.float64] | None:
-    if values is None and name != "tsl_ms":
-        return None
+def _column(name: str, values: ArrayLike) -> NDArray[np.float64]:
     what, unit, example = (
         ("frequencies", "Hz", "500,500") if name.endswith("hz") else ("times", "ms", "1,10,30,60")
     )
     try:
-        column = np.atleast_1d(np.squeeze(np.asarray(values, np.float64)))
+        column = np.array(np.array(values, np.float64).squeeze(), ndmin=1)
     except (TypeError, ValueError):
         raise InputError(
             f"{name}: is not a list of numbers. Give the {what} in {unit}, as {example}."
         ) from None
-    if column.ndim != 1 or not np.all((column >= 0) & (column <= _LARGEST)):
+    if column.ndim != 1 or not all((column >= 0) & (column <= _LARGEST)):
         raise InputError(
             f"{name}: must be a flat list of {what} from 0 to {_LARGEST:.0f} {unit}. Check each one."
         )

@@ -7,6 +7,7 @@ weights of a very small network. `voxels` is that network for other runtimes: th
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -141,6 +142,19 @@ def starter(
     `unrefined` says that the network's answer is final, so it must have been trained on these bounds.
     """
     network = load_network(f"t1rho-{model.name}")
+    return _starter(network, model, tuple(tsl_ms.tolist()), tuple(bounds.items()), unrefined)
+
+
+@lru_cache(maxsize=32)
+def _starter(
+    network: Network,
+    model: SignalModel,
+    times_ms: tuple[float, ...],
+    ends: tuple[tuple[str, tuple[float, float]], ...],
+    unrefined: bool,
+) -> Starter:
+    """A site sends the same few protocols again and again."""
+    tsl_ms, bounds = np.array(times_ms), dict(ends)
     try:
         serves = Serves.model_validate(network.card.serves)
     except ValidationError as error:

@@ -88,6 +88,11 @@ class Noise:
         return SigmaMap(values, np.zeros(1, np.intp), np.arange(len(values)))
 
     @property
+    def has_floor(self) -> bool:
+        """Whether a fit removes a noise floor."""
+        return self.coils > 0 and self.is_present
+
+    @property
     def is_present(self) -> bool:
         """Whether σ is known and not 0, as a floor and a prior need."""
         return isinstance(self.sigma, np.ndarray) or bool(self.sigma)

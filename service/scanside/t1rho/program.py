@@ -54,7 +54,6 @@ class Variant(NamedTuple):
 class Settings(NamedTuple):
     """The numbers that all voxels of a fit share."""
 
-    images: Number
     air_energy: Number
     """The most Σ signal² / σ² that a voxel of air has."""
     prior_weight: Number
@@ -77,7 +76,7 @@ def fit_voxel(
     parameters in the solver's units, or `()` for a start in closed form.
     """
     shared, elapsed_ms, floor_table, per_model = tables
-    settings = read(shared, Settings(0, 0, 0, (0,) * len(variant.models)))
+    settings = read(shared, Settings(0, 0, (0,) * len(variant.models)))
     (scales, parts), (fitted_scales, fitted_parts) = own, pooled or own
     variance, own_variance = (
         relative_variance(scales[SIGMA], each[PEAK]) for each in (fitted_scales, scales)

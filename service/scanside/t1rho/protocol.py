@@ -45,8 +45,9 @@ class Protocol:
     @property
     def frequencies(self) -> tuple[int, ...]:
         """The distinct frequencies, rising. An image with no spin-lock time has none."""
-        locked = () if self.spin_lock_hz is None else self.whole_hz[self.tsl_ms > 0].tolist()
-        return tuple(sorted(set(map(int, locked))))
+        if self.spin_lock_hz is None:
+            return ()
+        return tuple(sorted(set(map(int, self.whole_hz[self.tsl_ms > 0].tolist()))))
 
     @property
     def has_t2(self) -> bool:
@@ -66,7 +67,7 @@ class Protocol:
             self.t2_prep_ms,
             None if self.spin_lock_hz is None else self.whole_hz * (self.tsl_ms > 0),
         )
-        return len(set(zip(*(column.tolist() for column in columns if column is not None), strict=True)))
+        return len(set(zip(*[column.tolist() for column in columns if column is not None], strict=True)))
 
     def described(self) -> dict[str, list[float] | float | None]:
         """For a summary. The frequency is one number where the series has only one."""

@@ -3,6 +3,9 @@
 import math
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
+from functools import reduce
+from itertools import chain
+from operator import or_
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -17,6 +20,7 @@ from scanside.t1rho.kernels.scaling import NOISE_SHARE
 from scanside.t1rho.map_names import EFFECTIVE_NEIGHBOURS
 from scanside.t1rho.noise.correlation import variance_inflation
 from scanside.t1rho.noise_model import Noise
+from scanside.t1rho.ranks import quantiles
 from scanside.t1rho.status import SUSPECT, Status
 from scanside.t1rho.tiles import TILE_VOXELS, Stack, normalised
 
@@ -30,8 +34,10 @@ Maps: TypeAlias = dict[str, NDArray[Any]]
 # far fence), and also this factor from the median, which keeps lesions in.
 _FAR_OUT, _GROSS_FACTOR = 3.0, 2.5
 _FEWEST_FOR_OUTLIERS = 8
-_COUNTED = np.isin(np.arange(len(Status)), (Status.CONVERGED, Status.ON_BOUND, Status.STOPPED))
-_IN_MEAN_SIGNAL = _COUNTED | (np.arange(len(Status)) == Status.UNDETERMINED)
+_QUARTILES = (0.25, 0.5, 0.75)
+IS_DETERMINED = np.isin(np.arange(len(Status)), (Status.CONVERGED, Status.ON_BOUND, Status.STOPPED))
+"""By status: whether a voxel's fit counts."""
+_IN_MEAN_SIGNAL = IS_DETERMINED | (np.arange(len(Status)) == Status.UNDETERMINED)
 
 
 class _Mean(NamedTuple):
@@ -67,13 +73,15 @@ def summarise(
 ) -> list[dict[str, Any]]:
     """The summary's `regions`: for each, its counts, its maps' statistics, and the fit of its mean signal.
 
-    `regions` gives each one's positions in the stack, by its `label`. They may overlap.
+    `regions` gives each one's rising positions in the stack, by its `label`. They may overlap.
     """
 
     def describe(voxels: NDArray[np.intp]) -> tuple[dict[str, Any], _Mean]:
         status = maps["status"].take(voxels)
-        entry, outliers = _statistics(voxels[_COUNTED.take(status)], maps, fitter)
-        averaged = np.setdiff1d(voxels[_IN_MEAN_SIGNAL.take(status)], outliers, assume_unique=True)
+        entry, outliers = _statistics(voxels[IS_DETERMINED.take(status)], maps, fitter)
+        in_mean = _IN_MEAN_SIGNAL.take(status)
+        in_mean[voxels.searchsorted(outliers)] = False
+        averaged = voxels[in_mean]
         counts = {"voxels": len(voxels), "status_counts": count_statuses(status)}
         inflation = 1.0
         if noise.correlation is not None:
@@ -101,7 +109,7 @@ def _statistics(
     if valid_ms == (0, math.inf):  # Tables ask for this, only so that a fit without labels has a region.
         valid_ms = None
     ends = [on_bound(name, determined, maps, fitter) for name in fitter.names[: fitter.models[0].main_times]]
-    free = determined[~np.any(ends, axis=(0, 1))]
+    free = determined[~reduce(or_, chain(*ends))]
     ordered = np.sort(times := maps[main].take(free))
     # A range from the user takes the place of the rule for outliers.
     low, high = valid_ms or _fences(ordered)
@@ -118,7 +126,7 @@ def _statistics(
                 if name == main
                 else np.sort(maps[name].take(counted))
             )
-            | {"on_bound": int(np.count_nonzero(on_bound(name, counted, maps, fitter)))}
+            | {"on_bound": int(sum(map(np.count_nonzero, on_bound(name, counted, maps, fitter))))}
             for name in fitter.names
             if not name.startswith("phase_deg")  # An angle has no ordinary mean.
         },
@@ -133,29 +141,26 @@ def _fences(ordered: NDArray[np.float32]) -> tuple[float, float]:
     """The range outside which one of these sorted times is a gross outlier."""
     if len(ordered) < _FEWEST_FOR_OUTLIERS:
         return 0.0, math.inf
-    q1, median, q3 = _quartiles(ordered)
+    q1, median, q3 = quantiles(ordered, *_QUARTILES)
     reach = (q3 / q1) ** _FAR_OUT
     return min(q1 / reach, median / _GROSS_FACTOR), max(q3 * reach, median * _GROSS_FACTOR)
 
 
-def on_bound(name: str, voxels: NDArray[np.intp], maps: Maps, fitter: Fitter) -> NDArray[np.bool_]:
-    """`(2, voxels)`: whether the map is on its lower and on its upper bound."""
-    found = np.zeros((2, len(voxels)), bool)
+def on_bound(
+    name: str, voxels: NDArray[np.intp], maps: Maps, fitter: Fitter
+) -> tuple[NDArray[np.bool_], ...]:
+    """Whether each voxel's map is on its lower bound, and whether on its upper one. Empty if it has none."""
+    found: tuple[NDArray[np.bool_], ...] = ()
     for choice, model in enumerate(fitter.models, 1):
         for parameter in model.parameters:
             if name == parameter.name or (name == fitter.names[0] and parameter is model.parameters[0]):
                 values, (low, high) = maps[name].take(voxels), fitter.bounds[model][parameter.name]
-                ends = np.array(
-                    [values <= low, values >= (math.inf if high == parameter.natural_high else high)]
-                )
-                found |= ends & (maps["model_choice"][voxels] == choice) if "model_choice" in maps else ends
+                ends = [values <= low, values >= (math.inf if high == parameter.natural_high else high)]
+                if "model_choice" in maps:
+                    chosen = maps["model_choice"].take(voxels) == choice
+                    ends = [end & chosen for end in ends]
+                found = tuple(map(or_, found, ends) if found else ends)
     return found
-
-
-def _quartiles(ordered: NDArray[np.floating]) -> list[float]:
-    places = np.array([0.25, 0.5, 0.75]) * (ordered.size - 1)
-    below, above = ordered[np.floor(places).astype(int)], ordered[np.ceil(places).astype(int)]
-    return [*map(float, below + (above - below) * (places % 1))]
 
 
 def _spread(values: NDArray[np.float32]) -> dict[str, float | None]:
@@ -163,7 +168,7 @@ def _spread(values: NDArray[np.float32]) -> dict[str, float | None]:
     ordered = values[np.isfinite(values)].astype(np.float64)
     if ordered.size == 0:
         return dict.fromkeys(("mean", "sd", "median", "q1", "q3")) | {"count": 0}
-    q1, median, q3 = _quartiles(ordered)
+    q1, median, q3 = quantiles(ordered, *_QUARTILES)
     ordered -= (mean := float(ordered.mean()))
     sd = math.sqrt(ordered @ ordered / (ordered.size - 1)) if ordered.size > 1 else None
     return {
@@ -183,10 +188,11 @@ def _mean(voxels: NDArray[np.intp], maps: Maps, stack: Stack, noise: Noise, infl
         return _Mean(summed + math.nan, math.nan, 1.0)
     for start in range(0, len(voxels), TILE_VOXELS):
         some = voxels[start : start + TILE_VOXELS]
-        signals = stack.signals(some)
+        signals = stack.rows(some)[:, : len(some)]
         if "phase_deg" in maps:
-            signals = (signals * np.exp(-1j * np.radians(maps["phase_deg"][some]))[:, None]).real
-        summed += np.ascontiguousarray(signals.T, np.float64).sum(axis=1)
+            phases = np.radians(maps["phase_deg"][some])
+            signals = signals[: len(summed)] * np.cos(phases) + signals[len(summed) :] * np.sin(phases)
+        summed += signals.sum(axis=1, dtype=np.float64)
     sigmas = np.asarray(noise.at(voxels).sigma, np.float64)
     return _Mean(summed / len(voxels), math.sqrt(np.mean(np.square(sigmas))), inflation / len(voxels))
 

@@ -27,7 +27,7 @@ def fit_tiles(stack: Stack, fitter: Fitter, noise: Noise, run: Run) -> FlatMaps:
     span = _TILE_VOXELS * (1 if stack.inside is None else _MASKED_SPAN_TILES)
     spans = -(-stack.size // span)
     workspace = fitter.workspace(noise, _TILE_VOXELS, min(spans, run.pool.threads))
-    inside = _NO_MASK if stack.inside is None else np.require(stack.inside, requirements="W")
+    inside = _NO_MASK if stack.inside is None else stack.inside
     sigmas = noise.as_map()
     run.share(_fit_spans, spans, span, stack.source, inside, sigmas, workspace, maps.values, maps.codes)
     return maps

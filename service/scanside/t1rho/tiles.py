@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from scanside.runtime.kernels import inline
+from scanside.runtime.kernels import inline, kernel
 from scanside.runtime.simd.cpu import LANES, Floats, compiled, padded, rows
 from scanside.runtime.simd.pointers import NUMBER_TYPES, read_numbers
 from scanside.t1rho.kernels.scaling import SCALE_ROWS, normalise
@@ -40,7 +40,11 @@ def normalised(signals: NDArray[Any]) -> Tile:
     with np.errstate(over="ignore", invalid="ignore"):
         for part, source in zip(parts, sources, strict=True):
             part[:, :count], part[:, count:] = source.T, 0
-    scales = rows(len(SCALE_ROWS), padded(count))
+    return _scaled(parts, count)
+
+
+def _scaled(parts: tuple[Floats, ...], count: int) -> Tile:
+    scales = rows(len(SCALE_ROWS), parts[0].shape[1])
     compiled(normalise)(scales, parts)
     return Tile(parts, scales, count)
 
@@ -95,6 +99,11 @@ def gather(signals: Floats, source: Source, positions: NDArray[np.int64], offset
     return voxels
 
 
+@kernel
+def _gather(signals: Floats, source: Source, positions: NDArray[np.int64]) -> None:
+    gather(signals, source, positions, np.empty(len(positions), np.int64))
+
+
 class Stack:
     """Images `(*grid, n)` as a flat list of voxels. A voxel's *position* is its index in that list."""
 
@@ -113,7 +122,7 @@ class Stack:
         self._signals = None
         with suppress(ValueError):  # A view with gaps, such as a crop, cannot be flattened in place.
             self._signals = self._ordered.reshape(self.size, -1, copy=False)
-        self.inside = None if mask is None else self.flat(mask)
+        self.inside = None if mask is None else np.require(self.flat(mask), requirements="W")
         """The mask, by position."""
 
     @cached_property
@@ -129,6 +138,26 @@ class Stack:
         address, number_type = numbers.__array_interface__["data"][0], NUMBER_TYPES.index(numbers.dtype)
         grid: Any = ((1, 1, *shape)[-3:], (0, 0, *strides)[-3:])
         return Source(address, number_type, images, image_stride, numbers.itemsize, *grid)
+
+    @cached_property
+    def steps(self) -> NDArray[np.intp]:
+        """How far the position moves with a step along each axis of the grid."""
+        steps, step = np.empty(len(self.shape), np.intp), 1
+        for axis in self.axes[::-1]:
+            steps[axis], step = step, step * self.shape[axis]
+        return steps
+
+    def rows(self, positions: NDArray[np.intp]) -> Floats:
+        """The signals at these positions: a row per image, then any imaginary parts, in whole vectors."""
+        signals = rows(self.source.images * (1 + (self.images.dtype.kind == "c")), padded(positions.size))
+        _gather(signals, self.source, np.ascontiguousarray(positions))
+        return signals
+
+    def tile(self, positions: NDArray[np.intp]) -> Tile:
+        """The voxels at these positions, ready to be fitted."""
+        signals, images = self.rows(positions), self.source.images
+        parts = (signals[:images], signals[images:]) if self.images.dtype.kind == "c" else (signals,)
+        return _scaled(parts, positions.size)
 
     def flat(self, volume: NDArray[Any]) -> NDArray[Any]:
         """A volume on the stack's grid, in the stack's memory order."""

@@ -34,11 +34,18 @@ def floor_table(coils: float) -> tuple[float, ...]:
     return (knee, *series.tolist(), *(np.polyder(series) / knee).tolist())
 
 
+def floor_power(power: Number, variance: Number, table: Rows | Sequence[float]) -> Number:
+    """σ² g: what noise of this σ² adds to the square of the mean magnitude, for a signal of this power s²."""
+    series = [table[1 + at] for at in range(_DEGREE + 1)]
+    return variance * polynomial(series, _nearness(power, variance, table))
+
+
 def mean_magnitude(signal: Number, variance: Number, table: Rows | Sequence[float]) -> tuple[Number, Number]:
     """The mean magnitude of `signal` in noise of this σ², and its derivative by `signal`."""
-    knee, *terms = (table[at] for at in range(2 * _DEGREE + 2))
-    power = signal * signal
-    nearness = knee * variance / (knee * variance + power)
-    mean = sqrt(power + variance * polynomial(terms[: _DEGREE + 1], nearness))
-    slope = 1 - nearness * nearness * polynomial(terms[_DEGREE + 1 :], nearness)
-    return mean, signal * slope / mean
+    power, series = signal * signal, [table[_DEGREE + 2 + at] for at in range(_DEGREE)]
+    mean, nearness = sqrt(power + floor_power(power, variance, table)), _nearness(power, variance, table)
+    return mean, signal * (1 - nearness * nearness * polynomial(series, nearness)) / mean
+
+
+def _nearness(power: Number, variance: Number, table: Rows | Sequence[float]) -> Number:
+    return table[0] * variance / (table[0] * variance + power)

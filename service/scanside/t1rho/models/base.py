@@ -125,6 +125,11 @@ class SignalModel:
         constants = self.in_map_units([Dual(value, {}) for value in unknowns[1:]])
         return unknowns[0] * self.decay(*self.columns(protocol), *constants).value
 
+    def jacobian(self, parameters: Sequence[float], protocol: Protocol) -> Number:
+        """`(unknowns, images)`: the derivatives of the signal at an amplitude of 1, in the solver's units."""
+        decay, slopes = self.linearised(parameters, self.columns(protocol))
+        return decay.__array_namespace__().asarray([decay, *slopes])
+
     def linearised(
         self, parameters: Sequence[Number], columns: Sequence[Number]
     ) -> tuple[Number, tuple[Number, ...]]:

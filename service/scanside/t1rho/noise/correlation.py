@@ -12,7 +12,11 @@ from functools import cache, reduce
 import numpy as np
 from numpy.typing import NDArray
 
-from scanside.t1rho.noise.segments import LAGS
+from scanside.runtime.kernels import inline, kernel
+from scanside.runtime.simd.lanes import keep_loops_plain
+from scanside.t1rho.noise.variogram import LAGS
+
+Array = NDArray[np.float64]
 
 REACH = 8
 """Voxels further apart than this along an axis count as independent."""
@@ -36,7 +40,7 @@ def _candidates() -> NDArray[np.float64]:
     spectra = np.exp(-np.outer(np.square(across), _TAPERS))
     curves: NDArray[np.float64] = np.moveaxis(waves @ (spectra / spectra.sum(axis=0)), 1, 2)
     curves = curves.reshape(-1, REACH + 1)
-    return np.asarray(curves[curves[:, 4] < _MOST_AT_FOUR])
+    return np.ascontiguousarray(curves[curves[:, 4] < _MOST_AT_FOUR])
 
 
 def fit_correlation(
@@ -46,31 +50,51 @@ def fit_correlation(
 
     With `in_sigmas` the squares are in units of σ², so that even one lag tells the correlation.
     """
-    seen = freedom > 0
-    if not seen[0] or not squares[0] > 0 or np.count_nonzero(seen) < (1 if in_sigmas else 4):
+    if not (freedom[0] > 0 and squares[0] > 0) or np.count_nonzero(freedom) < (1 if in_sigmas else 4):
         return WHITE
-    measured, lags, curves = squares[seen] / freedom[seen], LAGS[seen], _candidates()
+    measured = squares / np.where(freedom > 0, freedom, 1)
     # Each lag counts by its relative error.
-    weights = np.sqrt(freedom[seen]) / np.maximum(measured, measured[0])
-    target, noise, misfit = measured * weights, (1 - curves[:, lags]) * weights, lags**2 * weights
-    if in_sigmas:
-        left = target - noise
-    else:
-        # The level that suits each spectrum, with misfit if that comes out positive and else without.
-        apart = noise - np.outer(noise @ misfit / (misfit @ misfit), misfit)
-        level, alone = ((each @ target) / np.sum(each * each, axis=1) for each in (apart, noise))
-        level = np.where((target - level[:, None] * noise) @ misfit > 0, level, alone)
-        left = target - np.maximum(level, 0)[:, None] * noise
-    left -= np.outer(np.maximum(left @ misfit / (misfit @ misfit), 0), misfit)
-    # Of spectra that fit alike, as all do with a single lag, take the one that misfit helps least.
-    costs = np.sum(left * left, axis=1) + 1e-3 * in_sigmas * np.sum(np.square(target - noise), axis=1)
-    best: NDArray[np.float64] = curves[np.argmin(costs)]
+    weights = np.sqrt(freedom) / np.maximum(measured, measured[0])
+    misfit = LAGS**2 * weights
+    arrays = _candidates(), weights, measured * weights, misfit / math.sqrt(misfit @ misfit)
+    best: NDArray[np.float64] = _candidates()[_best_spectrum(*arrays, in_sigmas)]
     return best if best[1] > max(_LEAST, _SIGNIFICANT * math.sqrt(4 / freedom[0])) else WHITE
+
+
+@kernel
+def _best_spectrum(curves: Array, weights: Array, target: Array, misfit: Array, in_sigmas: bool) -> int:
+    """The curve whose weighted variogram, with some positive share of the unit vector `misfit`, fits best."""
+    keep_loops_plain()
+    best, lowest, noise = 0, math.inf, np.empty(len(target))
+    target_energy, target_misfit = _dot(target, target), _dot(target, misfit)
+    for number in range(len(curves)):
+        for at in range(len(noise)):
+            noise[at] = (1 - curves[number, 1 + at]) * weights[at]
+        energy, overlap, noise_misfit = _dot(noise, noise), _dot(noise, target), _dot(noise, misfit)
+        level = 1.0
+        if not in_sigmas:
+            # The level that suits the spectrum, with misfit if that comes out positive and else without.
+            level = (overlap - noise_misfit * target_misfit) / (energy - noise_misfit**2)
+            level = max(level if target_misfit > level * noise_misfit else overlap / energy, 0.0)
+        left = target_energy - 2 * level * overlap + level * level * energy
+        # Of spectra that fit alike, as all do with a single lag, take the one that misfit helps least.
+        cost = left - max(target_misfit - level * noise_misfit, 0.0) ** 2 + 1e-3 * in_sigmas * left
+        if cost < lowest:
+            best, lowest = number, cost
+    return best
+
+
+@inline
+def _dot(first: Array, second: Array) -> float:
+    summed = 0.0
+    for at in range(len(first)):
+        summed += first[at] * second[at]
+    return summed
 
 
 def independent_lags(correlation: NDArray[np.float64]) -> NDArray[np.intp]:
     """The places in `LAGS` of the two shortest distances at which the noise is nearly independent."""
-    return np.flatnonzero(correlation[LAGS] < _MOST_AT_FOUR)[:2]
+    return (correlation[LAGS] < _MOST_AT_FOUR).nonzero()[0][:2]
 
 
 def variance_inflation(index: tuple[NDArray[np.intp], ...], correlation: NDArray[np.float64]) -> float:

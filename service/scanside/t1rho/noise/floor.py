@@ -17,8 +17,7 @@ from scanside.t1rho.kernels.scaling import ENERGY, PEAK
 from scanside.t1rho.noise.air import Air, flat_segments, measure_air
 from scanside.t1rho.noise.measure import Level
 from scanside.t1rho.noise.pilot import Pilot
-from scanside.t1rho.noise.segments import draw
-from scanside.t1rho.tiles import normalised
+from scanside.t1rho.noise.segments import Sampler
 
 # Magnitudes that were resampled can have a few negative values, but not this share.
 _SIGNED = 0.02
@@ -64,7 +63,7 @@ def find_floor(pilot: Pilot, run: Run) -> Floor:
         measured, given = pilot.level(), min(options.noise_sigma / sample.unit, 1e15)
         return Floor(finding, coils, Level(given * given, None, measured.correlation if measured else None))
 
-    is_signed = np.count_nonzero(sample.signals < 0) > _SIGNED * np.count_nonzero(sample.signals)
+    is_signed = np.count_nonzero(sample.signals < 0) > _SIGNED * np.count_nonzero(sample.signals != 0)
     if options.noise_coils and is_signed:
         raise InputError(
             "noise_coils: is for magnitude images, and these have negative values. Leave it out."
@@ -104,15 +103,12 @@ def _level(pilot: Pilot, coils: float, air: Air | None) -> Level | None:
 def _find_air(pilot: Pilot, run: Run) -> Air | None:
     """Air counts wherever it lies, inside the mask or not."""
     stack, elapsed_ms = pilot.stack, pilot.fitter.protocol.elapsed_ms
+    sampler = Sampler(stack, None)
 
     def flat_in(batch: int) -> NDArray[np.float32]:
-        segments = draw(stack.shape, None, min(_AIR_BATCH if batch else _GLANCE, stack.size // 8 + 1), batch)
-        voxels = stack.positions(segments.grid_index)[:, segments.on_grid[-1]]
-        with np.errstate(over="ignore"):
-            signals = np.divide(
-                stack.signals(voxels.ravel()).T, pilot.sample.unit, dtype=np.float32, order="C"
-            )
-        return flat_segments(signals.reshape(len(signals), *voxels.shape), elapsed_ms)
+        segments = sampler.draw(min(_AIR_BATCH if batch else _GLANCE, stack.size // 8 + 1), batch)
+        flat = flat_segments(stack.rows(segments.positions.ravel()), pilot.sample.unit, elapsed_ms)
+        return flat.compress(segments.on_grid[-1] & (flat[0] > 0), axis=1)
 
     if not (flat := flat_in(0)).size:
         return None
@@ -122,10 +118,11 @@ def _find_air(pilot: Pilot, run: Run) -> Air | None:
 def _fits_worse(pilot: Pilot, level: Level, coils: float) -> bool:
     """Whether the tissue contradicts this floor, as it does by decaying to below it."""
     sample, fitter = pilot.sample, pilot.fitter
-    some = slice(None, None, -(-np.count_nonzero(pilot.tissue) // _TRIAL_VOXELS))
-    tile = normalised(pilot.stack.signals(sample.voxels[pilot.tissue][some]))
+    (some,), segments = pilot.tissue.ravel().nonzero(), sample.segments
+    some = some[:: -(-some.size // _TRIAL_VOXELS)]
+    tile = pilot.stack.tile(segments.positions.take(some))
     noise = pilot.noise_at(
-        tuple(axis[pilot.tissue][some] for axis in sample.segments.grid_index), level, coils
+        segments.grid_index.reshape(-1, pilot.tissue.size).take(some, axis=1), level, coils
     )
     energies = tile.scales[ENERGY, : tile.count] * np.square(
         tile.scales[PEAK, : tile.count] / np.asarray(noise.sigma)

@@ -6,10 +6,15 @@ the data support, and no more.
 """
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from scanside.runtime.kernels import inline, kernel
+from scanside.runtime.simd.lanes import keep_loops_plain
+from scanside.t1rho.ranks import weighted_median
 
 Array = NDArray[np.float64]
 
@@ -48,16 +53,9 @@ class Field(NamedTuple):
     cells: tuple[NDArray[np.intp], ...]
     """Per axis, the cell of each voxel along it."""
 
-    def at(self, index: tuple[NDArray[np.intp], ...]) -> NDArray[np.float32]:
-        """The values at an index into the images' grid."""
-        return self.values[tuple(cells[axis] for cells, axis in zip(self.cells, index, strict=True))]
-
-
-def weighted_median(values: NDArray[np.floating], weights: NDArray[np.floating]) -> float:
-    """The value with half of the weight on each side."""
-    order = values.argsort()
-    summed = weights[order].cumsum()
-    return float(values[order[summed.searchsorted(summed[-1] / 2)]])
+    def at(self, index: NDArray[np.intp]) -> NDArray[np.float32]:
+        """The values at an index into the images' grid, `(axes, ...)`."""
+        return np.asarray(self.values[*map(np.ndarray.take, self.cells, index)])
 
 
 def typical(variances: Array, freedom: Array) -> float:
@@ -73,13 +71,13 @@ def varies(estimates: Estimates, plane: list[int]) -> bool:
     """Whether parts of the tissue differ in noise by more than chance: an analysis of variance."""
     weights = estimates.freedom
     pulls = _pulls(np.log(estimates.variances), weights)
-    total = weights @ np.square(pulls)
+    total, box, weighted = weights @ np.square(pulls), _box(estimates.places), weights * pulls
     for partition in _PARTITIONS:
         sizes = [partition[axis not in plane] for axis in range(len(estimates.places))]
-        cells = _cells_of(estimates.places, sizes)
-        sums, counts = np.bincount(cells, weights * pulls), np.bincount(cells, weights)
-        groups = np.count_nonzero(counts)
-        between = np.sum(np.square(sums[counts > 0]) / counts[counts > 0])
+        cells = _cells_of(estimates.places, *box, np.array(sizes))
+        sums, counts = np.bincount(cells, weighted), np.bincount(cells, weights)
+        sums, counts = sums[counts > 0], counts[counts > 0]
+        groups, between = counts.size, sums @ (sums / counts)
         if 1 < groups < len(pulls) / 8:
             chance = estimates.overlap * (total - between) * (groups - 1) / (len(pulls) - groups)
             spread = 2 / (9 * (groups - 1))
@@ -91,12 +89,13 @@ def varies(estimates: Estimates, plane: list[int]) -> bool:
 def local_means(estimates: Estimates, places: Array, plane: list[int]) -> Array:
     """A quick, coarse σ² at `places`, `(axes, n)`: the geometric mean of the estimates around, rescaled."""
     sizes = [_LOCAL_CELLS[axis not in plane] for axis in range(len(places))]
-    cells = _cells_of(np.concatenate([estimates.places, places], axis=1), sizes)
-    own, wanted = np.split(cells, [len(estimates.freedom)])
+    places, count = np.concatenate([estimates.places, places], axis=1), estimates.freedom.size
+    cells = _cells_of(places, *_box(places), np.array(sizes))
+    own, wanted = cells[:count], cells[count:]
     logs, weights = np.log(estimates.variances), estimates.freedom
     sums, counts = (np.bincount(own, each, math.prod(sizes)) for each in (weights * logs, weights))
     # One average estimate more in each cell fills those that have none.
-    means = np.exp((sums + np.mean(weights * logs)) / (counts + weights.mean()))
+    means = np.exp((sums + weights @ logs / count) / (counts + weights.sum() / count))
     return np.asarray(means[wanted] * typical(estimates.variances / means[own], weights))
 
 
@@ -106,39 +105,49 @@ def variance_map(estimates: Estimates, shape: tuple[int, ...], plane: list[int])
     low, extent = _box(places)
     across = [axis not in plane for axis in range(len(shape))]
     sizes = [min(_CELLS[kind], round(span)) for kind, span in zip(across, extent, strict=True)]
-    cells = _cells_of(places, sizes)
-
-    def binned(values: Array) -> Array:
-        return np.bincount(cells, values, math.prod(sizes)).astype(np.float64, copy=False).reshape(sizes)
-
-    mass, field = binned(weights), np.zeros(sizes)
+    cells, count, summed = _cells_of(places, low, extent, np.array(sizes)), math.prod(sizes), weights.sum()
+    mass, field = np.bincount(cells, weights, count), np.zeros(count)
     for widths in _WIDTHS:
-        kernels = [_gaussian(size, widths[kind] * size) for size, kind in zip(sizes, across, strict=True)]
+        kernels = [_gaussian(size, widths[kind]) for size, kind in zip(sizes, across, strict=True)]
         # The added weight lets a correction fade where there is no tissue.
-        support = _along_axes(mass, kernels) + weights.mean()
+        support = _along_axes(mass, kernels) + summed / weights.size
         uncertainty = _along_axes(mass, [kernel * kernel for kernel in kernels]) / np.square(support)
         for _ in range(_STEPS_PER_WIDTH):
-            pulls = _pulls(logs - field.ravel()[cells], weights)
-            chance = estimates.overlap * (weights @ np.square(pulls)) / len(pulls) * uncertainty + 1e-12
-            correction = _along_axes(binned(weights * pulls), kernels) / support
-            real = max(float(np.vdot(np.square(correction) - chance, mass) / mass.sum()), 0.0)
+            pulls = _pulls(logs - field[cells], weights)
+            chance = estimates.overlap * (weights @ np.square(pulls)) / pulls.size * uncertainty + 1e-12
+            correction = _along_axes(np.bincount(cells, weights * pulls, count), kernels) / support
+            real = max((np.square(correction) - chance) @ mass / summed, 0.0)
             # A lone peak can be real where the rest is flat.
             real_here = np.maximum(np.square(correction) - _SIGNIFICANT**2 / 2 * chance, real)
             field += correction * real_here / (real_here + chance)
-    field += math.log(typical(np.exp(logs - field.ravel()[cells]), weights))
+    field += math.log(typical(np.exp(logs - field[cells]), weights))
 
     fine = [min(_FINE_CELLS[kind], round(span)) for kind, span in zip(across, extent, strict=True)]
     values = np.exp(_along_axes(field, list(map(_interpolation, fine, sizes))), dtype=np.float32)
-    spots = zip(shape, low, extent, fine, strict=True)
-    return Field(values, tuple(_cell(np.arange(length), *box) for length, *box in spots))
+    spots = zip(shape, low[:, None], extent[:, None], np.array(fine)[:, None], strict=True)
+    lines = [_cells_of(np.arange(float(length))[None], *box) for length, *box in spots]
+    return Field(values.reshape(fine), tuple(lines))
 
 
+@kernel
 def _pulls(logs: Array, weights: Array) -> Array:
     """Logarithms about their mean, limited so that a few wild ones do not count (Huber's estimate)."""
-    pulls: Array = logs - weights @ logs / weights.sum()
-    for _ in range(2):
-        pulls -= weights @ pulls.clip(-_LARGEST_PULL, _LARGEST_PULL) / weights.sum()
-    return pulls.clip(-_LARGEST_PULL, _LARGEST_PULL)
+    keep_loops_plain()
+    centre, pulls = 0.0, np.empty(len(logs))
+    for limit in (math.inf, _LARGEST_PULL, _LARGEST_PULL):
+        pull, weight = 0.0, 0.0
+        for at in range(len(logs)):
+            pull, weight = pull + weights[at] * _clip(logs[at] - centre, -limit, limit), weight + weights[at]
+        centre += pull / weight
+    for at in range(len(logs)):
+        pulls[at] = _clip(logs[at] - centre, -_LARGEST_PULL, _LARGEST_PULL)
+    return pulls
+
+
+@inline
+def _clip(number: float, low: float, high: float) -> float:
+    number = number if number > low else low
+    return number if number < high else high
 
 
 def _box(places: Array) -> tuple[Array, Array]:
@@ -147,18 +156,25 @@ def _box(places: Array) -> tuple[Array, Array]:
     return low, places.max(axis=1) + 0.5 - low
 
 
-def _cell(along: NDArray[np.number], low: float, extent: float, cells: int) -> NDArray[np.intp]:
-    return ((along - low) * (cells / extent)).clip(0, cells - 1).astype(np.intp)
+@kernel
+def _cells_of(places: Array, low: Array, extent: Array, sizes: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Each place's cell, as a flat index into a grid of these sizes over a box. Outside it, the nearest."""
+    keep_loops_plain()
+    cells = np.zeros(places.shape[1], np.intp)
+    for axis in range(len(sizes)):
+        size, per_voxel = sizes[axis], sizes[axis] / extent[axis]
+        for at in range(len(cells)):
+            cells[at] = cells[at] * size + int(
+                _clip((places[axis, at] - low[axis]) * per_voxel, 0.0, size - 1.0)
+            )
+    return cells
 
 
-def _cells_of(places: Array, sizes: list[int]) -> NDArray[np.intp]:
-    """Each place's cell, as a flat index into a grid of these sizes over their box."""
-    return np.asarray(np.ravel_multi_index(list(map(_cell, places, *_box(places), sizes)), sizes))
-
-
-def _gaussian(size: int, width: float) -> Array:
+@lru_cache(maxsize=64)
+def _gaussian(size: int, share: float) -> Array:
+    """`(size, size)`: smoothing with an SD that is this share of the size."""
     gaps = np.subtract.outer(np.arange(size), np.arange(size))
-    return np.exp(-0.5 * np.square(gaps / width))
+    return np.exp(-0.5 * np.square(gaps / (share * size)))
 
 
 def _interpolation(fine: int, coarse: int) -> Array:
@@ -168,8 +184,8 @@ def _interpolation(fine: int, coarse: int) -> Array:
     return (1 - gaps).clip(0)
 
 
-def _along_axes(values: Array, matrices: list[Array]) -> Array:
-    """Applies one matrix along each axis."""
+def _along_axes(values: NDArray[np.number], matrices: list[Array]) -> Array:
+    """Applies one matrix along each axis of a grid, which is flat before and after."""
     for matrix in matrices:
-        values = (values.reshape(len(values), -1).T @ matrix.T).reshape(*values.shape[1:], len(matrix))
-    return values
+        values = values.reshape(matrix.shape[1], -1).T @ matrix.T
+    return np.asarray(values.ravel(), np.float64)

@@ -7,8 +7,10 @@ from scanside.runtime.run import Run
 from scanside.t1rho.fitter import Fitter
 from scanside.t1rho.noise.measure import Level, Measurement
 from scanside.t1rho.noise.sample import Sample
-from scanside.t1rho.noise.segments import LENGTH, Index, Variogram, draw, joined
+from scanside.t1rho.noise.segments import LENGTH, Integers, Sampler
+from scanside.t1rho.noise.variogram import Variogram, joined
 from scanside.t1rho.noise_model import UNKNOWN_NOISE, Noise
+from scanside.t1rho.ranks import median
 from scanside.t1rho.tiles import Stack
 
 # A batch has the first many segments over each voxel's spare images, and no fewer than the second.
@@ -30,8 +32,9 @@ class Pilot:
 
     def __init__(self, stack: Stack, fitter: Fitter, run: Run) -> None:
         self.stack, self.fitter, self._run = stack, fitter, run
-        self._first_batch(stack.mask)
-        if np.mean(self.tissue.any(axis=0)) < _SPARSE_TISSUE and (bright := self._bright_voxels()).any():
+        self._first_batch(stack.inside)
+        is_sparse = self._with_tissue < _SPARSE_TISSUE * self.sample.segments.drawn
+        if is_sparse and (bright := self._bright_voxels()).any():
             run.check()
             self._first_batch(bright)
 
@@ -52,19 +55,19 @@ class Pilot:
             return measurement.level()
         return measurement.level_above_floor(coils, first.residual_shares(self._place, self.tissue))
 
-    def noise_at(self, index: Index, level: Level, coils: float) -> Noise:
+    def noise_at(self, index: Integers, level: Level, coils: float) -> Noise:
         """In the images' unit, for the voxels at this index into the grid, flattened."""
         return Noise(
             (self.sample.unit * np.sqrt(level.at(index).ravel(), dtype=np.float64)).astype(np.float32), coils
         )
 
     def _first_batch(self, candidates: NDArray[np.bool_] | None) -> None:
-        """Fits segments centred on the candidates, and finds a model, a rough σ² and the tissue."""
-        voxels = self.stack.size if candidates is None else int(np.count_nonzero(candidates))
+        """Fits segments centred on the flat `candidates`, and finds a model, a rough σ² and the tissue."""
+        sampler = Sampler(self.stack, candidates)
         values = (1 + self.fitter.is_complex) * (len(self.fitter.protocol) - 1)
         spare = [values - len(model.parameters) for model in self.fitter.models]
-        count = min(max(_BATCH // max(spare[0], 2), _SMALLEST_BATCH), voxels // 2 + 3 * LENGTH)
-        sample = Sample(self.stack, draw(self.stack.shape, candidates, count), self.fitter)
+        count = min(max(_BATCH // max(spare[0], 2), _SMALLEST_BATCH), sampler.voxels // 2 + 3 * LENGTH)
+        sample = Sample(self.stack, sampler.draw(count), self.fitter)
         place, fitted, variance = 0, sample.fitted(0), None
         if spare[0] > 0 and sample.present.any():
             variance = sample.rough_variance(fitted)
@@ -72,21 +75,22 @@ class Pilot:
                 lower = sample.rough_variance(richer := sample.fitted(other))
                 if lower < _CLEARLY_LOWER * variance:
                     place, fitted, variance = other, richer, lower
-        self._candidates, self._voxels, self._count, self._place = candidates, voxels, count, place
+        self._sampler, self._count, self._place = sampler, count, place
         self.sample, self.fitted, self.variance = sample, fitted, variance
         self.tissue = sample.present if variance is None else sample.tissue(fitted, variance)
+        self._with_tissue = np.count_nonzero(self.tissue.any(axis=0))
 
     def _bright_voxels(self) -> NDArray[np.bool_]:
-        """The mask's voxels that are about as bright as the tissue seen so far, or brighter than all."""
-        peaks, mask = self.sample.peaks, self.stack.mask
-        least = np.median(peaks[self.tissue]) / 2 if self.tissue.any() else peaks.max(initial=0)
+        """Flat: the mask's voxels that are about as bright as the tissue so far, or brighter than all."""
+        peaks, inside = self.sample.peaks, self.stack.inside
+        least = median(peaks[self.tissue]) / 2 if self.tissue.any() else peaks.max(initial=0)
         image = self.stack.images[..., np.argmin(self.fitter.protocol.elapsed_ms)]
         bright: NDArray[np.bool_] = np.abs(image) > np.float64(least) * self.sample.unit
         bright &= np.isfinite(image)
-        return bright if mask is None else bright & mask
+        return self.stack.flat(bright) if inside is None else self.stack.flat(bright) & inside
 
     def _batch(self, number: int, coils: float, guess: Level | None) -> Sample:
-        segments = draw(self.stack.shape, self._candidates, self._count, number)
+        segments = self._sampler.draw(self._count, number)
         noise = UNKNOWN_NOISE if guess is None else self.noise_at(segments.grid_index, guess, coils)
         return Sample(self.stack, segments, self.fitter, self.sample.unit, noise)
 
@@ -97,18 +101,18 @@ class Pilot:
 
         None where the images are free of noise, or too few voxels have neighbours.
         """
-        if variance <= _NOISE_FREE or not self.tissue.any():
+        if variance <= _NOISE_FREE or not self._with_tissue:
             return None
-        shape, count = self.stack.shape, self.tissue.shape[1]
+        shape, count, voxels = self.stack.shape, self.sample.segments.drawn, self._sampler.voxels
 
         def another(number: int) -> Variogram:
             sample = self._batch(number, coils, guess)
             return sample.variogram(fitted := sample.fitted(self._place), sample.tissue(fitted, variance))
 
         found = first.variogram(self.fitted if guess is None else first.fitted(self._place), self.tissue)
-        density = count * self.tissue.sum() / np.count_nonzero(self.tissue.any(axis=0)) / self._voxels
+        density = count * np.count_nonzero(self.tissue) / self._with_tissue / voxels
         measurement = Measurement(found, shape, variance, density)
-        wanted = int(np.clip(self._voxels // _VOXELS_PER_BATCH, *_MORE_BATCHES))
+        wanted = min(max(voxels // _VOXELS_PER_BATCH, _MORE_BATCHES[0]), _MORE_BATCHES[1])
         more = 0 if roughly else min(wanted, int(_MOST_DENSITY / density) - 1)
         if measurement.is_usable and more > 0 and not measurement.is_plain:
             found = joined([found, *self._run.map(another, range(1, 1 + more))])

@@ -15,7 +15,8 @@ from scanside.t1rho.fitter import Fitter
 from scanside.t1rho.noise.floor import Finding, find_floor
 from scanside.t1rho.noise.pilot import Pilot
 from scanside.t1rho.noise.sample import Sample, near_largest
-from scanside.t1rho.noise_model import Noise, SigmaMap
+from scanside.t1rho.noise_model import UNKNOWN_NOISE, Noise, SigmaMap
+from scanside.t1rho.ranks import median, quantiles
 from scanside.t1rho.tiles import Stack
 
 _BRIGHT_SHARE = 0.15
@@ -68,7 +69,7 @@ def survey(stack: Stack, fitter: Fitter, run: Run) -> Survey:
         sigmas = SigmaMap.of(
             values.transpose(stack.axes), tuple(level.field.cells[axis] for axis in stack.axes)
         )
-        low, high = np.percentile(level.at(sample.segments.grid_index)[pilot.tissue], (5, 95))
+        low, high = quantiles(np.sort(level.at(sample.segments.grid_index)[pilot.tissue]), 0.05, 0.95)
         ends = unit * math.sqrt(low), unit * math.sqrt(high)
     correlation = None if level is None else level.correlation
     floor_error = _FLOOR_ERRORS[isinstance(sigmas, SigmaMap)] if coils else 0.0
@@ -79,11 +80,11 @@ def survey(stack: Stack, fitter: Fitter, run: Run) -> Survey:
     measured = None if pilot.variance is None else unit * math.sqrt(pilot.variance)
     next_door = [0.0] * len(stack.shape) if correlation is None else correlation[:, 1].round(2).tolist()
     bias = _network_bias(sample, fitter, tissue)
-    return Survey(noise, sigma, measured, ends, next_door, finding, sample.voxels[tissue], bias)
+    return Survey(noise, sigma, measured, ends, next_door, finding, sample.segments.positions[tissue], bias)
 
 
 def _network_bias(sample: Sample, fitter: Fitter, voxels: NDArray[np.bool_]) -> float:
     if fitter.options.method != "dl" or not voxels.any():
         return 1.0
-    (guessed,), (fitted,) = fitter.solve(sample.tile, cap=0), sample.solutions
-    return math.exp(np.median(sample.shaped(guessed.parameters[0] - fitted.parameters[0])[voxels]))
+    (guessed,), (fitted,) = fitter.solution_rows(sample.tile, UNKNOWN_NOISE, cap=0), sample.solutions
+    return math.exp(median((guessed - fitted)[len(sample.tile.parts)][voxels.ravel()]))
