@@ -55,15 +55,18 @@ def _split_bounds(text: str) -> dict[str, str]:
 
 
 class T1rhoOptions(Options):
-    """What to fit, and how. Each field's docstring is its help text at every door."""
+    """The range of each map, as `t1rho_ms=1:300,beta=0.3:1`. `paper` takes the HDNLS paper's, which stop at
+    300 ms, below the time of fluid."""
 
     model: Annotated[ModelName, AnyCase] = "mono"
-    """The signal model. `auto` takes, per voxel, the simplest of the first three that the data support."""
+    """The signal model: `mono`, `stretched`, `biexp` or `mono-offset`. `auto` gives each voxel the simplest
+    of the first three that its data support."""
     method: Annotated[Literal["hybrid", "dl", "nls", "rnls"], AnyCase] = "hybrid"
     """`hybrid`: the network's start, refined. `dl`: the network alone. `nls`: a closed-form start, refined.
     `rnls`: regularised by an in-voxel prior and an edge-preserving spatial penalty."""
     preset: Annotated[Literal["ultrafast", "superfast", "standard", "relaxed"], AnyCase] = "standard"
-    """The iteration cap: 10, 50, 200 (300 for `stretched`) or 500."""
+    """The cap on iterations: 10 for `ultrafast`, 50 for `superfast`, 200 for `standard` (300 with the
+    stretched model) and 500 for `relaxed`. Most voxels need under five."""
     bounds: dict[str, Range] | Literal["paper"] | None = None
     """Per map, as `t1rho_ms=1:300,beta=0.3:1`; or `paper`, for the HDNLS paper's, which stop at 300 ms.
     Fluid exceeds that."""
@@ -77,12 +80,12 @@ class T1rhoOptions(Options):
     """One standard deviation of the noise for the whole volume, per real component, in the images' unit. By
     default it is measured."""
     uncertainty: bool = False
-    """Adds a standard error per parameter, as `t1rho_ms_se`."""
+    """Adds a map of standard errors for each parameter, such as `t1rho_ms_se`."""
     motion: Annotated[Literal["auto", "rigid", "deformable", "none"], AnyCase] = "auto"
     """`auto` corrects the motion that the data prove, rigid or not. `rigid` and `deformable` move every image
     in that way. `none` leaves them as they are."""
     skip: tuple[float, ...] | Literal["first"] | None = None
-    """Times to drop, in ms; or `first`, the shortest."""
+    """The times to leave out, in ms, or `first` for the shortest."""
     valid_ms: Range | None = None
     """Only voxels whose `t1rho_ms` or `long_ms` is in this range, as `0:100`, count in the summaries."""
     prior_weight: Weight = 1.0
