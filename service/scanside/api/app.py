@@ -47,6 +47,7 @@ def create_app(service: Service | None = None, host: str | None = None) -> FastA
     app.add_middleware(Envelope, service=service, key=key)
     for job in service.jobs.values():
         add_job_routes(app, service, job)
+        service.expected += [(job, job.options.parse(options)) for options in job.page_requests]
     add_status_routes(app, service, key_required=key is not None)
     console.mount(app)
     return app

@@ -75,6 +75,8 @@ class Job(ABC, Generic[RequestType]):
     """More file names that stand for a part in a cohort's folder; None for a part never taken from it."""
     bids_words: ClassVar[str] = ""
     """A pattern in the names of the job's scans, which tells them from a BIDS session's other files."""
+    page_requests: ClassVar[Sequence[Mapping[str, object]]] = ()
+    """The options that the console sends at first and by its switches, for a service to rehearse."""
 
     @abstractmethod
     def read_headers(self, parts: Parts, options: RequestType) -> Prepared:
@@ -82,6 +84,16 @@ class Job(ABC, Generic[RequestType]):
 
     def warm_up(self) -> None:
         """Loads the job's models and compiles its kernels, before a service takes requests."""
+
+    def rehearse(self, options: RequestType) -> None:
+        """Solves a simulated scan with these options, so that no real one waits for their kernels.
+
+        Raises `InputError` if they suit no such scan.
+        """
+        from scanside.formats.files.incoming import Upload
+
+        if sample := self.sample():
+            self.solve({self.main_part: [Upload("", sample.zip)]}, options.for_npz())
 
     def from_npz(self, content: bytes | memoryview) -> BaseResult:
         """The result that an `npz` reply holds, for the client."""

@@ -7,11 +7,12 @@ import time
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, suppress
 
-from scanside.errors import ScansideError
+from scanside.errors import InputError, ScansideError
 from scanside.jobs.catalog import JOBS
 from scanside.jobs.job import Job
+from scanside.jobs.options import Request
 from scanside.runtime.memory import memory_budget_bytes, return_freed_memory
 from scanside.runtime.run import Run
 from scanside.serving.admission import Admission
@@ -38,6 +39,8 @@ class Service(Lifecycle):
         self.jobs = jobs
         self.admission = Admission(memory_budget_bytes(), settings().max_requests)
         self.models: list[LoadedModel] = []
+        self.expected: list[tuple[Job, Request]] = []
+        """The requests that the doors know will come. They are rehearsed in the warm-up."""
         self._tickets: dict[Ticket, None] = {}
         self.metrics = Metrics(self, self.admission, list(jobs), self._tickets, self.models)
         self._gateways = gateways
@@ -132,6 +135,9 @@ class Service(Lifecycle):
                 self.models += load_models()
                 for job in self.jobs.values():
                     job.warm_up()
+                for job, options in self.expected:
+                    with suppress(InputError):  # They suit only the site's own scans.
+                        job.rehearse(options)
                 self.admission.set_aside(gpu_bytes())
             except Exception as error:
                 self.start_error = error

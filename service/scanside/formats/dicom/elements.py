@@ -1,23 +1,23 @@
 """DICOM files from plain values, written by pydicom."""
 
 import hashlib
-import io
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from pydicom import dcmwrite
-from pydicom.charset import convert_encodings, default_encoding
 from pydicom.datadict import dictionary_VR
 from pydicom.dataelem import DataElement, RawDataElement
-from pydicom.dataset import Dataset, FileMetaDataset
+from pydicom.dataset import Dataset
+from pydicom.filebase import DicomBytesIO
+from pydicom.filewriter import write_data_element
 from pydicom.tag import Tag
-from pydicom.uid import UID, ExplicitVRLittleEndian
+from pydicom.uid import ExplicitVRLittleEndian
 from pydicom.valuerep import format_number_as_ds
 
 Elements = dict[str, Any]
 """Values by keyword. Bytes are text copied from the source as it is, and a dict is a sequence of one item."""
 
 _LONGEST_COPY = 1024
+_PREAMBLE = bytes(128) + b"DICM"
 
 
 def uid_from(*facts: object) -> str:
@@ -25,35 +25,53 @@ def uid_from(*facts: object) -> str:
     return f"2.25.{int.from_bytes(hashlib.sha256(repr(facts).encode()).digest()[:16])}"
 
 
-def image_files(shared: Elements, images: Iterable[tuple[Elements, bytes]]) -> Iterator[bytes]:
-    """A series' files, from the elements that they share, and each one's own with its 16-bit pixels."""
-    dataset = _dataset(shared)
-    dataset.file_meta = FileMetaDataset()
-    dataset.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
-    dataset.file_meta.ImplementationClassUID = UID(uid_from("scanside"))
-    # Told that nothing has changed, pydicom leaves the source's text as it is, whatever its character set.
-    names = dataset.get("SpecificCharacterSet")
-    dataset.set_original_encoding(False, True, convert_encodings(names) if names else default_encoding)
+_META = {
+    "FileMetaInformationVersion": b"\0\1",
+    "TransferSyntaxUID": ExplicitVRLittleEndian,
+    "ImplementationClassUID": uid_from("scanside"),
+}
+
+
+def image_files(shared: Elements, images: Iterable[tuple[Elements, bytes]]) -> Iterator[list[bytes]]:
+    """Each file of a series in chunks, from the elements that all share, and its own with its 16-bit pixels.
+
+    What is shared is encoded once: `dcmwrite` would do so for each file, which takes four times as long.
+    """
+    common = _encoded(shared)
+    common_meta = _encoded(_META | {"MediaStorageSOPClassUID": shared["SOPClassUID"]})
     for own, pixels in images:
-        dataset.update(_dataset(own))
-        dataset.add_new("PixelData", "OW", pixels)
-        stream = io.BytesIO()
-        dcmwrite(stream, dataset, enforce_file_format=True)
-        yield stream.getvalue()
+        meta = _in_order(common_meta | _encoded({"MediaStorageSOPInstanceUID": own["SOPInstanceUID"]}))
+        length = _in_order(_encoded({"FileMetaInformationGroupLength": len(meta)}))
+        yield [_PREAMBLE + length + meta, _in_order(common | _encoded(own | {"PixelData": pixels}))]
 
 
-def _dataset(elements: Elements) -> Dataset:
-    return Dataset({Tag(keyword): _element(keyword, value) for keyword, value in elements.items()})
+def _encoded(elements: Elements) -> dict[int, bytes]:
+    """By the number of each one's tag."""
+    chunks = {}
+    for keyword, value in elements.items():
+        stream = DicomBytesIO()
+        stream.is_little_endian, stream.is_implicit_VR = True, False
+        write_data_element(stream, element := _element(keyword, value))
+        chunks[int(element.tag)] = stream.getvalue()
+    return chunks
+
+
+def _in_order(chunks: dict[int, bytes]) -> bytes:
+    return b"".join(chunks[tag] for tag in sorted(chunks))
 
 
 def _element(keyword: str, value: Any) -> DataElement | RawDataElement:
     tag = Tag(keyword)
     vr = dictionary_VR(tag)[:2]
+    if keyword == "PixelData":
+        return RawDataElement(tag, "OW", len(value), value, 0, False, True)
     if isinstance(value, dict):
-        return DataElement(tag, vr, [_dataset(value)])
+        return DataElement(tag, vr, [Dataset({Tag(key): _element(key, item) for key, item in value.items()})])
     if vr == "DS" and not isinstance(value, bytes):
         numbers = value if isinstance(value, list) else [value]
         value = "\\".join(format_number_as_ds(float(number)) for number in numbers).encode()
+    if vr == "UI" and isinstance(value, str):
+        value = value.encode()
     if not isinstance(value, bytes):
         return DataElement(tag, vr, value)
     raw = value[:_LONGEST_COPY]

@@ -26,6 +26,7 @@ def dicom_node(site: DicomSite, service: Service) -> Iterator[None]:
             raise SetupError(
                 f"{site.spool}: cannot be the spool ({error.strerror}). Name a folder of this user's."
             ) from None
+        service.expected += [(service.jobs[rule.job], rule.scans.options) for rule in site.rules]
         intake, registry = Intake(site, spool), service.metrics.registry
         images = Counter("scanside_dicom_images", "Images sent to the node.", ["outcome"], registry=registry)
         used = Gauge("scanside_spool_bytes", "Images in the spool.", registry=registry)

@@ -31,6 +31,7 @@ def mrd_server(
     site: MrdSite, service: Service, bound: socket.socket | None = None
 ) -> AbstractContextManager[None]:
     """Serves streams until it is left, on the socket `bound` if one listens already."""
+    service.expected.append((T1RHO, T1RHO.options.parse(site.options)))
     return listening("mrd", site, _Server(site, service).serve, bound=bound)
 
 

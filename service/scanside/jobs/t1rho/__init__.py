@@ -57,6 +57,11 @@ class T1rhoJob(Job[T1rhoRequest]):
         **dict.fromkeys(("label", "seg", "dseg", "segmentation", "roi"), "labels"),
     }
 
+    page_requests = (
+        *({"uncertainty": True, "model": model} for model in ("mono", "stretched", "biexp")),
+        *({"uncertainty": is_on, "method": "rnls"} for is_on in (True, False)),
+    )
+
     @override
     def read_headers(self, parts: Parts, options: T1rhoRequest) -> Prepared:
         from scanside.jobs.t1rho.solve import prepare
@@ -68,6 +73,12 @@ class T1rhoJob(Job[T1rhoRequest]):
         from scanside.t1rho.fit import warm_up
 
         warm_up()
+
+    @override
+    def rehearse(self, options: T1rhoRequest) -> None:
+        from scanside.jobs.t1rho.sample import rehearse
+
+        rehearse(options)
 
     @override
     def from_npz(self, content: bytes | memoryview) -> T1rhoResult:

@@ -7,6 +7,8 @@ import numpy as np
 from scanside import samples
 from scanside.formats.files.outgoing import Encoded
 from scanside.jobs.samples import sample_zip, verdict
+from scanside.jobs.t1rho import T1RHO
+from scanside.jobs.t1rho.options import T1rhoRequest
 from scanside.jobs.t1rho.solve import fit_t1rho
 
 _CORONAL = np.array([[0.7, 0, 0, 0], [0, 0, -3.0, 0], [0, 0.7, 0, 0], [0, 0, 0, 1]])
@@ -19,6 +21,20 @@ def knee_zip() -> bytes:
     times = Encoded("text/plain", "tsl_ms.txt", [" ".join(map(str, knee.tsl_ms)).encode()])
     images = knee.images.round().astype(np.int16)
     return sample_zip(_CORONAL, [times], images=images, labels=knee.labels)
+
+
+def rehearse(options: T1rhoRequest) -> None:
+    """Fits a small knee with a noise floor, and without: each has kernels of its own."""
+    tsl_ms = options.tsl_ms or samples.PAPER_TSL_MS
+    knee = samples.knee((32, 32, 2), tuple(np.add(tsl_ms, options.t2_prep_ms or 0)))
+    plain = {"tsl_ms": tsl_ms, "format": "npz", "layers": 1, "bone": None, "label_names": None}
+    plain |= {"motion": "none"} if options.motion == "auto" else {}
+    floors: list[dict[str, object]] = [{}]
+    if options.noise == "auto" and not options.noise_coils and options.method != "dl":
+        floors = [{"noise_coils": 8}, {"noise": "gaussian"}]
+    for floor in floors:
+        parts = {"images": [knee.images], "labels": [knee.labels]}
+        T1RHO.solve(parts, options.model_copy(update=plain | floor))
 
 
 def check_known_answer() -> str:
