@@ -11,6 +11,8 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from pydicom.uid import MRImageStorage
+from pynetdicom import AE, evt
 
 import scanside
 from benchmarks.harness import Comparison, Cost, cost, seconds, timed
@@ -92,13 +94,25 @@ def _trip(site, series, pause):
     return taken_s, Cost(back_s, back.peak_bytes)
 
 
-def _sync_seconds(series, folder):
-    """Each file is written and synced, as is its name."""
-    contents = {folder / path.name: path.read_bytes() for path in series.glob("*/*")}
+def _bare_spool_seconds(series, folder):
+    """pynetdicom's own server, which writes and syncs each file before it replies, and reads none."""
+
+    def store(event):
+        write_safely(folder / event.request.AffectedSOPInstanceUID, event.encoded_dataset())
+        return 0
+
+    def answer_at_once(event):
+        event.assoc.dul.socket.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+
     folder.mkdir()
+    (entity := AE("SCANSIDE")).add_supported_context(MRImageStorage)
+    entity.maximum_pdu_size = 0
+    handlers = [(evt.EVT_C_STORE, store), (evt.EVT_CONN_OPEN, answer_at_once)]
+    entity.start_server((LOOPBACK, port := free_port()), block=False, evt_handlers=handlers)
     try:
-        return timed(lambda: [write_safely(path, content) for path, content in contents.items()])
+        return timed(lambda: storescu(port, series).wait())
     finally:
+        entity.shutdown()
         shutil.rmtree(folder)
 
 
@@ -109,10 +123,10 @@ def _node(site, what, images, fit):
     trip = partial(_trip, site, series, _touch_free_memory)
     _, first = trip()
     rounds = [
-        (*trip(), *site.transfer_seconds(series), _sync_seconds(series, site.folder / "synced"))
+        (*trip(), *site.transfer_seconds(series), _bare_spool_seconds(series, site.folder / "synced"))
         for _ in range(_REPEATS)
     ]
-    taken_s, warm, send_s, send_results_s, sync_s = map(statistics.median, zip(*rounds, strict=True))
+    taken_s, warm, send_s, send_results_s, bare_s = map(statistics.median, zip(*rounds, strict=True))
     floor, peer = Cost(fit.seconds + send_results_s, fit.peak_bytes), "the fit + bare pynetdicom"
     yield Comparison.of(f"DICOM, last image to last result: {what}", warm, peer, floor, cost_at_most=1.25)
     yield Comparison.of("The same, first after a start", first, "a warm node", warm)
@@ -122,4 +136,4 @@ def _node(site, what, images, fit):
     )
     what = f"DICOM, into the spool: {what}"
     yield Comparison(what, taken_s, "storescp, which does not sync", send_s)
-    yield Comparison(what, taken_s, "storescp + writing and syncing each file", send_s + sync_s)
+    yield Comparison(what, taken_s, "bare pynetdicom, syncing each file", bare_s, cost_at_most=1.25)

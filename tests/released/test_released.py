@@ -62,6 +62,23 @@ def test_a_cohort_resumes_and_says_that_the_result_is_of_another_release(job, tm
     assert main([*command, "--method", "mls" if job == "shim" else "nls"]) == 2
 
 
+def test_one_table_never_mixes_releases(tmp_path):
+    results, study = (
+        shutil.copytree(HERE / "t1rho/results", tmp_path / "results"),
+        copy_study("t1rho", tmp_path),
+    )
+    for file in list(study.iterdir()):
+        shutil.copy(file, study / file.name.replace("s01", "s02"))
+    command = ["t1rho", str(study), "--cohort", "-o", str(results), *COHORTS["t1rho"]]
+    assert main(command) == 2
+    assert {(row["subject"], "--force" in row["error"]) for row in rows_of(results)} == {
+        ("s01", True),
+        ("s02", False),
+    }
+    assert (results / "s01.npz").read_bytes() == (HERE / "t1rho/results/s01.npz").read_bytes()
+    assert main([*command, "--force"]) == 0
+
+
 def test_a_t1rho_model_gives_the_maps_that_it_gave(site):
     site(models=HERE / "models")
     then = scanside.T1rhoResult.from_npz((HERE / "t1rho/network.npz").read_bytes())

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from scanside.cli.job_arguments import JobArguments
 from scanside.cli.progress import progress_bar
-from scanside.cli.records import SubjectRecord
+from scanside.cli.records import OTHER_RELEASE, SubjectRecord
 from scanside.cli.subjects import RECORDS, PartPaths, find_subjects, subject_and_session, visit_order
 from scanside.errors import InputError
 from scanside.formats.files.outgoing import Encoded
@@ -56,6 +56,7 @@ def run_cohort(
             for name, parts in bar.track(subjects.items(), description="Subjects")
         }
     _fail_those_without_regions(job, subjects, outcomes)
+    _fail_those_of_other_releases(outcomes)
     rows = [row for name, outcome in outcomes.items() for row in _rows(job, name, outcome)]
     changes = _change_rows(job, outcomes)
     files = [write_csv(rows, _TABLE), _page(job, outcomes, changes)]
@@ -150,6 +151,14 @@ def _fail_those_without_regions(
                     f"{part}: is missing here, but not for {legible(holder)!r}, so the figures would cover "
                     f"another region. Add it, as {name}_{part}.nii or in its folder, or run this one apart.",
                 )
+
+
+def _fail_those_of_other_releases(outcomes: dict[str, Summary | str]) -> None:
+    """In one table with this release's figures, a change of method would pass for one of the tissue."""
+    done = {name: outcome for name, outcome in outcomes.items() if isinstance(outcome, dict)}
+    kept = [name for name, summary in done.items() if OTHER_RELEASE in summary["warnings"]]
+    if len(kept) < len(done):
+        outcomes |= {name: _reported(name, f"output: {OTHER_RELEASE}") for name in kept}
 
 
 def _rows(job: Job, name: str, outcome: Summary | str) -> list[Row]:

@@ -15,6 +15,10 @@ from scanside.jobs.options import Request
 from scanside.jobs.tables import Summary
 from scanside.settings import settings
 
+OTHER_RELEASE = (
+    "This result was kept from another release of scanside, whose methods and defaults differ. "
+    "To compare it with new ones, redo all subjects with --force."
+)
 _VERSION = 2
 _SETTINGS_1 = {"models", "conjugate_weights", "channel_order", "tsl_tag", "tsl_unit"}
 # These change a result, so a subject done under other values is not done.
@@ -38,10 +42,7 @@ class SubjectRecord:
             if record["request"] == fingerprint():
                 summary: Summary = record["summary"]
                 if record.get("release") != __version__:
-                    summary["warnings"].append(
-                        "This result was kept from another release of scanside, whose methods and defaults "
-                        "may differ. Before you compare subjects, redo them all with --force."
-                    )
+                    summary["warnings"].append(OTHER_RELEASE)
                 return summary
         return None
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import Any
 
 from pydicom.datadict import dictionary_VR
@@ -25,11 +26,19 @@ def uid_from(*facts: object) -> str:
     return f"2.25.{int.from_bytes(hashlib.sha256(repr(facts).encode()).digest()[:16])}"
 
 
-_META = {
-    "FileMetaInformationVersion": b"\0\1",
-    "TransferSyntaxUID": ExplicitVRLittleEndian,
-    "ImplementationClassUID": uid_from("scanside"),
-}
+def file_start(sop_class: str, uid: str, syntax: str = ExplicitVRLittleEndian, caller: str = "") -> bytes:
+    """What precedes a file's data set: the preamble and the meta group. `caller` is its sender's AE title."""
+    meta = _in_order(_common_meta(sop_class, syntax, caller) | _encoded({"MediaStorageSOPInstanceUID": uid}))
+    return _PREAMBLE + _in_order(_encoded({"FileMetaInformationGroupLength": len(meta)})) + meta
+
+
+@lru_cache
+def _common_meta(sop_class: str, syntax: str, caller: str) -> dict[int, bytes]:
+    elements = {"MediaStorageSOPClassUID": sop_class, "TransferSyntaxUID": syntax}
+    elements |= {"SourceApplicationEntityTitle": caller} if caller else {}
+    return _encoded(
+        {"FileMetaInformationVersion": b"\0\1", "ImplementationClassUID": uid_from("scanside"), **elements}
+    )
 
 
 def image_files(shared: Elements, images: Iterable[tuple[Elements, bytes]]) -> Iterator[list[bytes]]:
@@ -38,11 +47,9 @@ def image_files(shared: Elements, images: Iterable[tuple[Elements, bytes]]) -> I
     What is shared is encoded once: `dcmwrite` would do so for each file, which takes four times as long.
     """
     common = _encoded(shared)
-    common_meta = _encoded(_META | {"MediaStorageSOPClassUID": shared["SOPClassUID"]})
     for own, pixels in images:
-        meta = _in_order(common_meta | _encoded({"MediaStorageSOPInstanceUID": own["SOPInstanceUID"]}))
-        length = _in_order(_encoded({"FileMetaInformationGroupLength": len(meta)}))
-        yield [_PREAMBLE + length + meta, _in_order(common | _encoded(own | {"PixelData": pixels}))]
+        start = file_start(shared["SOPClassUID"], own["SOPInstanceUID"])
+        yield [start, _in_order(common | _encoded(own | {"PixelData": pixels}))]
 
 
 def _encoded(elements: Elements) -> dict[int, bytes]:

@@ -98,21 +98,26 @@ class Header:
 
         With `only`, no other groups are parsed.
         """
-        shared = dict(self.elements)
+        shared, parsed = dict(self.elements), dict[bytes, list[Header]]()
         for groups in self.items("SharedFunctionalGroupsSequence")[:1]:
-            shared |= groups._flattened(only)
+            shared |= groups._flattened(only, parsed)
         for groups in self.items("PerFrameFunctionalGroupsSequence"):
-            yield Header(shared | groups._flattened(only))
+            yield Header(shared | groups._flattened(only, parsed))
 
-    def _flattened(self, only: Sequence[Tag]) -> dict[int, DataElement | RawDataElement]:
+    def _flattened(
+        self, only: Sequence[Tag], parsed: dict[bytes, list["Header"]]
+    ) -> dict[int, DataElement | RawDataElement]:
+        """Most groups recur from frame to frame, so they are kept in `parsed` by their bytes."""
         elements: dict[int, DataElement | RawDataElement] = {}
         # Private groups first, so that the standard's values win over a vendor's copies of them.
         for tag in sorted(
             self.elements.keys() & map(_number_of, only) if only else self.elements,
             key=lambda tag: not tag >> 16 & 1,
         ):
-            if self.elements[tag].VR == "SQ" or self.raw(tag).startswith(b"\xfe\xff\0\xe0"):
-                for item in self.items(tag)[:1]:
+            if (raw := self.raw(tag)).startswith(b"\xfe\xff\0\xe0") or self.elements[tag].VR == "SQ":
+                if not raw or raw not in parsed:  # One of undefined length has no bytes.
+                    parsed[raw] = self.items(tag)[:1]
+                for item in parsed[raw]:
                     elements |= item.elements
         return elements
 
