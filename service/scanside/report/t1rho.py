@@ -55,7 +55,12 @@ def figure(summary: Summary, maps: Maps, images: NDArray[Any] | None, affine: Af
     names = "; ".join(
         region_title(each) for each in summary["regions"] if each.get("name") and not each["layer"]
     )
-    notes = [_legend(summary, maps), names, *(f"Warning: {warning}" for warning in summary["warnings"])]
+    notes = [
+        _about_pooling(summary),
+        _legend(summary, maps),
+        names,
+        *(f"Warning: {warning}" for warning in summary["warnings"]),
+    ]
     panels = [Panel(1.7, partial(_draw_motion, summary["motion"]))] if summary["motion"]["images"] else []
     return draw(_strips(summary, maps, images, affine), notes, panels)
 
@@ -70,6 +75,7 @@ def html(summary: Summary, maps: Maps, images: NDArray[Any] | None, affine: Affi
         summary=summary,
         strips=_strips(summary, maps, images, affine),
         legend=_legend(summary, maps),
+        pooled=_about_pooling(summary),
         noise=about_noise(summary),
         title_of=title_of,
         colour_of=_colour_of,
@@ -101,11 +107,16 @@ def _legend(summary: Summary, maps: Maps) -> str:
     other = " So are those whose model has no such map." if summary["options"]["model"] == "auto" else ""
     layers = " Deep layers are outlined in green." if "layers" in maps else ""
     grey = "Voxels that were not fitted, or are undetermined or misaligned, are grey."
-    pooled = (
-        " Noise was reduced by pooling each voxel with like neighbours (rnls): small lesions lose some "
+    return f"{grey}{other}{layers} Slices count from 0."
+
+
+def _about_pooling(summary: Summary) -> str:
+    if summary["options"]["method"] != "rnls" or not summary["options"]["spatial_weight"]:
+        return ""
+    return (
+        "Noise was reduced by pooling each voxel with like neighbours (rnls): small lesions lose some "
         "contrast, and neighbouring voxels are not independent."
-    ) * bool(summary["options"]["method"] == "rnls" and summary["options"]["spatial_weight"])
-    return f"{grey}{other}{layers} Slices count from 0.{pooled}"
+    )
 
 
 def _strips(summary: Summary, maps: Maps, images: NDArray[Any] | None, affine: Affine | None) -> list[Strip]:

@@ -33,8 +33,9 @@ def rehearse(options: T1rhoRequest) -> None:
     if options.noise == "auto" and not options.noise_coils and options.method != "dl":
         floors = [{"noise_coils": 8}, {"noise": "gaussian"}]
     for floor in floors:
-        parts = {"images": [knee.images], "labels": [knee.labels]}
-        T1RHO.solve(parts, options.model_copy(update=plain | floor))
+        T1RHO.solve(
+            {"images": [knee.images], "labels": [knee.labels]}, options.model_copy(update=plain | floor)
+        )
 
 
 def check_known_answer() -> str:

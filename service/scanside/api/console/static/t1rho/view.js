@@ -160,7 +160,12 @@ export class T1rhoView {
 
 function fitCard({ options, tsl_ms: times, noise_sigma: sigma, noise }) {
   const floor = noise.coils ? `a floor of ${number(noise.floor_level)} was removed` : "no noise floor was removed";
-  return card("Fit", h("p", {}, `Model ${options.model}, from the images at ${numbers(times)} ms. Noise σ ${number(sigma)}; ${floor}.`));
+  const pooled = options.method === "rnls" && options.spatial_weight > 0;
+  return card(
+    "Fit",
+    h("p", {}, `Model ${options.model}, from the images at ${numbers(times)} ms. Noise σ ${number(sigma)}; ${floor}.`),
+    pooled && h("p", {}, "Noise was reduced using neighbouring voxels, so small lesions lose some contrast."),
+  );
 }
 
 function choiceLegend(models, { colours, low, high }) {
