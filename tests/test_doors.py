@@ -1,10 +1,12 @@
 """One request gives one answer, or one refusal, at every door."""
 
+import asyncio
 import io
 import json
 import subprocess
 import sys
 
+import httpx
 import numpy as np
 import pytest
 from fastapi.testclient import TestClient
@@ -12,10 +14,12 @@ from fastapi.testclient import TestClient
 import scanside
 from scanside import InputError, samples
 from scanside.api.app import create_app
+from scanside.api.kept import KeptResults
 from scanside.cli import main
 from scanside.jobs.catalog import JOBS
+from scanside.serving.admission import Admission
 from tests.formats.scans import nifti
-from tests.servers import npy, until
+from tests.servers import npy, running, until
 
 HEAD = samples.head((24, 24, 4))
 KNEE = samples.knee((32, 32, 2))
@@ -178,3 +182,55 @@ def test_python_shows_each_calls_warnings_at_the_callers_line():
     )
     shown = [f"<string>:2: ScansideWarning: {text}" for text in done.stdout.splitlines()]
     assert shown and [line for line in done.stderr.splitlines() if line.startswith("<")] == 2 * shown
+
+
+def keep(http, **fields):
+    files, headers = {"images": npy(KNEE.images)}, {"x-keep-result": "true"}
+    return http.post("/v1/t1rho", files=files, data=OPTIONS["t1rho"] | fields, headers=headers)
+
+
+def test_a_kept_result_gives_each_format_as_a_run_for_it_would(http):
+    def arrays(reply):
+        maps = dict(np.load(io.BytesIO(reply.content)))
+        return json.loads(str(maps.pop("summary"))) | {"timing_ms": 0}, {
+            n: a.tobytes() for n, a in maps.items()
+        }
+
+    path = f"/v1/results/{keep(http, format='json', with_images='true').headers['x-result']}"
+    assert arrays(http.get(f"{path}/npz")) == arrays(keep(http))
+    assert http.get(f"{path}/mat").content.startswith(b"MATLAB")
+    assert [http.get(url).status_code for url in (f"{path}/text", f"{path}0/npz")] == [422, 410]
+    assert (
+        "x-result"
+        not in http.post("/v1/t1rho", files={"images": npy(KNEE.images)}, data=OPTIONS["t1rho"]).headers
+    )
+
+
+def test_kept_results_give_way_and_expire(monkeypatch):
+    async def check():
+        kept = KeptResults(admission := Admission(budget_bytes=1000, max_requests=2))
+        assert kept.add("too large", 251) is None
+        names = [kept.add(result, 100) for result in "abc"]
+        assert list(kept.by_name) == names[1:]
+        with admission.enter(urgent=False, upload_bytes=800):
+            assert not kept.by_name
+        monkeypatch.setattr("scanside.api.kept.KEPT_S", 0)
+        assert kept.add("d", 100) in kept.by_name
+        await asyncio.sleep(0.01)
+        assert not kept.by_name and not admission.claimed_bytes
+
+    asyncio.run(check())
+
+
+def test_a_sites_rules_and_the_pages_switches_wait_for_no_kernel(tmp_path):
+    (tmp_path / "site.toml").write_text('[mrd]\nport = 0\noptions = { model = "mono-offset" }')
+    knee = samples.knee((96, 96, 3))
+    tracing = {"NUMBA_DEBUG_CACHE": "1", "PYTHONUNBUFFERED": "1"}
+    with running(environment=tracing, site=tmp_path / "site.toml") as server:
+        for options in ({"model": "mono-offset"}, *JOBS["t1rho"].page_requests):
+            files = {"images": npy(knee.images.astype(np.int16)), "labels": npy(knee.labels)}
+            httpx.post(
+                f"{server.url}/v1/t1rho", files=files, data=OPTIONS["t1rho"] | options, timeout=300
+            ).raise_for_status()
+        before, _, after = server.output().partition('"Ready"')
+    assert "[cache]" in before and "[cache]" not in after

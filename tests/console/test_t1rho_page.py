@@ -75,6 +75,7 @@ def test_the_measured_knee_from_the_drop_to_every_download(open_console, measure
     assert counted == f"{region.counted:,} of 4,096"
     assert statistics == [f"{region.maps.t1rho_ms[name]:.4g}" for name in ("median", "mean", "sd")]
 
+    runs = console.requests.count(f"{console.url}/v1/t1rho")
     (row,) = csv.DictReader(io.StringIO(console.download("csv").decode("utf-8-sig")))
     assert float(row["t1rho_ms_median"]) == region.maps.t1rho_ms.median
     np.testing.assert_array_equal(np.load(io.BytesIO(console.download("npz")))["t1rho_ms"], result.t1rho_ms)
@@ -84,6 +85,17 @@ def test_the_measured_knee_from_the_drop_to_every_download(open_console, measure
     assert zipfile.ZipFile(io.BytesIO(console.download("nifti"))).namelist()[0].endswith(".nii.gz")
     assert console.download("mat").startswith(b"MATLAB")
     assert statistics[0].encode() in console.download("html")
+    assert console.requests.count(f"{console.url}/v1/t1rho") == runs == 2
+
+
+def test_the_switch_pools_neighbours_and_page_and_report_say_so(open_console, tmp_path):
+    console = fitted(open_console, tmp_path, images=KNEE.images, tsl_ms=KNEE.tsl_ms)
+    for is_on in (True, False):
+        console.main.get_by_label("Reduce noise using neighbouring voxels").set_checked(is_on)
+        console.run()
+        assert ("effective_neighbours" in np.load(io.BytesIO(console.download("npz")))) == is_on
+        assert ("Noise was reduced" in console.card("Fit").inner_text()) == is_on
+        assert (b"Noise was reduced" in console.download("html")) == is_on
 
 
 def test_the_picture_follows_the_window_and_the_switches(open_console, tmp_path):

@@ -11,7 +11,8 @@ from starlette.responses import Response
 from scanside import __version__
 from scanside.api import console
 from scanside.api.envelope import Envelope
-from scanside.api.jobs import add_job_routes
+from scanside.api.jobs import add_job_routes, add_result_route
+from scanside.api.kept import KeptResults
 from scanside.api.openapi import SECURITY_SCHEMES
 from scanside.api.problems import problem_response
 from scanside.api.status import add_status_routes
@@ -45,9 +46,11 @@ def create_app(service: Service | None = None, host: str | None = None) -> FastA
         generate_unique_id_function=lambda route: route.name,
     )
     app.add_middleware(Envelope, service=service, key=key)
+    kept = KeptResults(service.admission)
     for job in service.jobs.values():
-        add_job_routes(app, service, job)
+        add_job_routes(app, service, job, kept)
         service.expected += [(job, job.options.parse(options)) for options in job.page_requests]
+    add_result_route(app, service, kept)
     add_status_routes(app, service, key_required=key is not None)
     console.mount(app)
     return app

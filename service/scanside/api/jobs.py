@@ -1,4 +1,4 @@
-"""`POST /v1/<job>` and `POST /v1/<job>/inspect`, for every job in the catalog."""
+"""`POST /v1/<job>` and `POST /v1/<job>/inspect`, for every job in the catalog, and `GET /v1/results`."""
 
 import asyncio
 from collections.abc import Callable
@@ -8,11 +8,13 @@ from typing import Any, TypeVar
 
 from fastapi import FastAPI, Request
 from pydantic import BaseModel
+from starlette.exceptions import HTTPException
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from scanside.api.forms import IncomingForm
-from scanside.api.openapi import ALSO_FORMATS, job_operation
+from scanside.api.kept import KeptResults
+from scanside.api.openapi import ALSO_FORMATS, job_operation, result_operation
 from scanside.api.problems import ClientLeftError, StalledError
 from scanside.errors import InputError
 from scanside.formats.files.outgoing import Encoded
@@ -37,19 +39,23 @@ class Inspection(BaseModel):
     """The most that solving it would take, beside the upload."""
 
 
-def add_job_routes(app: FastAPI, service: Service, job: Job) -> None:
+def add_job_routes(app: FastAPI, service: Service, job: Job, kept: KeptResults) -> None:
     """Adds the job's two routes."""
 
     async def solve(request: Request) -> Response:
         """Runs the job, and replies with its result."""
 
-        def encode(result: BaseResult) -> Encoded:
-            return result.encode_with(also, ticket.run) if also else result.encode(run=ticket.run)
+        def encode(result: BaseResult) -> tuple[BaseResult, Encoded]:
+            return result, result.encode_with(also, ticket.run) if also else result.encode(run=ticket.run)
 
         if (also := request.headers.get("x-also-format")) not in (None, *ALSO_FORMATS):
             raise InputError(f"X-Also-Format: must be {' or '.join(ALSO_FORMATS)}.")
         ticket, form = await _receive(request, service, job)
-        return _Download(await _outcome(request, ticket, ticket.solve(*form.finish(), encode)))
+        result, file = await _outcome(request, ticket, ticket.solve(*form.finish(), encode))
+        reply, size_bytes = _Download(file), ticket.claim.upload_bytes + ticket.claim.working_bytes
+        if request.headers.get("x-keep-result") == "true" and (name := kept.add(result, size_bytes)):
+            reply.headers["x-result"] = name
+        return reply
 
     async def inspect(request: Request) -> Inspection:
         """Reads the headers only, and says what the files are."""
@@ -62,6 +68,22 @@ def add_job_routes(app: FastAPI, service: Service, job: Job) -> None:
 
     post(f"/v1/{job.name}", job.name, solve, openapi_extra=job_operation(job, any_format=True))
     post(f"/v1/{job.name}/inspect", f"inspect_{job.name}", inspect, openapi_extra=job_operation(job))
+
+
+def add_result_route(app: FastAPI, service: Service, kept: KeptResults) -> None:
+    """Adds the route that writes a kept result."""
+
+    @app.get("/v1/results/{name}/{format}", tags=["service"], openapi_extra=result_operation())
+    async def result(request: Request, name: str, format: str) -> Response:
+        """The result that a reply's `X-Result` names, in any format of its job."""
+        if (found := kept.by_name.get(name)) is None:
+            raise HTTPException(410, "name: no such result is kept here. Send the job again.")
+        asked, size_bytes = found.as_asked_in(format), found.claim.upload_bytes
+        ticket = service.admit(
+            asked.job, door="http", upload_bytes=size_bytes, request_id=request.state.request_id
+        )
+        request.state.held.enter_context(ticket)
+        return _Download(await asyncio.to_thread(asked.encode, run=ticket.run))
 
 
 async def _receive(request: Request, service: Service, job: Job) -> tuple[Ticket, IncomingForm]:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from scanside.api.envelope import REQUEST_ID_PATTERN
+from scanside.api.kept import KEPT_S
 from scanside.api.problems import MEDIA_TYPE, Problem
 from scanside.jobs.job import Job
 
@@ -11,6 +12,7 @@ _PROBLEMS = {
     401: "The key is missing or wrong.",
     403: "The request came from another site's page, names another host, or crossed a network without TLS.",
     408: "The upload stalled.",
+    410: "The result is no longer kept, or is on another replica.",
     413: "The request is past a size limit.",
     422: "The content is wrong; `detail` names the field, the cause and the remedy.",
     503: "The service is full or shutting down. Try again after `Retry-After` seconds.",
@@ -28,7 +30,12 @@ _HEADERS = {
         {"type": "string", "enum": list(ALSO_FORMATS)},
         "Gives the result in this format too: the reply is then a zip with a folder for each format.",
     ),
+    "X-Keep-Result": (
+        {"type": "boolean"},
+        f"Keeps the result in memory for up to {KEPT_S} s, given room. The reply's `X-Result` names it.",
+    ),
 }
+_ANY_FILE = {"description": "The result in `format`.", "content": {"*/*": {}}}
 SECURITY_SCHEMES = {"key": {"type": "http", "scheme": "bearer"}}
 
 
@@ -52,9 +59,9 @@ def job_operation(job: Job, *, any_format: bool = False) -> dict[str, Any]:
         "required": [required],
         "additionalProperties": False,
     }
-    operation = problem_responses(*_PROBLEMS)
+    operation = problem_responses(*sorted(_PROBLEMS.keys() - {410}))
     if any_format:
-        operation["responses"]["200"] = {"description": "The result in `format`.", "content": {"*/*": {}}}
+        operation["responses"]["200"] = _ANY_FILE
     return operation | {
         "requestBody": {"required": True, "content": {"multipart/form-data": {"schema": form}}},
         "parameters": [
@@ -62,6 +69,13 @@ def job_operation(job: Job, *, any_format: bool = False) -> dict[str, Any]:
             for name, (schema, meaning) in _HEADERS.items()
         ],
     }
+
+
+def result_operation() -> dict[str, Any]:
+    """The operation that fetches a kept result."""
+    operation = problem_responses(401, 403, 410, 413, 422, 503, 504)
+    operation["responses"]["200"] = _ANY_FILE
+    return operation
 
 
 def _as_form_field(schema: dict[str, Any]) -> dict[str, Any]:

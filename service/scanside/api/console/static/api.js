@@ -1,4 +1,4 @@
-// The public API. A request is `{parts: {name: [{file, name}]}, fields: {name: text}}`.
+// The public API. A request is `{parts: {name: [{file, name}]}, fields: {name: text}}`, and may say to `keep` its result.
 
 import { askForKey, keyHeaders } from "./key.js";
 import { isCurrent, multipart } from "./multipart.js";
@@ -12,6 +12,7 @@ export class Problem extends Error {}
 const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
 export const changed = (request, { parts, fields }) => ({
+  ...request,
   parts: { ...request.parts, ...parts },
   fields: { ...request.fields, ...fields },
 });
@@ -22,12 +23,19 @@ export async function get(path) {
   return response;
 }
 
+/** A result that the service has kept, in that format. Null where the job must be sent again for it. */
+export async function keptResult(name, format, signal) {
+  const response = name && (await send(`v1/results/${name}/${format}`, { signal, headers: keyHeaders() }));
+  return response?.ok ? response : null;
+}
+
 /** Resolves when the reply starts to arrive. `onProgress` gets the service's account of the request. */
 export async function post(path, request, signal, onProgress = null) {
   const body = await multipart(request);
   for (let tries = 1; ; tries++) {
     const id = crypto.getRandomValues(new Uint32Array(3)).join("-");
-    const sending = send(path, { method: "POST", body, signal, headers: { "X-Request-ID": id, ...keyHeaders() } });
+    const headers = { "X-Request-ID": id, "X-Keep-Result": Boolean(request.keep), ...keyHeaders() };
+    const sending = send(path, { method: "POST", body, signal, headers });
     if (onProgress) follow(id, sending, onProgress);
     const [response, current] = await Promise.all([sending, isCurrent(request)]);
     if (!current) {

@@ -2,7 +2,7 @@
 // While the two differ, the result is marked as out of date and cannot be downloaded.
 
 import { Activity } from "./activity.js";
-import { changed, get, post } from "./api.js";
+import { changed, get, keptResult, post } from "./api.js";
 import { button, h, note, select, show } from "./dom.js";
 import { chooser, droppedFiles, isSidecar, sizeOf, sortedIntoParts } from "./files.js";
 import { Form } from "./form.js";
@@ -18,7 +18,7 @@ const DOWNLOAD_KEPT_MS = 60e3;
 
 export class Workspace {
   constructor(job, schema, style) {
-    Object.assign(this, { job, style, path: `v1/${job.name}`, state: states.begin(job.starts) });
+    Object.assign(this, { job, style, path: `v1/${job.name}`, state: states.begin(job.starts), resultNames: new WeakMap() });
     this.form = new Form(job, schema, {
       files: (part, files) => this.choose(files, part),
       field: (name, text) => this.set(name, text),
@@ -147,12 +147,15 @@ export class Workspace {
     ]);
   }
 
-  post(request, signal, route = "") {
+  /** `request.keep` is the state that the request stands for, if downloads may follow. */
+  async post(request, signal, route = "") {
     this.form.blame();
-    return post(this.path + route, request, signal, (progress) => {
+    const response = await post(this.path + route, request, signal, (progress) => {
       this.activity.report(progress);
       if (progress.recognised) this.recognise(progress.recognised);
     });
+    if (request.keep) this.resultNames.set(request.keep, response.headers.get("X-Result"));
+    return response;
   }
 
   async json(request, signal, route = "") {
@@ -165,7 +168,7 @@ export class Workspace {
   run() {
     const { job, shown, view } = this;
     const state = (this.state = states.afterRun(this.state));
-    const request = this.requestOf(state);
+    const request = { ...this.requestOf(state), keep: state };
     // Regions that only summarise a map need no new arrays. A file's labels, and layers, are arrays.
     const needsNoArrays =
       view?.isWhole && !job.regionsChangeArrays && !view.arrays.layers && states.regionsOf(job, state).length > 0 &&
@@ -277,11 +280,14 @@ export class Workspace {
   download(format) {
     this.activity.runNext(async (signal) => {
       if (this.save.disabled) return;
-      const response = await this.post(changed(this.requestOf(this.shown), { fields: { format } }), signal);
-      const [, name] = response.headers.get("Content-Disposition").match(/filename="(.+)"/);
+      // Only a fit that is run for its table is summarised without regions.
+      const name = format === "csv" && !this.view.arrays.summary.regions.length ? null : this.resultNames.get(this.shown);
+      const response =
+        (await keptResult(name, format, signal)) ?? (await this.post(changed(this.requestOf(this.shown), { fields: { format } }), signal));
+      const [, filename] = response.headers.get("Content-Disposition").match(/filename="(.+)"/);
       this.activity.report({ state: "replying" });
       const href = URL.createObjectURL(await response.blob());
-      h("a", { href, download: name }).click();
+      h("a", { href, download: filename }).click();
       setTimeout(() => URL.revokeObjectURL(href), DOWNLOAD_KEPT_MS);
     });
   }
