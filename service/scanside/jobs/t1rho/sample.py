@@ -24,18 +24,13 @@ def knee_zip() -> bytes:
 
 
 def rehearse(options: T1rhoRequest) -> None:
-    """Fits a small knee with a noise floor, and without: each has kernels of its own."""
+    """Fits a small knee. A scan may show a noise floor or none, and each has kernels of its own."""
     tsl_ms = options.tsl_ms or samples.PAPER_TSL_MS
-    knee = samples.knee((32, 32, 2), tuple(np.add(tsl_ms, options.t2_prep_ms or 0)))
+    knee = samples.knee((64, 64, 3), tuple(np.add(tsl_ms, options.t2_prep_ms or 0)))
     plain = {"tsl_ms": tsl_ms, "format": "npz", "layers": 1, "bone": None, "label_names": None}
-    plain |= {"motion": "none"} if options.motion == "auto" else {}
-    floors: list[dict[str, object]] = [{}]
-    if options.noise == "auto" and not options.noise_coils and options.method != "dl":
-        floors = [{"noise_coils": 8}, {"noise": "gaussian"}]
-    for floor in floors:
-        T1RHO.solve(
-            {"images": [knee.images], "labels": [knee.labels]}, options.model_copy(update=plain | floor)
-        )
+    for noise in {options.noise, "gaussian" if options.floor_option is None else options.noise}:
+        request = options.model_copy(update=plain | {"noise": noise, "motion": "none"})
+        T1RHO.solve({"images": [knee.images], "labels": [knee.labels]}, request)
 
 
 def check_known_answer() -> str:
