@@ -8,7 +8,7 @@ from scanside.runtime.kernels import kernel
 from scanside.runtime.run import Run
 from scanside.runtime.simd.lanes import as_lanes, new_lanes
 from scanside.shim.region.groups import Group
-from scanside.shim.region.region import Region
+from scanside.shim.region.regions import Regions
 from scanside.shim.region.subject import Subject
 from scanside.shim.sqp.cost import add_gradients, evaluate, sum_curvature
 
@@ -37,7 +37,7 @@ def test_gradients_and_hessian_match_finite_differences(channels):
     b1 *= np.exp(2j * np.pi * random.random((*shape, 1)))
     weight, every = random.uniform(0.2, 1, shape), np.ones(channels, bool)
     subject = Subject(Maps(b1), Orientation((1, 1, 1), False), np.ones(shape, bool), weight, None)
-    region = Region(subject, Group([0]), every.astype(complex), every, Run())
+    region = Regions(subject, [Group([0])], every.astype(complex), every, Run())
     maps, weight = b1.reshape(-1, channels) / region.unit, weight.ravel() / weight.max()
 
     def sums(x):
@@ -46,7 +46,7 @@ def test_gradients_and_hessian_match_finite_differences(channels):
 
     x = (1 + 0.1 * random.normal(size=channels) + 0.1j * random.normal(size=channels)).view(float)
     gradients, hessian = np.zeros((2, len(x))), np.empty((len(x), len(x)))
-    differentiate(region.blocks, x, gradients, hessian)
+    differentiate(region.blocks.values, x, gradients, hessian)
     expected = slopes(sums, x, 1e-6).T
     np.testing.assert_allclose(gradients, expected, atol=1e-4 * np.abs(expected).max())
     expected = slopes(lambda x: slopes(sums, x, 1e-6) @ [1, FIELD_FACTOR], x, 1e-6)

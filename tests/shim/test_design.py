@@ -204,17 +204,24 @@ def test_a_region_is_cancelled_between_starts_and_batches_change_nothing(monkeyp
     monkeypatch.setattr(refine, "_BATCH_WORK", 1)
     np.testing.assert_array_equal(driven(shim(b1, mask=mask, phase_only=True)), driven(whole))
 
-    run, kernel, batches = Run(), refine._refine_batch, []
+    run, kernel, batches = Run(Pool(1)), refine._descend_queued, []
 
     def cancelling(*arguments):
-        run.cancelled.set()
         batches.append(kernel(*arguments))
-        return batches[-1]
+        run.cancelled.set()
 
-    monkeypatch.setattr(refine, "_refine_batch", cancelling)
+    monkeypatch.setattr(refine, "_descend_queued", cancelling)
     with pytest.raises(StoppedError):
         shim(b1, run, mask=mask, phase_only=True)
     assert len(batches) == 1
+
+
+@pytest.mark.parametrize("options", [{"phase_only": True}, {"method": "mls"}, {"objective": "worst-voxel"}])
+def test_a_regions_starts_share_the_threads_and_end_as_on_one(monkeypatch, options):
+    monkeypatch.setattr(refine, "_WORTH_A_THREAD", 0)
+    b1, mask = ring_maps(size=40)
+    alone, *shared = (driven(shim(b1, Run(Pool(count)), mask=mask, **options)) for count in (1, 2, 7))
+    np.testing.assert_array_equal(shared, [alone, alone])
 
 
 def test_a_cancelled_request_stops():

@@ -122,7 +122,7 @@ def start_cells(row):
 
     def without_network(subject, groups, baseline, *others, designing):
         regions = prepare_regions(subject, groups, baseline, *others, designing=False).regions
-        return PreparedRegions(regions, [seeded_starts(baseline)] * len(regions))
+        return PreparedRegions(regions, np.tile(seeded_starts(baseline), (len(regions), 1, 1)))
 
     def timed():
         times = []
@@ -136,7 +136,7 @@ def start_cells(row):
     yield f"{cov:.4f}"
     for count in (16, 32, 64):
         with (
-            patch("scanside.shim.design.prepare_regions", without_network),
+            patch("scanside.shim.request.prepare_regions", without_network),
             patch("scanside.shim.search.starts.STARTS", count),
         ):
             cov, own_time = timed()

@@ -136,7 +136,7 @@ class Limits:
         """Returns the limits of the same request with other options."""
         return Limits(options, self.loads, *self._given)
 
-    def of_shims(self, weights: NDArray[np.complex128], bands: Sequence[int]) -> Played:
+    def of_shims(self, weights: NDArray[np.complex128], bands: Sequence[int] | NDArray[np.int64]) -> Played:
         """Returns the loads of pulses with these `(n, channels)` weights and so many bands."""
         loads, counts = self.loads.of(weights), np.array(bands)[:, None]
         return Played(loads, loads * counts**2, loads * counts)

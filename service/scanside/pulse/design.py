@@ -90,14 +90,12 @@ def design(
         return Design(single, volts[None], np.empty((0, len(single.blip_axes))))
 
     with run.stage("shim"):
-        solvers, shims = [plan.solver(index) for index in range(len(regions))], plan.solve()
-        shares = (
-            sharing.divide(1, sharing.taken(solvers, shims)) if plan.limits.shared else np.ones(len(shims))
-        )
+        solver, shims, limits = plan.solver(), plan.solve(), plan.limits
+        shares = sharing.divide(1, sharing.taken(solver, shims)) if limits.shared else np.ones(len(regions))
+        baselines, statics = map(solver.at_target, (plan.regions.baseline, shims))
 
     def solve(index: int) -> Outcome:
-        region, solver, limits = regions[index], solvers[index], plan.limits
-        baseline, static = (as_one(solver.at_target(each)) for each in (region.region.baseline, shims[index]))
+        region, baseline, static = regions[index], as_one(baselines[index]), as_one(statics[index])
         # The limits are for one shape of pulse, and the ratios for the baseline's drive in the whole mask.
         own_baseline = float(np.linalg.norm(baseline.volts) / setup.baseline.scale) ** 2
         scales = np.maximum(limits.relative / own_baseline, limits.mean / shares[index]) / single.energy
@@ -182,19 +180,20 @@ def _regions(
     """The regions; their voxels' flat indices in the maps; and the size of the whole, for the blips."""
     subject, shape = setup.subject, setup.subject.mask.shape
     flat = np.arange(math.prod(shape)).reshape(shape)
-    indices = [subject.gather(flat, region.slices) for region in setup.plan.regions]
-    every = np.concatenate(indices)
+    every = subject.gather(flat, setup.plan.regions.voxels.slices)
     if positions_mm is None:
         places = (affine[:3, :3] @ np.unravel_index(every, shape)).T + affine[:3, 3]
     else:
         places = positions_mm.reshape(-1, 3)[every]
     off_resonance = _off_resonance(b0_hz, every, setup.warnings)
-    ends = np.cumsum([len(each) for each in indices[:-1]], dtype=int)
+    ends = setup.plan.regions.voxels.bounds[1:-1]
+    indices, own = (
+        np.split(every, ends),
+        zip(np.split(places, ends), np.split(off_resonance, ends), strict=True),
+    )
     regions = [
-        PulseRegion(region, own_places, own_b0, flip_deg, tesla_per_unit, setup.plan.run)
-        for region, own_places, own_b0 in zip(
-            setup.plan.regions, np.split(places, ends), np.split(off_resonance, ends), strict=True
-        )
+        PulseRegion(setup.plan.regions, index, *each, flip_deg, tesla_per_unit)
+        for index, each in enumerate(own)
     ]
     return regions, indices, max(float(np.ptp(places.T, axis=1).max()), _LEAST_SIZE_MM)
 

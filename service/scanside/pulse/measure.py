@@ -39,9 +39,8 @@ class Outcome(NamedTuple):
 
 def nrmse(region: PulseRegion, flip_deg: Reals) -> float:
     """Returns the weighted RMS of the flip angle over its target, less 1 or any pattern."""
-    voxels = region.region.voxels
-    error = flip_deg / math.degrees(region.target_rad) - voxels.pattern
-    return math.sqrt(float(voxels.weight @ np.square(error)) / voxels.summed_weight)
+    error = flip_deg / math.degrees(region.target_rad) - region.pattern
+    return math.sqrt(float(region.weight @ np.square(error)) / region.summed_weight)
 
 
 def measure(
@@ -52,7 +51,7 @@ def measure(
     hz_per_volt: float,
 ) -> PulseDesign:
     """Returns the reply. `indices` are the flat places of each region's voxels in the maps."""
-    limits, run, mask = setup.plan.limits, setup.plan.run, setup.subject.mask
+    limits, run, mask = setup.plan.limits, setup.plan.regions.run, setup.subject.mask
     outcomes = list(map(_lowered, outcomes, _allowed(limits, outcomes).tolist()))
     played = _played(limits, outcomes, [outcome.design for outcome in outcomes])
     figures = limits.figures(played)
@@ -64,7 +63,7 @@ def measure(
         region, design, *_, static_nrmse = outcomes[index]
         rf_volts, gradient_mt_m = design.timing.waveforms(design.volts, design.steps)
         return Pulse(
-            slices=region.region.slices,
+            slices=region.slices,
             voxels=len(indices[index]),
             points=design.timing.points,
             rf_volts=rf_volts,
@@ -128,10 +127,10 @@ def _metrics(regions: Sequence[PulseRegion], flips: Sequence[Reals], figures: di
     """Of the regions' voxels as one set."""
     summed = mean = square = error = wanted = 0.0
     for region, flip_deg in zip(regions, flips, strict=True):
-        voxels, weight = region.region.voxels, region.region.summed_weight
+        weight = region.summed_weight * region.heaviest
         summed += weight
-        mean += voxels.heaviest * float(voxels.weight @ flip_deg)
-        square += voxels.heaviest * float(voxels.weight @ np.square(flip_deg))
+        mean += region.heaviest * float(region.weight @ flip_deg)
+        square += region.heaviest * float(region.weight @ np.square(flip_deg))
         error += weight * (nrmse(region, flip_deg) * region.target_rad) ** 2
         wanted += weight * region.target_rad
     cov = math.sqrt(max(square * summed / mean**2 - 1, 0))

@@ -12,9 +12,8 @@ from scanside.pulse.bloch import Chain, simulate
 from scanside.pulse.descent import Problem, descend
 from scanside.pulse.timing import RASTER_S, Timing
 from scanside.runtime.kernels import empty_aligned
-from scanside.runtime.run import Run
 from scanside.runtime.simd.lanes import LANES
-from scanside.shim.region.region import Region
+from scanside.shim.region.regions import Regions
 
 # Off-resonance may turn `M` so far in one segment of a shaped sub-pulse, while the pulse is optimised.
 _SEGMENT_RAD, _MOST_SEGMENTS = 0.5, 16
@@ -64,24 +63,34 @@ _FOR_A_SLICE = (_Round(12, 8, 12, 1e-2), _Round(3, 24, 20, 2e-3), _Round(1, 384,
 
 
 class PulseRegion:
-    """A shim's region, with each voxel's `(voxels, 3)` position in RAS mm and its off-resonance in Hz.
+    """One of a shim's regions, with each voxel's `(voxels, 3)` position in RAS mm and off-resonance in Hz.
 
     The maps times `tesla_per_unit` are in T/V.
     """
 
     def __init__(
         self,
-        region: Region,
+        regions: Regions,
+        index: int,
         positions_mm: Reals,
         b0_hz: Reals,
         target_deg: float,
         tesla_per_unit: float,
-        run: Run,
     ) -> None:
-        self.region, self._run, self._tesla_per_volt = region, run, tesla_per_unit * region.unit
-        self.target_rad = math.radians(target_deg) * region.voxels.share_of_target
+        voxels, self._run = regions.voxels, regions.run
+        own = slice(*voxels.bounds[index : index + 2])
+        self.slices, self.weight, self.pattern = (
+            regions.slices[index],
+            voxels.weight[own],
+            voxels.pattern[own],
+        )
+        self.summed_weight, self.heaviest = voxels.summed_weight[index], voxels.heaviest[index]
+        self.target_rad = math.radians(target_deg) * float(voxels.share_of_target[index])
         self.centre_mm = np.asarray(positions_mm.mean(axis=0))
-        self._order = region.layout.voxel_order()
+        self._blocks = regions.blocks.values[slice(*regions.blocks.bounds[index : index + 2])]
+        self._live, self._sparsity = regions.live[index], int(regions.sparsity[index])
+        self._tesla_per_volt = tesla_per_unit * float(regions.unit[index])
+        self._order = regions.blocks.voxel_order(index)
         self._offsets_mm = (positions_mm - self.centre_mm).astype(np.float32)[self._order].transpose(0, 2, 1)
         self._b0_rad = (2 * np.pi * RASTER_S * b0_hz).astype(np.float32)[self._order]
         self._most_b0_rad = float(np.abs(self._b0_rad).max())
@@ -92,7 +101,7 @@ class PulseRegion:
         flips = empty_aligned(self._order.shape, np.float32)
         size = _SIMULATED_ROTATIONS // (design.timing.points * len(chain.segments)) or 1
         self._run.map(lambda at: simulate(chain, x, at, flips[at : at + size]), range(0, len(flips), size))
-        in_order = np.empty(len(self.region.voxels.offsets))
+        in_order = np.empty(len(self.weight))
         in_order[self._order] = flips
         return np.degrees(in_order)
 
@@ -114,7 +123,7 @@ class PulseRegion:
         problem, unknowns = self._problem(timing, budget), starts.shape[1]
         for kept, voxels, most_steps, tolerance in rounds:
             starts = np.ascontiguousarray(starts[:kept])
-            blocks = min(-(-voxels * unknowns * self.region.sparsity // LANES), len(self._order))
+            blocks = min(-(-voxels * unknowns * self._sparsity // LANES), len(self._order))
             costs, size = (
                 np.empty(len(starts)),
                 _TILE_WORK // (most_steps * unknowns**2 * (blocks + unknowns // 2)) or 1,
@@ -151,20 +160,20 @@ class PulseRegion:
             (timing.step_rad_mm * timing.blip_axes).astype(np.float32), self._offsets_mm, out=geometry[:, 1:]
         )
         return Chain(
-            self.region.blocks, geometry, np.column_stack([areas, np.diff(edges)]), timing.gaps.astype(float)
+            self._blocks, geometry, np.column_stack([areas, np.diff(edges)]), timing.gaps.astype(float)
         )
 
     def _problem(self, timing: Timing, budget: Budget) -> Problem:
         segments = min(
             max(math.ceil(self._most_b0_rad * len(timing.shape) / _SEGMENT_RAD), 3), _MOST_SEGMENTS
         )
-        square, unknowns = self._volts(timing) ** 2, 2 * timing.points * len(self.region.live)
+        square, unknowns = self._volts(timing) ** 2, 2 * timing.points * len(self._live)
         return Problem(
             chain=self._chain(timing, segments),
             target_rad=self.target_rad,
             forms=budget.forms,
             scales=budget.scales * (square * timing.energy),
             peak_scales=budget.peak_scales * square,
-            live=self.region.live,
-            curvature_blocks=2 * unknowns * self.region.sparsity,
+            live=self._live,
+            curvature_blocks=2 * unknowns * self._sparsity,
         )

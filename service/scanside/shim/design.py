@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from scanside.ptx import inputs
 from scanside.runtime.run import Run
 from scanside.shim import messages
 from scanside.shim.options import ShimOptions
-from scanside.shim.region.region import Region, Response
+from scanside.shim.region.regions import Regions, Response
 from scanside.shim.request import Parts, set_up
 from scanside.shim.result import ShimDesign
 from scanside.shim.tradeoff import trace_tradeoff
@@ -44,16 +43,15 @@ def design(
             tradeoff = trace_tradeoff(plan, responses)
     with run.stage("measure"):
         driver = plan.driver()
-        shims, overall = driver.shims(responses)
-        findings = setup.findings(limits.of_shims(np.array([shim.weights for shim in shims]), driver.bands))
+        shims, overall, played = driver.shims(responses)
+        findings = setup.findings(played)
         findings["warnings"] += messages.shim_warnings(shims)
         if weights is not None:
             findings["warnings"] += messages.supplied_warnings(responses, shims)
-        overall_baseline = driver.overall_baseline()
     return ShimDesign(
         shims=shims,
         overall=overall,
-        overall_baseline=overall_baseline,
+        overall_baseline=driver.overall_baseline,
         target=plan.target,
         tradeoff=tradeoff,
         method=options.method if weights is None else "supplied",
@@ -65,30 +63,32 @@ def design(
     )
 
 
-def _supplied(given: ArrayLike, regions: Sequence[Region], options: ShimOptions) -> list[Response]:
+def _supplied(given: ArrayLike, regions: Regions, options: ShimOptions) -> Response:
     for option in ("tradeoff", "phase_only", "channels_off"):
         if getattr(options, option) != ShimOptions.model_fields[option].default:
             raise InputError(
                 f"{option}: shapes a design, and weights are only measured. Leave out one of the two."
             )
-    rows = inputs.check_weights("weights", given, regions[0].maps.channels)
+    rows = inputs.check_weights("weights", given, regions.maps.channels)
     if len(rows) not in (1, len(regions)):
         raise InputError(
             f"weights: has {len(rows)} rows, but mode {options.mode} has a shim count of {len(regions)}. "
             "Give one row, or one per shim."
         )
-    responses = [region.respond(rows[index % len(rows)].copy()) for index, region in enumerate(regions)]
-    for region, response in zip(regions, responses, strict=True):
-        if not response.moments.mean > 1e-9 * region.unit * np.abs(response.weights).max():
-            raise InputError(f"weights: give no field in {region.name}. Check their channel order.")
+    responses = regions.respond(np.resize(rows, (len(regions), rows.shape[1])))
+    if not (
+        felt := responses.moments.mean > 1e-9 * regions.unit * np.abs(responses.weights).max(axis=1)
+    ).all():
+        raise InputError(f"weights: give no field in {regions.name(~felt)}. Check their channel order.")
     return responses
 
 
 def working_bytes(shape: tuple[int, ...], vop_count: int) -> int:
-    """Returns the most that a design takes beside its input: the maps' copies, and the SAR matrices'."""
+    """Returns the most that a design takes beside its input, for maps, SAR matrices and starts."""
     voxels, channels = math.prod(shape[:-1]), shape[-1]
     slices = shape[2] if len(shape) == 4 else 1
-    return voxels * (24 * channels + 168) + vop_count * (48 * channels**2 + 256 * slices) + 2**24
+    search = slices * channels * (12_288 + 160 * channels)
+    return voxels * (24 * channels + 168) + vop_count * (48 * channels**2 + 256 * slices) + search + 2**24
 
 
 def warm_up() -> None:

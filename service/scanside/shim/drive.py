@@ -1,93 +1,80 @@
 """Drives designed weights to the target, as far as the limits allow, and measures what is driven."""
 
-import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from scanside.ptx.limits import Limits
+from scanside.ptx.forms import Reals
+from scanside.ptx.limits import Limits, Played
 from scanside.ptx.result import from_polar, to_polar
-from scanside.shim.region.metrics import null_voxels
-from scanside.shim.region.region import Region, Response
+from scanside.shim.region.regions import Regions, Response
 from scanside.shim.result import Metrics, Shim
-
-
-class _Driven(NamedTuple):
-    region: Region
-    response: Response
-    gain: float
-    """What the response's weights are multiplied by."""
 
 
 class Driver:
     """Turns responses into shims. `drive` takes the baseline to the target over the whole mask."""
 
-    def __init__(self, regions: Sequence[Region], limits: Limits, target: float, drive: float) -> None:
+    def __init__(self, regions: Regions, limits: Limits, target: float, drive: float) -> None:
         self._regions, self._limits, self._target = regions, limits, target
-        self.bands = [region.group.bands for region in regions]
-        self._baselines = [_Driven(region, region.baseline, drive) for region in regions]
-        self._baseline_figures = limits.figures(
-            limits.of_shims(np.tile(drive * regions[0].baseline.weights, (len(regions), 1)), self.bands)
+        figures = limits.figures(limits.of_shims(drive * regions.baseline.weights, regions.bands))
+        *self._baselines, self.overall_baseline = self._metrics(
+            regions.baseline, np.full(len(regions), drive), figures
         )
 
-    def shims(self, responses: Sequence[Response]) -> tuple[list[Shim], Metrics]:
-        """Returns each region's shim, and the metrics of all together."""
-        magnitude, phase_deg, norms = to_polar(np.array([response.weights for response in responses]))
-        wanted = np.array([self._target * region.voxels.share_of_target for region in self._regions])
-        full = wanted * norms / [response.moments.mean for response in responses]
+    def shims(self, responses: Response) -> tuple[list[Shim], Metrics, Played]:
+        """Returns each region's shim, the metrics of all together, and their loads."""
+        regions, limits = self._regions, self._limits
+        magnitude, phase_deg, norms = to_polar(responses.weights)
+        full = self._target * regions.voxels.share_of_target * norms / responses.moments.mean
         written = from_polar(magnitude, phase_deg)
-        reached = self._limits.allowed(self._limits.of_shims(written * full[:, None], self.bands))
+        reached = limits.allowed(limits.of_shims(written * full[:, None], regions.bands))
         scales = full * reached
-        *figures, together = self._limits.figures(
-            self._limits.of_shims(written * scales[:, None], self.bands)
-        )
-        driven = list(map(_Driven, self._regions, responses, (scales / norms).tolist()))
+        played = limits.of_shims(written * scales[:, None], regions.bands)
+        *metrics, overall = self._metrics(responses, scales / norms, limits.figures(played))
+        numbers = zip(scales.tolist(), regions.voxels.counts.tolist(), reached.round(8).tolist(), strict=True)
         shims = [
             Shim(
                 magnitude=magnitude[index],
                 phase_deg=phase_deg[index],
-                scale=float(scales[index]),
-                slices=region.slices,
-                bands=region.group.bands,
-                voxels=len(region.voxels.offsets),
-                reached=round(float(reached[index]), 8),
-                metrics=self._metrics([driven[index]], figures[index]),
-                baseline=self._metrics([self._baselines[index]], self._baseline_figures[index]),
-                excited=region.group.slices,
+                scale=scale,
+                slices=regions.slices[index],
+                bands=regions.groups[index].bands,
+                voxels=voxels,
+                reached=fraction,
+                metrics=metrics[index],
+                baseline=self._baselines[index],
+                excited=regions.groups[index].slices,
             )
-            for index, region in enumerate(self._regions)
+            for index, (scale, voxels, fraction) in enumerate(numbers)
         ]
-        return shims, shims[0].metrics if len(shims) == 1 else self._metrics(driven, together)
+        return shims, overall, played
 
-    def overall_baseline(self) -> Metrics:
-        """Returns the metrics of the baseline, played in the place of each shim."""
-        return self._metrics(self._baselines, self._baseline_figures[-1])
-
-    def _metrics(self, parts: Sequence[_Driven], figures: dict[str, Any]) -> Metrics:
-        """Of the parts' voxels as one set, pooled from each part's moments."""
-        summed_weight = mean = wanted = 0.0
-        for region, response, gain in parts:
-            summed_weight += region.summed_weight
-            mean += region.summed_weight * gain * response.moments.mean
-            wanted += region.summed_weight * region.voxels.share_of_target
-        mean, wanted = mean / summed_weight, wanted / summed_weight
-        variance = error = pattern_error = 0.0
-        nulls, least = 0, math.inf
-        for region, (_, field, moments), gain in parts:
-            share, own_mean = region.summed_weight / summed_weight, gain * moments.mean
-            relative = region.voxels.share_of_target / wanted
-            variance += share * ((own_mean * moments.cov) ** 2 + (own_mean - mean) ** 2)
-            error += share * moments.squared_error(gain, self._target * region.voxels.share_of_target)
-            pattern_error += share * moments.squared_error(gain, mean * relative)
-            nulls += null_voxels(field, region.voxels, moments, mean * relative / gain)
-            least = min(least, own_mean * moments.least / relative)
-        return Metrics(
-            cov=math.sqrt(variance) / mean,
-            rmse=math.sqrt(error),
-            null_voxels=nulls,
-            mean_field=mean,
-            min_field=least,
-            pattern_error=math.sqrt(pattern_error) / mean,
-            **figures,
+    def _metrics(self, response: Response, gains: Reals, figures: list[dict[str, Any]]) -> list[Metrics]:
+        """Of each region with its weights times its gain, and last of all their voxels as one set."""
+        regions, voxels, moments = self._regions, self._regions.voxels, response.moments
+        means, errors = (
+            gains * moments.mean,
+            moments.squared_error(gains, self._target * voxels.share_of_target),
         )
+        nulls = regions.nulls(response, moments.mean)
+        shares = voxels.summed_given_weight / voxels.summed_given_weight.sum()
+        mean, relative = shares @ means, voxels.share_of_target / (shares @ voxels.share_of_target)
+        variance = shares @ ((means * moments.cov) ** 2 + (means - mean) ** 2)
+        all_nulls = nulls if len(regions) == 1 else regions.nulls(response, mean * relative / gains)
+        each_and_all = {
+            "cov": (moments.cov, np.sqrt(variance) / mean),
+            "rmse": (np.sqrt(errors), np.sqrt(shares @ errors)),
+            "null_voxels": (nulls, all_nulls.sum()),
+            "mean_field": (means, mean),
+            "min_field": (means * moments.least, (means * moments.least / relative).min()),
+            "pattern_error": (
+                moments.pattern_error,
+                np.sqrt(shares @ moments.squared_error(gains, mean * relative)) / mean,
+            ),
+        }
+        columns = [[*each.tolist(), together.item()] for each, together in each_and_all.values()]
+        metrics = [
+            Metrics(**dict(zip(each_and_all, row, strict=True)), **loads)
+            for loads, *row in zip(figures, *columns, strict=True)
+        ]
+        return metrics[:1] * 2 if len(regions) == 1 else metrics

@@ -8,7 +8,7 @@ import numpy as np
 from scanside.ptx.limits import SCANNER, Limits
 from scanside.shim.options import ShimOptions
 from scanside.shim.region.groups import name_slices
-from scanside.shim.region.region import Region, Response
+from scanside.shim.region.regions import Regions, Response
 from scanside.shim.result import Shim
 from scanside.shim.rounding import significant
 
@@ -16,11 +16,11 @@ _LEAST_SAR_FOR_POWER = 1e-3
 _NOTABLE_RESCALE = 0.01
 
 
-def channel_warnings(regions: Sequence[Region], dead: list[int], weak: list[int]) -> Iterator[str]:
+def channel_warnings(regions: Regions, dead: list[int], weak: list[int]) -> Iterator[str]:
     """Names each dead and each weak channel."""
     for channel in dead:
-        silent = [region for region in regions if not region.live[channel - 1]]
-        where = "the mask" if len(silent) == len(regions) else _name(silent)
+        silent = ~regions.live[:, channel - 1]
+        where = "the mask" if silent.all() else regions.name(silent)
         yield f"Channel {channel} has no field in {where}, so a design gives it weight 0 there."
     for channel in weak:
         yield f"Channel {channel} is very weak: under a third of the median channel's field. Check the coil."
@@ -60,9 +60,9 @@ def shim_warnings(shims: Sequence[Shim]) -> Iterator[str]:
         yield f"The limits keep {_name(lowered)} under the target, at {least}."
 
 
-def supplied_warnings(given: Sequence[Response], shims: Sequence[Shim]) -> Iterator[str]:
+def supplied_warnings(given: Response, shims: Sequence[Shim]) -> Iterator[str]:
     """Says if the weights were rescaled: their sender would take power and SAR for their own drive's."""
-    factors = [shim.scale / np.linalg.norm(row.weights) for row, shim in zip(given, shims, strict=True)]
+    factors = [shim.scale / np.linalg.norm(row) for row, shim in zip(given.weights, shims, strict=True)]
     if max(abs(factor - 1) for factor in factors) > _NOTABLE_RESCALE:
         span = " to ".join(dict.fromkeys(f"{factor:.3g}" for factor in (min(factors), max(factors))))
         yield (
@@ -85,16 +85,16 @@ def limit_warnings(limits: Limits, *, unit_drive: bool) -> Iterator[str]:
         )
 
 
-def small_region_warnings(regions: Sequence[Region], options: ShimOptions) -> Iterator[str]:
+def small_region_warnings(regions: Regions, options: ShimOptions) -> Iterator[str]:
     """Says where evenness alone does not decide the shim."""
-    small = [region for region in regions if region.underdetermined]
-    if small and options.objective in ("uniform", "cov"):
+    small = regions.underdetermined
+    if small.any() and options.objective in ("uniform", "cov"):
         yield (
-            f"There are fewer voxels than channels in {_name(small)}, so the shim there fits their noise, "
-            "and says nothing of the field around them. For the most field in a few voxels, set objective "
-            "to worst-voxel or efficiency."
+            f"There are fewer voxels than channels in {regions.name(small)}, so the shim there fits their "
+            "noise, and says nothing of the field around them. For the most field in a few voxels, set "
+            "objective to worst-voxel or efficiency."
         )
 
 
-def _name(parts: Sequence[Region] | Sequence[Shim]) -> str:
-    return name_slices(sorted(index for part in parts for index in part.slices))
+def _name(shims: Sequence[Shim]) -> str:
+    return name_slices(sorted(index for shim in shims for index in shim.slices))

@@ -11,21 +11,19 @@ from scanside.runtime.run import Run
 from scanside.shim.network.proposer import proposer
 from scanside.shim.options import ShimOptions
 from scanside.shim.region.groups import Group
-from scanside.shim.region.region import Region
+from scanside.shim.region.regions import Regions
 from scanside.shim.region.subject import Subject
 from scanside.shim.search.starts import Starts, paper_starts, seeded_starts
 
 # Regions times channels, which bounds the memory of the network's inputs.
 _BATCH_MAPS = 768
-# Voxels times channels.
-_TILE_NUMBERS = 2**20
 
 
 class PreparedRegions(NamedTuple):
     """The regions of a request, each with its starts."""
 
-    regions: list[Region]
-    starts: list[Starts]
+    regions: Regions
+    starts: Starts
     model: str | None = None
     """The identity of the network that proposed some of the starts."""
     device: str = "cpu"
@@ -43,42 +41,22 @@ def prepare_regions(
     designing: bool,
 ) -> PreparedRegions:
     """Returns each group's region and, if a shim is to be designed, its starts."""
-    # Small regions are mostly Python, which a second thread only slows.
-    together = _TILE_NUMBERS * len(groups) // (sum(subject.counts) * len(baseline)) or 1
-
-    def make_regions(some: list[Group]) -> list[Region]:
-        tiles = run.map(
-            lambda tile: [Region(subject, group, baseline, used, run) for group in tile],
-            _batches(some, together),
-        )
-        return [region for tile in tiles for region in tile]
-
+    make_regions = partial(Regions, subject, groups, baseline, used, run)
     if not designing or options.method == "mls":
         return PreparedRegions(
-            make_regions(groups), [paper_starts(baseline)] * len(groups) if designing else []
+            make_regions(), np.tile(paper_starts(baseline), (len(groups) * designing, 1, 1))
         )
-    network, seeded = proposer(len(baseline)), seeded_starts(baseline, options.phase_only)
-    prepared = PreparedRegions([], [], network.identity, solved_on_cpu(network.device))
-    for batch in _batches(groups, _BATCH_MAPS // len(baseline)):
-        slices = [group.slices for group in batch]
-        answer = network.ask(
-            subject.maps.b1,
-            subject.mask,
-            slices,
-            baseline,
-            options.max_power_ratio,
-            voxel_mm,
-            used,
-            subject.orientation,
+    network, size = proposer(len(baseline)), _BATCH_MAPS // len(baseline)
+
+    def propose() -> Starts:
+        given = (baseline, options.max_power_ratio, voxel_mm, used, subject.orientation)
+        batches = ([group.slices for group in groups[at : at + size]] for at in range(0, len(groups), size))
+        return np.concatenate(
+            [network.ask(subject.maps.b1, subject.mask, each, *given)(run) for each in batches]
         )
-        regions, starts = run.both(partial(make_regions, batch), partial(answer, run))
-        if options.method == "hybrid":
-            proposals, starts = starts, np.tile(seeded, (len(batch), 1, 1))
-            starts[:, 1 : 1 + proposals.shape[1]] = proposals[:, : len(seeded) - 1]
-        prepared.regions.extend(regions)
-        prepared.starts.extend(starts)
-    return prepared
 
-
-def _batches(groups: list[Group], size: int) -> list[list[Group]]:
-    return [groups[first : first + size] for first in range(0, len(groups), size)]
+    regions, starts = run.both(make_regions, propose)
+    if options.method == "hybrid":
+        proposals, starts = starts, np.tile(seeded_starts(baseline, options.phase_only), (len(groups), 1, 1))
+        starts[:, 1 : 1 + proposals.shape[1]] = proposals[:, : starts.shape[1] - 1]
+    return PreparedRegions(regions, starts, network.identity, solved_on_cpu(network.device))

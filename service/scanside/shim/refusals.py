@@ -2,18 +2,28 @@
 
 from collections.abc import Sequence
 from decimal import ROUND_DOWN, ROUND_UP
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from scanside.errors import InputError
 from scanside.ptx.limits import SCANNER, Bound, Limits
 from scanside.ptx.usage import Usage
 from scanside.shim.region.groups import name_slices
 from scanside.shim.rounding import significant
-from scanside.shim.solve import Shortfall
 
 # Covers the solver's own margin.
 _SPARE = 1.001
+
+
+class Shortfall(NamedTuple):
+    """A region in which no shim meets the limits."""
+
+    slices: list[int]
+    bands: int
+    weights: NDArray[np.complex128]
+    """Of the nearest shim, at the drive at which the limits are measured."""
 
 
 def ratios_too_low(shortfalls: Sequence[Shortfall], limits: Limits) -> InputError:
@@ -24,7 +34,7 @@ def ratios_too_low(shortfalls: Sequence[Shortfall], limits: Limits) -> InputErro
     worst = max(shortfalls, key=lambda each: _excess([each], limits, ("ratio",)))
     needed = (f"{usage.set_by} to {significant(usage.value * _SPARE, 3, ROUND_UP):g}" for usage in failing)
     return InputError(
-        f"{failing[0].set_by}: no shim of {worst.region.name} gives the baseline's mean field within "
+        f"{failing[0].set_by}: no shim of {name_slices(worst.slices)} gives the baseline's mean field within "
         f"{' and '.join(f'{usage.set_by}={usage.limit:g}' for usage in failing)}. "
         f"Raise {' and '.join(needed)}, or more."
     )
@@ -55,7 +65,7 @@ def target_too_high(
     remedies += ["lengthen pulse_ms"] * (option != "target")
     remedies += ["lengthen tr_ms"] * (limits.shared and all(bound.kind == "mean" for bound, _ in binding))
     remedies += ["raise the limit"] * all(usage.set_by != SCANNER for _, usage in binding)
-    where = name_slices(sorted(index for shortfall in at_fault for index in shortfall.region.slices))
+    where = name_slices(sorted(index for shortfall in at_fault for index in shortfall.slices))
     most = significant(stated / (excess * _SPARE) ** 0.5, 4, ROUND_DOWN)
     return InputError(
         f"{option}: {stated:.4g} cannot be reached in {where} within {' and '.join(names)}. "
@@ -65,7 +75,7 @@ def target_too_high(
 
 def _usage(shortfalls: Sequence[Shortfall], limits: Limits) -> list[tuple[Bound, Usage]]:
     weights = np.array([shortfall.weights for shortfall in shortfalls])
-    table = limits.usage(limits.of_shims(weights, [shortfall.region.group.bands for shortfall in shortfalls]))
+    table = limits.usage(limits.of_shims(weights, [shortfall.bands for shortfall in shortfalls]))
     return list(zip(limits.bounds, table, strict=True))
 
 

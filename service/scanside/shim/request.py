@@ -25,7 +25,7 @@ from scanside.shim.plan import Plan
 from scanside.shim.preparation import prepare_regions
 from scanside.shim.region.blocks import Blocks
 from scanside.shim.region.groups import Group, group_slices, name_slices
-from scanside.shim.region.region import Region
+from scanside.shim.region.regions import Regions
 from scanside.shim.region.subject import Subject
 from scanside.volume import Affine
 
@@ -64,7 +64,7 @@ class Setup(NamedTuple):
         """Returns the fields of `PtxDesign` but its timings, for pulses that put these loads on the coil."""
         regions, limits = self.plan.regions, self.plan.limits
         dead = dead_channels(regions, self.plan.options)
-        weak = weak_channels(regions, self.subject.maps, self.signal, self.plan.run)
+        weak = weak_channels(regions, self.signal)
         shortest_tr_ms = limits.shortest_tr_ms(played)
         return {
             "limits": limits.usage(played),
@@ -122,7 +122,7 @@ def set_up(b1: ArrayLike, parts: Parts, options: ShimOptions, run: Run, *, desig
     regions, starts, model, device = prepare_regions(
         subject, groups, reference, used, options, run, parts.voxel_mm, designing=designing
     )
-    if all(region.lacks_phase() for region in regions):
+    if regions.lack_phase():
         raise InputError(
             "b1: its channels have the same phase throughout, as magnitudes do. Send each one's phase."
         )
@@ -132,7 +132,7 @@ def set_up(b1: ArrayLike, parts: Parts, options: ShimOptions, run: Run, *, desig
     limits = Limits(options, loads, drive * reference, scanner, parts.drive_unit)
     warnings += messages.limit_warnings(limits, unit_drive=bool(unit_drive))
     baseline = Baseline(magnitude, phase_deg, drive * float(norm), estimated=parts.baseline is None)
-    plan = Plan(regions, starts, options, limits, target, drive, run)
+    plan = Plan(regions, starts, options, limits, target, drive)
     return Setup(plan, subject, baseline, signal, without_signal, warnings, model, device)
 
 
@@ -210,13 +210,11 @@ def _occupied(groups: list[Group], subject: Subject) -> tuple[list[Group], list[
     return kept, sorted(occupied.difference(*(group.slices for group in kept)))
 
 
-def _baseline_mean(subject: Subject, regions: Sequence[Region], left_out: list[int], run: Run) -> float:
+def _baseline_mean(subject: Subject, regions: Regions, left_out: list[int], run: Run) -> float:
     """Over the whole mask, with or without a shim."""
-    means = [region.baseline.moments.mean for region in regions]
-    weights = [region.summed_weight for region in regions]
+    means, weights = regions.baseline.moments.mean, regions.voxels.summed_given_weight
     if left_out:
-        rest = subject.voxels(left_out)
-        there = Blocks(subject.maps, rest, run).field(regions[0].baseline.weights)
-        means.append(np.average(there, weights=rest.weight))
-        weights.append(rest.summed_given_weight)
-    return float(np.average(means, weights=weights))
+        rest = subject.voxels([left_out])
+        there = Blocks(subject.maps, rest, run).field(regions.baseline.weights[:1], regions.every[:1])
+        means, weights = np.append(means, rest.means(there)), np.append(weights, rest.summed_given_weight)
+    return float(means @ weights / weights.sum())

@@ -1,8 +1,5 @@
-"""One region's shim: within every limit in float64, and no worse than a baseline that is."""
+"""Each region's shim: within every limit in float64, and no worse than a baseline that is."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -10,14 +7,13 @@ from numpy.typing import NDArray
 
 from scanside.ptx.forms import Reals
 from scanside.ptx.limits import Limits
-from scanside.runtime.run import Run
 from scanside.shim.options import ShimOptions
-from scanside.shim.region.metrics import null_voxels
-from scanside.shim.region.region import Region, Response
+from scanside.shim.region.blocks import Mask
+from scanside.shim.region.regions import Regions, Response
 from scanside.shim.search.multistart import project, search
 from scanside.shim.search.starts import Starts, seeded_starts
 from scanside.shim.sqp.cost import NULL_WEIGHT
-from scanside.shim.sqp.model import Problem
+from scanside.shim.sqp.model import Problems
 
 ON_THE_LIMIT = 1 + 1e-12
 """The baseline sits exactly on a ratio of 1, give or take rounding."""
@@ -29,184 +25,205 @@ _POWER_COST, _UNDERDETERMINED_POWER_COST = 1e-8, 1e-4
 _NULL_SURCHARGE = 1.05**2
 
 
-@dataclass(frozen=True)
-class Shortfall:
-    """No shim of a region meets the limits."""
+class Solution(NamedTuple):
+    """A shim for each region. Where none meets the limits, it is the nearest."""
 
-    region: Region
-    relative: bool
-    """Whether the ratios fail by themselves, whatever the target."""
-    weights: NDArray[np.complex128]
-    """The nearest, at the baseline's mean field if `relative`, else at the target."""
+    shims: Response
+    over_ratios: Mask
+    """Where the ratios fail by themselves, whatever the target."""
+    over_limits: Mask
+    """Where any limit fails."""
 
 
-class _Candidate(NamedTuple):
-    shim: Response
-    cost: float
-    """What the objective minimises."""
-    error: float = 0.0
+class _Candidates(NamedTuple):
+    shims: Response
+    cost: Reals
+    """What the objective minimises; inf where the shim breaks a limit."""
+    error: Reals
     """The squared error against the target, as driven. 0 for objectives that are not about evenness."""
-    has_nulls: bool = False
+    has_nulls: Mask
 
 
-class RegionSolver:
-    """Finds one region's shim. `drive` takes the baseline to the `target` over the whole mask.
+class Solver:
+    """Finds the regions' shims. `drive` takes the baseline to the `target` over the whole mask.
 
-    `share` is the region's part of each limit that all shims share: one number, or one per load.
-    `levelled` is that of the `Plan`.
-    Arrays of `scales` hold 1 over the most that each load may be, at a mean field of `region.unit`.
+    `shares` is each region's part of the limits that all shims share: one number, or `(regions, loads)`.
+    `levelled` is that of the `Plan`. Arrays of `scales` are `(regions, loads)`, and hold 1 over the most that
+    each load may be at a mean field of the region's `unit`.
     """
 
     def __init__(
         self,
-        region: Region,
+        regions: Regions,
         limits: Limits,
         options: ShimOptions,
         target: float,
         drive: float,
-        run: Run,
-        share: Reals | float = 1.0,
+        shares: Reals | float = 1.0,
         levelled: bool = False,
     ) -> None:
-        self.region, self.limits, self.options, self.run = region, limits, options, run
-        self._baseline_mean = drive * region.baseline.moments.mean
-        self._target = target * region.voxels.share_of_target
-        at_target, bands = (self._target / region.unit) ** 2, region.group.bands
-        # Ratios hold at the baseline's mean field in this region, and absolute limits at the target.
-        self.relative = limits.relative * (self._baseline_mean / region.unit) ** 2
+        self.regions, self.limits, self.options = regions, limits, options
+        self._baseline_mean = drive * regions.baseline.moments.mean
+        self._target = target * regions.voxels.share_of_target
+        at_target, bands = (self._target / regions.unit)[:, None] ** 2, regions.bands[:, None]
+        # Ratios hold at the baseline's mean field in each region, and absolute limits at the target.
+        self.relative = limits.relative * (self._baseline_mean / regions.unit)[:, None] ** 2
         self.peak, self.mean = limits.peak * (at_target * bands**2), limits.mean * (at_target * bands)
-        self._absolute = np.maximum(self.peak, self.mean / share)
+        self._absolute = np.maximum(self.peak, self.mean / shares)
         self.scales = np.maximum(self.relative, self._absolute)
         self._uniform = options.objective in ("uniform", "cov")
         self._null_weight = NULL_WEIGHT if options.objective != "cov" and options.method != "mls" else 0.0
-        self._power_cost = _UNDERDETERMINED_POWER_COST if region.underdetermined else _POWER_COST
-        self._minimax: Reals | None = None
+        self._power_cost = np.where(regions.underdetermined, _UNDERDETERMINED_POWER_COST, _POWER_COST)
+        self._minimax = np.zeros_like(self.scales)
         if options.objective in ("efficiency", "sar-efficiency"):
             self._null_weight = 0.0
             rows = limits.loads.power if options.objective == "efficiency" else limits.loads.local_sar
             self._minimax = self._balanced(self.selecting(rows))
-        elif (
-            self._uniform
-            and not levelled
-            and self._target > ON_THE_LIMIT * self._baseline_mean
-            and limits.relative.any()
-        ):
-            # The baseline is weak here, so the ratios may stop the drive short of the target.
-            self._minimax = limits.relative * at_target
+        elif self._uniform and not levelled:
+            # Where the baseline is weak, the ratios may stop the drive short of the target.
+            weak = self._target > ON_THE_LIMIT * self._baseline_mean
+            self._minimax = limits.relative * at_target * weak[:, None]
 
-    def solve(self, starts: Starts, incumbent: Response | None = None) -> Response | Shortfall:
-        """Searches from the `starts`. The result is no worse than `incumbent`, if that meets the limits."""
-        known = [*self._within_limits(filter(None, (self._baseline(), incumbent))), *self._improve(starts)]
-        if not known:
-            nearest = self.nearest(self._absolute)
-            if isinstance(nearest, Shortfall):
-                return nearest
-            if not (known := list(self._within_limits([nearest]))):
-                return Shortfall(self.region, False, self.at_target(nearest))
-            known += self._improve(nearest.weights[None])
-        return reduce(_better, known).shim
+    def solve(self, starts: Starts, incumbents: Response | None = None) -> Solution:
+        """Searches from the `starts`. Each shim is no worse than its incumbent, if that meets the limits."""
+        every = self.regions.every
+        known = self._assess(self._baseline(), every)
+        if incumbents is not None:
+            known = self._better(known, self._assess(incumbents, every))
+        known = self._better(known, self._improve(starts, every) or known)
+        if not (missing := known.cost == np.inf).any():
+            return Solution(known.shims, missing, missing)
+        nearest, over_ratios, _ = self.nearest(self._absolute, missing)
+        known = self._take(missing, self._assess(nearest, missing), known)
+        if (found := missing & (known.cost < np.inf)).any():
+            known = self._better(known, self._improve(nearest.weights[:, None], found) or known)
+        return Solution(known.shims, over_ratios, missing & ~found)
 
-    def nearest(self, absolute: Reals) -> Response | Shortfall:
-        """Returns the shim within the ratios whose largest load times `absolute` is least."""
-        shim = self._baseline() or self._respond(self.region.live.astype(np.complex128))
+    def nearest(self, absolute: Reals, among: Mask) -> Solution:
+        """Returns there the shim within the ratios whose largest load times `absolute` is least."""
+        shims, over = self._baseline(), np.zeros_like(among)
+        if not (driven := shims.moments.mean > 0).all():
+            shims = self.regions.choose(driven, shims, self._respond(np.ones_like(shims.weights), ~driven))
         if self.relative.any():
-            shim = self.lowest(self.relative, np.zeros_like(self.relative), shim) or shim
-            if (self.loads(shim) * self.relative).max() > ON_THE_LIMIT:
-                return Shortfall(self.region, True, shim.weights * (self._baseline_mean / shim.moments.mean))
-        return (absolute.any() and self.lowest(absolute, self.relative, shim)) or shim
+            shims = self.lowest(self.relative, np.zeros_like(self.relative), shims, among)
+            over = among & ~self.holds(shims, self.relative)
+        shims = self.lowest(absolute, self.relative, shims, among & ~over & absolute.any(axis=1))
+        return Solution(shims, over, over)
 
-    def lowest(self, factors: Reals, scales: Reals, start: Response, seeded: bool = True) -> Response | None:
-        """Returns the shim whose largest load times its factor is least, within `scales`, if any is found."""
-        starts = start.weights[None]
+    def lowest(
+        self, factors: Reals, scales: Reals, start: Response, among: Mask, seeded: bool = True
+    ) -> Response:
+        """Returns the shims whose largest load times its factor is least, within `scales`; else `start`."""
+        if not among.any():
+            return start
+        starts, regions = start.weights[:, None], self.regions
         if seeded:
-            starts = np.vstack([starts, seeded_starts(self.region.baseline.weights)])
-        problem = self._problem(scales, self._balanced(factors))._replace(uniform=False, voxel_rows=False)
-        found = map(self._respond, search(self.region, problem, starts, self.run))
-        return next((shim for shim in found if (self.loads(shim) * scales).max() <= ON_THE_LIMIT), None)
+            others = seeded_starts(regions.baseline.weights[0])
+            starts = np.hstack([starts, np.broadcast_to(others, (len(starts), *others.shape))])
+        problems = self._problems(scales, self._balanced(factors))._replace(uniform=False, voxel_rows=False)
+        for weights, valid in search(regions, problems, starts, among).ranks():
+            found = self._respond(weights, valid := valid & among)
+            start = regions.choose(held := valid & self.holds(found, scales), found, start)
+            if not (among := among & ~held).any():
+                break
+        return start
 
     def selecting(self, rows: slice) -> Reals:
         """Returns factors that are 1 for these loads and 0 for the others."""
-        factors = np.zeros(len(self.scales))
-        factors[rows] = 1
+        factors = np.zeros_like(self.scales)
+        factors[:, rows] = 1
         return factors
 
-    def loads(self, shim: Response) -> Reals:
-        """Returns the shim's loads at a mean field of `region.unit`."""
-        scale = self.region.unit / shim.moments.mean
-        return np.asarray(self.limits.loads.of(shim.weights[None])[0] * scale**2)
+    def loads(self, shims: Response) -> Reals:
+        """Returns the shims' `(regions, loads)`, each at a mean field of its region's `unit`."""
+        mean = np.where(shims.moments.mean > 0, shims.moments.mean, np.nan)
+        return np.asarray(self.limits.loads.of(shims.weights) * (self.regions.unit / mean)[:, None] ** 2)
 
-    def at_target(self, shim: Response) -> NDArray[np.complex128]:
-        """Returns the shim's weights, driven to the target whatever the limits."""
-        return shim.weights * (self._target / shim.moments.mean)
+    def holds(self, shims: Response, scales: Reals) -> Mask:
+        """Returns where the shims are within those limits."""
+        return np.asarray((self.loads(shims) * scales).max(axis=1) <= ON_THE_LIMIT)
 
-    def _improve(self, starts: Starts) -> list[_Candidate]:
-        """The best that the method makes of the starts; nothing if none ends within the limits."""
-        problem = self._problem(self.scales, self._minimax)
-        if self.options.method == "cnn":
-            moved = map(self._respond, project(self.region, problem, starts, self.run))
-            return sorted(self._within_limits(moved), key=lambda candidate: candidate.cost)[:1]
-        # The optima come in the order of the smooth cost, so none after the first without nulls is better.
-        best: list[_Candidate] = []
-        for candidate in self._within_limits(
-            map(self._respond, search(self.region, problem, starts, self.run))
-        ):
-            best = [min([*best, candidate], key=lambda each: each.cost)]
-            if not candidate.has_nulls or candidate.cost > _NULL_SURCHARGE * best[0].cost:
-                break
+    def at_target(self, shims: Response) -> NDArray[np.complex128]:
+        """Returns the shims' weights, driven to the target whatever the limits."""
+        return np.asarray(shims.weights * (self._target / shims.moments.mean)[:, None])
+
+    def at_baseline(self, shims: Response) -> NDArray[np.complex128]:
+        """Returns the shims' weights, driven to the mean field that the baseline has in each region."""
+        return np.asarray(shims.weights * (self._baseline_mean / shims.moments.mean)[:, None])
+
+    def _improve(self, starts: Starts, among: Mask) -> _Candidates | None:
+        """The best that the method makes of the starts; None if none ends within the limits."""
+        only_moved, best = self.options.method == "cnn", None
+        optima = (project if only_moved else search)(
+            self.regions, self._problems(self.scales, self._minimax), starts, among
+        )
+        for rank, (weights, valid) in enumerate(optima.ranks(), 1):
+            found = self._assess(self._respond(weights, valid := valid & among), valid)
+            best = found if best is None else self._take(found.cost < best.cost, found, best)
+            if not only_moved:
+                # Optima are ranked by the smooth cost, so none after the first without nulls is better.
+                hopeful = found.has_nulls & (found.cost <= _NULL_SURCHARGE * best.cost)
+                if not (among := among & (hopeful | (found.cost == np.inf)) & (rank < optima.counts)).any():
+                    break
         return best
 
     def _balanced(self, factors: Reals) -> Reals:
-        """Only the factors' ratios matter, and the solver wants a cost near 1."""
-        return np.asarray(factors / (factors * self.limits.loads.sizes).max())
+        """Only a region's factors' ratios matter, and the solver wants a cost near 1."""
+        largest = (factors * self.limits.loads.sizes).max(axis=1, keepdims=True)
+        return np.asarray(factors / np.where(largest > 0, largest, 1))
 
-    def _problem(self, scales: Reals, minimax: Reals | None) -> Problem:
-        region = self.region
-        return Problem(
-            voxels=region.blocks,
+    def _problems(self, scales: Reals, minimax: Reals) -> Problems:
+        regions = self.regions
+        return Problems(
+            voxels=regions.blocks.values,
+            block_bounds=regions.blocks.bounds,
             forms=self.limits.loads.forms,
-            scales=scales if minimax is None else np.concatenate([scales, minimax]),
-            gram=region.gram,
-            live=region.live,
+            scales=np.concatenate([scales, minimax], axis=1),
+            row_counts=scales.shape[1] * (1 + minimax.any(axis=1)),
+            gram=regions.gram,
+            live=regions.live,
             phase_only=self.options.phase_only,
             uniform=self._uniform,
             voxel_rows=self.options.objective == "worst-voxel",
             null_weight=self._null_weight,
             power_cost=self._power_cost,
-            pattern_energy=region.baseline.moments.pattern_energy,
-            curvature_blocks=region.samples.curvature_blocks,
+            pattern_energy=regions.baseline.moments.pattern_energy,
+            curvature_blocks=regions.samples.curvature_blocks,
         )
 
-    def _respond(self, weights: NDArray[np.complex128]) -> Response:
-        return self.region.respond(self.region.align(weights))
+    def _respond(self, weights: NDArray[np.complex128], among: Mask) -> Response:
+        return self.regions.respond(self.regions.align(weights), among)
 
-    def _baseline(self) -> Response | None:
-        """The baseline, as far as idle channels and `phase_only` let it be."""
-        baseline = self.region.baseline
+    def _baseline(self) -> Response:
+        """The baseline, as far as idle channels and `phase_only` let it be. It may be left with no field."""
+        regions, baseline = self.regions, self.regions.baseline
         if self.options.phase_only:
-            return self._respond(np.exp(1j * np.angle(baseline.weights)))
-        if self.region.live.all():
+            return self._respond(np.exp(1j * np.angle(baseline.weights)), regions.every)
+        if (whole := regions.live.all(axis=1)).all():
             return baseline
-        return self._respond(baseline.weights) if baseline.weights[self.region.live].any() else None
+        return regions.choose(whole, baseline, self._respond(baseline.weights, ~whole))
 
-    def _within_limits(self, shims: Iterable[Response]) -> Iterator[_Candidate]:
-        for shim in shims:
-            if shim.moments.mean > 0 and ((loads := self.loads(shim)) * self.scales).max() <= ON_THE_LIMIT:
-                yield self._candidate(shim, loads)
-
-    def _candidate(self, shim: Response, loads: Reals) -> _Candidate:
-        moments, peak = shim.moments, 0.0 if self._minimax is None else float((loads * self._minimax).max())
+    @np.errstate(all="ignore")  # A shim may have no field, and then has no cost.
+    def _assess(self, shims: Response, among: Mask) -> _Candidates:
+        moments, loads = shims.moments, self.loads(shims)
+        valid = among & ((loads * self.scales).max(axis=1) <= ON_THE_LIMIT)
+        cost = peak = (loads * self._minimax).max(axis=1)
+        error, has_nulls = np.zeros(len(among)), np.zeros_like(among)
         if self.options.objective == "worst-voxel":
-            return _Candidate(shim, -moments.least / float(loads[0]) ** 0.5)
-        if not self._uniform:
-            return _Candidate(shim, peak)
-        reached = max(peak, 1) ** -0.5
-        error = moments.squared_error(reached / moments.mean, 1)
-        cost = error + reached**2 * (self._null_weight * moments.lack + self._power_cost * float(loads[0]))
-        if self._null_weight and null_voxels(shim.field, self.region.voxels, moments, moments.mean):
-            return _Candidate(shim, _NULL_SURCHARGE * cost, error, True)
-        return _Candidate(shim, cost, error)
+            cost = -moments.least / loads[:, 0] ** 0.5
+        elif self._uniform:
+            reached = np.maximum(peak, 1) ** -0.5
+            error = moments.squared_error(reached / moments.mean, 1)
+            cost = error + reached**2 * (self._null_weight * moments.lack + self._power_cost * loads[:, 0])
+            if self._null_weight:
+                has_nulls = self.regions.nulls(shims, moments.mean * valid) > 0
+                cost = np.where(has_nulls, _NULL_SURCHARGE * cost, cost)
+        return _Candidates(shims, np.where(valid, cost, np.inf), np.where(valid, error, np.inf), has_nulls)
 
+    def _better(self, known: _Candidates, other: _Candidates) -> _Candidates:
+        """Fewer nulls are not bought with an error above the baseline's."""
+        return self._take((other.cost < known.cost) & (other.error <= known.error + 1e-20), other, known)
 
-def _better(known: _Candidate, other: _Candidate) -> _Candidate:
-    """Fewer nulls are not bought with an error above the baseline's."""
-    return other if other.cost < known.cost and other.error <= known.error + 1e-20 else known
+    def _take(self, chosen: Mask, first: _Candidates, other: _Candidates) -> _Candidates:
+        figures = (np.where(chosen, *pair) for pair in zip(first[1:], other[1:], strict=True))
+        return _Candidates(self.regions.choose(chosen, first.shims, other.shims), *figures)

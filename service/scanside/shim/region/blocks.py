@@ -1,65 +1,129 @@
-"""Copies a region's voxels into the layout that the solver reads, and gives their field."""
+"""Copies the regions' voxels into the layout that the solver reads, and gives their field."""
 
-import itertools
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from scanside.ptx.forms import Reals
 from scanside.ptx.inputs import check_scale
 from scanside.ptx.maps import Maps, Values, read
-from scanside.runtime.kernels import empty_aligned, kernel
-from scanside.runtime.run import Run
-from scanside.runtime.simd.lanes import LANES, keep_loops_plain, prefetch
+from scanside.runtime.kernels import empty_aligned, inline, kernel, next_tile
+from scanside.runtime.run import Run, Turn
+from scanside.runtime.simd.lanes import LANES, as_lanes, keep_loops_plain, prefetch
 from scanside.shim.region.subject import Voxels
 from scanside.shim.sqp.cost import sum_gram
 
-_TILE_BLOCKS = 768
+Mask = NDArray[np.bool_]
+"""`(regions)`"""
+
+_TILE_BLOCKS = 512
 _GOLDEN = (math.sqrt(5) - 1) / 2
+# Among so many numbers in a row, one shares no factor with any count of blocks.
+_STRIDE_CHOICES = 64
+
+
+class _Layout(NamedTuple):
+    """A block takes every `n`-th voxel of a region of `n` blocks. The one that begins at voxel `i` is the
+    region's block `i · stride mod n`, which scatters them."""
+
+    voxel_bounds: NDArray[np.int64]
+    block_bounds: NDArray[np.int64]
+    strides: NDArray[np.int64]
 
 
 class Blocks:
-    """Voxels laid out as `sqp.cost` describes. Any run of blocks from the first is an even sample of them."""
+    """Voxels laid out as `sqp.cost` describes. Any run of a region's blocks from its first is an even sample.
+
+    The attributes that are arrays have a row per region, but for `values`.
+    """
 
     def __init__(self, maps: Maps, voxels: Voxels, run: Run) -> None:
         self._run, self._voxel_count = run, len(voxels.offsets)
-        count = -(-self._voxel_count // LANES)
-        self._tiles = [(first, min(first + _TILE_BLOCKS, count)) for first in range(0, count, _TILE_BLOCKS)]
-        # A block takes every `count`-th voxel, and a golden-ratio stride scatters the blocks.
-        self._stride = next(
-            step for step in itertools.count(int(count * _GOLDEN)) if math.gcd(step, count) == 1
+        self.counts = counts = -(-voxels.counts // LANES)
+        self.bounds = np.cumsum([0, *counts.tolist()])
+        choices = (counts * _GOLDEN).astype(np.int64)[:, None] + np.arange(_STRIDE_CHOICES)
+        strides = choices[:, 0] + (np.gcd(choices, counts[:, None]) == 1).argmax(axis=1)
+        self._layout = _Layout(voxels.bounds, self.bounds, strides)
+        # A tile is a region, and a range of its blocks.
+        region, first = np.nonzero(np.arange(0, counts.max(), _TILE_BLOCKS) < counts[:, None])
+        first *= _TILE_BLOCKS
+        self._tiles = tiles = np.column_stack(
+            [region, first, np.minimum(first + _TILE_BLOCKS, counts[region])]
         )
-        self._exact = exact = empty_aligned((count, 2 * maps.channels + 2, LANES), maps.values.real.dtype)
+        leading = np.flatnonzero(first == 0)
+
+        shape = (self.bounds[-1], 2 * maps.channels + 2, LANES)
+        self._exact = exact = empty_aligned(shape, maps.values.real.dtype)
         sources = (maps.values, maps.steps[3], voxels.offsets, voxels.weight, voxels.pattern)
-        norms = run.map(lambda tile: _gather(*sources, self._stride, *tile, exact), self._tiles)
-        self.mean_norm = sum(norms) / voxels.summed_weight
+        run.share(
+            _gather_tiles, len(tiles), tiles, self._layout, *sources, exact, norms := np.empty(len(tiles))
+        )
+        self.mean_norm = np.add.reduceat(norms, leading) / voxels.summed_weight
         """The weighted mean of `‖b1‖`, the norm over the channels."""
-        check_scale("b1", self.mean_norm)
-        self.unit = 2.0 ** round(math.log2(self.mean_norm))
+        for extreme in (self.mean_norm.min(), self.mean_norm.max()):
+            check_scale("b1", extreme)
+        self.unit = 2.0 ** np.round(np.log2(self.mean_norm))
         """What the maps were divided by: a power of two, so that they stay exact."""
-        self.values = exact if exact.dtype == np.float32 else empty_aligned(exact.shape, np.float32)
-
-        def finish(tile: tuple[int, int]) -> NDArray[np.float64]:
-            _scale(exact[slice(*tile)], 1 / self.unit, self.values[slice(*tile)])
-            return sum_gram(self.values[slice(*tile)])
-
-        self.gram = np.asarray(sum(run.map(finish, self._tiles)) / voxels.summed_weight)
+        self.values = exact if exact.dtype == np.float32 else empty_aligned(shape, np.float32)
+        grams = self._sum_grams(tiles, 1 / self.unit)
+        self.gram = np.add.reduceat(grams, leading) / voxels.summed_weight[:, None, None]
         """The real matrix whose quadratic form is the weighted mean of |field|², over `unit` squared."""
 
-    def voxel_order(self) -> NDArray[np.intp]:
-        """Returns `(blocks, LANES)`: which of the given voxels each lane holds. Spare lanes hold the last."""
-        count = len(self.values)
-        firsts = np.arange(count) * pow(self._stride, -1, count) % count
-        return np.asarray(np.minimum(firsts[:, None] + count * np.arange(LANES), self._voxel_count - 1))
+    def sample_grams(self, counts: NDArray[np.int64]) -> Reals:
+        """Returns each region's `gram`, over so many of its blocks."""
+        tiles = np.column_stack([np.arange(len(counts)), np.zeros_like(counts), counts])
+        return self._sum_grams(tiles, np.empty(0), mean=True)
 
-    def field(self, weights: NDArray[np.complex128]) -> NDArray[np.float64]:
-        """Returns `|b1 @ weights|` in float64, in the order in which the voxels were given."""
-        field, scaled = np.empty(self._voxel_count), weights * self.unit
-        self._run.map(lambda tile: _field(self._exact, self._stride, scaled, *tile, field), self._tiles)
+    def _sum_grams(self, tiles: NDArray[np.int64], factors: Reals, mean: bool = False) -> Reals:
+        size = self.values.shape[1] - 2
+        grams = np.empty((len(tiles), size, size))
+        self._run.share(
+            _scale_and_sum, len(tiles), tiles, self.bounds, self._exact, factors, self.values, mean, grams
+        )
+        return grams
+
+    def voxel_order(self, region: int) -> NDArray[np.intp]:
+        """Returns `(blocks, LANES)`: the region's voxel that each lane holds. Spare lanes hold the last."""
+        count, last = int(self.counts[region]), np.diff(self._layout.voxel_bounds)[region] - 1
+        firsts = np.arange(count) * pow(int(self._layout.strides[region]), -1, count) % count
+        return np.asarray(np.minimum(firsts[:, None] + count * np.arange(LANES), last))
+
+    def field(self, weights: NDArray[np.complex128], among: Mask) -> Reals:
+        """Returns each voxel's `|b1 @ w|` in float64, for a row of weights per region, in those `among`."""
+        tiles, field = self._tiles[among[self._tiles[:, 0]]], np.empty(self._voxel_count)
+        scaled = np.ascontiguousarray(weights * self.unit[:, None])
+        self._run.share(_field_tiles, len(tiles), tiles, self._layout, self._exact, scaled, field)
         return field
 
 
 @kernel
+def _gather_tiles(
+    turn: Turn,
+    tiles: NDArray[np.int64],
+    layout: _Layout,
+    values: Values,
+    step: int,
+    offsets: NDArray[np.int64],
+    weight: Reals,
+    pattern: Reals,
+    blocks: NDArray[np.floating],
+    norms: Reals,
+) -> None:
+    while True:
+        tile = next_tile(turn)
+        if tile < 0:
+            return
+        region, start, stop = tiles[tile, 0], tiles[tile, 1], tiles[tile, 2]
+        own = slice(layout.voxel_bounds[region], layout.voxel_bounds[region + 1])
+        held = blocks[layout.block_bounds[region] : layout.block_bounds[region + 1]]
+        norms[tile] = _gather(
+            values, step, offsets[own], weight[own], pattern[own], layout.strides[region], start, stop, held
+        )
+
+
+@inline
 def _gather(
     values: Values,
     step: int,
@@ -71,7 +135,7 @@ def _gather(
     stop: int,
     blocks: NDArray[np.floating],
 ) -> float:
-    """Fills the blocks whose first voxel is from `start` to `stop`. Returns their summed of `‖b1‖`."""
+    """Fills the blocks whose first voxel is from `start` to `stop`. Returns their weighted sum of `‖b1‖`."""
     keep_loops_plain()
     count, size = len(blocks), blocks.shape[1] - 2
     summed = 0.0
@@ -95,30 +159,68 @@ def _gather(
 
 
 @kernel
-def _scale(exact: NDArray[np.floating], factor: float, single: NDArray[np.float32]) -> None:
-    """Multiplies the maps in `exact`, and copies the blocks to `single`, which may be the same array."""
+def _scale_and_sum(
+    turn: Turn,
+    tiles: NDArray[np.int64],
+    bounds: NDArray[np.int64],
+    exact: NDArray[np.floating],
+    factors: Reals,
+    single: NDArray[np.float32],
+    mean: bool,
+    grams: Reals,
+) -> None:
+    """With `factors`, first scales the maps in `exact` and copies them to `single`, which may be the same."""
     size = exact.shape[1] - 2
-    for block in range(len(exact)):
-        values, copy = exact[block].reshape(-1), single[block].reshape(-1)
-        for index in range(size * LANES):
-            values[index] *= factor
-        if values.itemsize != copy.itemsize:
-            for index in range(len(values)):
-                copy[index] = values[index]
+    while True:
+        tile = next_tile(turn)
+        if tile < 0:
+            return
+        region = tiles[tile, 0]
+        start, stop = bounds[region] + tiles[tile, 1], bounds[region] + tiles[tile, 2]
+        for block in range(start, stop if len(factors) else start):
+            values, copy, factor = exact[block].reshape(-1), single[block].reshape(-1), factors[region]
+            for index in range(size * LANES):
+                values[index] *= factor
+            if values.itemsize != copy.itemsize:
+                for index in range(len(values)):
+                    copy[index] = values[index]
+        sum_gram(as_lanes(single[start:stop]), mean, grams[tile])
 
 
 @kernel
+def _field_tiles(
+    turn: Turn,
+    tiles: NDArray[np.int64],
+    layout: _Layout,
+    blocks: NDArray[np.floating],
+    weights: NDArray[np.complex128],
+    field: Reals,
+) -> None:
+    parts = np.empty((2, LANES))
+    while True:
+        tile = next_tile(turn)
+        if tile < 0:
+            return
+        region, start, stop = tiles[tile, 0], tiles[tile, 1], tiles[tile, 2]
+        own = field[layout.voxel_bounds[region] : layout.voxel_bounds[region + 1]]
+        held = blocks[layout.block_bounds[region] : layout.block_bounds[region + 1]]
+        _field(held, held.reshape(-1), layout.strides[region], weights[region], start, stop, parts, own)
+
+
+@inline
 def _field(
     blocks: NDArray[np.floating],
+    flat: NDArray[np.floating],
     stride: int,
     weights: NDArray[np.complex128],
     start: int,
     stop: int,
-    field: NDArray[np.float64],
+    parts: Reals,
+    field: Reals,
 ) -> None:
     """Writes the field of the blocks whose first voxel is from `start` to `stop`."""
     count, rows, lanes = blocks.shape
-    flat, real, imag = blocks.reshape(-1), np.empty(lanes), np.empty(lanes)
+    real, imag = parts[0], parts[1]
     for first in range(start, stop):
         block, ahead = np.uintp(first * stride % count), (first + 2) * stride % count * rows * lanes
         for lane in range(LANES):

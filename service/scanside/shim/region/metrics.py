@@ -6,7 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from scanside.runtime.kernels import kernel
+from scanside.ptx.forms import Reals
+from scanside.runtime.kernels import inline, kernel, next_tile
+from scanside.runtime.run import Run, Turn
+from scanside.shim.region.blocks import Mask
 from scanside.shim.region.subject import Voxels
 from scanside.shim.sqp.cost import NULL_LEVEL
 
@@ -14,41 +17,48 @@ NULL_FRACTION = 0.6
 
 
 class Moments(NamedTuple):
-    """All but `mean` are of `g`, the field over its mean, and `t`, the pattern. Means are weighted."""
+    """Each holds a weighted mean per region. `g` is the field over its mean, and `t` the pattern."""
 
-    mean: float
-    cov: float
-    pattern_error: float
+    mean: Reals
+    """Of the field itself."""
+    cov: Reals
+    pattern_error: Reals
     """The root of the mean of `(g − t)²`."""
-    lack: float
+    lack: Reals
     """The mean of `max(NULL_LEVEL · t − g, 0)²`."""
-    error_overlap: float
+    error_overlap: Reals
     """The mean of `(g − t) · t`."""
-    pattern_energy: float
+    pattern_energy: Reals
     """The mean of `t²`."""
-    least: float
+    least: Reals
     """The lowest `g / t`."""
 
-    def squared_error(self, scale: float, wanted_mean: float) -> float:
+    def squared_error(self, scale: Reals, wanted_mean: Reals | float) -> Reals:
         """Returns the mean squared difference of `scale` times the field and the pattern at that mean."""
         mean = scale * self.mean
         offset = mean - wanted_mean
         square = (mean * self.pattern_error) ** 2 + offset * (
             2 * mean * self.error_overlap + offset * self.pattern_energy
         )
-        return max(square, 0)
+        return np.maximum(square, 0)
 
 
-def moments(field: NDArray[np.float64], voxels: Voxels) -> Moments:
-    """Returns the moments of a field that has one value per voxel."""
-    return Moments(*_moments(field, voxels.weight, voxels.pattern))
+def moments(field: Reals, voxels: Voxels, among: Mask, run: Run) -> Moments:
+    """Returns the moments of a field that has one value per voxel. They are 1 outside the regions `among`."""
+    table, (regions,) = np.ones((len(Moments._fields), len(among))), among.nonzero()
+    run.share(
+        _moments_of_each, len(regions), regions, voxels.bounds, field, voxels.weight, voxels.pattern, table
+    )
+    return Moments(*table)
 
 
-def null_voxels(field: NDArray[np.float64], voxels: Voxels, of: Moments, mean: float) -> int:
-    """Counts the voxels under `NULL_FRACTION` of the pattern at that mean, after `null_mask`'s opening."""
-    if of.least * of.mean >= NULL_FRACTION * mean:
-        return 0
-    return len(_nulls(field, voxels.pattern, NULL_FRACTION * mean, voxels.places, voxels.row_length))
+def null_voxels(field: Reals, voxels: Voxels, of: Moments, means: Reals, run: Run) -> NDArray[np.int64]:
+    """Counts each region's voxels under `NULL_FRACTION` of the pattern at its mean, after `null_mask`."""
+    levels, counts = NULL_FRACTION * means, np.zeros(len(means), np.int64)
+    (regions,) = (of.least * of.mean < levels).nonzero()
+    given = (voxels.bounds, field, voxels.pattern, levels, voxels.places, voxels.row_length)
+    run.share(_count_nulls, len(regions), regions, *given, counts)
+    return counts
 
 
 def null_mask(low: NDArray[np.bool_]) -> NDArray[np.bool_]:
@@ -60,9 +70,47 @@ def null_mask(low: NDArray[np.bool_]) -> NDArray[np.bool_]:
 
 
 @kernel
-def _moments(
-    field: NDArray[np.float64], weight: NDArray[np.float64], pattern: NDArray[np.float64]
-) -> tuple[float, ...]:
+def _moments_of_each(
+    turn: Turn,
+    regions: NDArray[np.intp],
+    bounds: NDArray[np.int64],
+    field: Reals,
+    weight: Reals,
+    pattern: Reals,
+    table: Reals,
+) -> None:
+    while True:
+        tile = next_tile(turn)
+        if tile < 0:
+            return
+        own = slice(bounds[regions[tile]], bounds[regions[tile] + 1])
+        for row, moment in enumerate(_moments(field[own], weight[own], pattern[own])):
+            table[row, regions[tile]] = moment
+
+
+@kernel
+def _count_nulls(
+    turn: Turn,
+    regions: NDArray[np.intp],
+    bounds: NDArray[np.int64],
+    field: Reals,
+    pattern: Reals,
+    levels: Reals,
+    places: NDArray[np.int64],
+    row_length: int,
+    counts: NDArray[np.int64],
+) -> None:
+    while True:
+        tile = next_tile(turn)
+        if tile < 0:
+            return
+        region = regions[tile]
+        own = slice(bounds[region], bounds[region + 1])
+        counts[region] = len(_nulls(field[own], pattern[own], levels[region], places[own], row_length))
+
+
+@inline
+def _moments(field: Reals, weight: Reals, pattern: Reals) -> tuple[float, ...]:
     summed = summed_weight = 0.0
     for voxel in range(len(field)):
         summed += weight[voxel] * field[voxel]
@@ -85,8 +133,8 @@ def _moments(
 
 @kernel
 def _nulls(
-    field: NDArray[np.float64],
-    pattern: NDArray[np.float64],
+    field: Reals,
+    pattern: Reals,
     level: float,
     places: NDArray[np.int64],
     row_length: int,

@@ -13,28 +13,37 @@ from scanside.shim.region.groups import name_slices
 
 
 class Voxels(NamedTuple):
-    """Some slices' voxels, in the maps' standard order. Each array has one entry per voxel."""
+    """The mask's voxels in some regions: region after region, and in the maps' standard order within each."""
 
+    slices: list[int]
+    """All the regions' slices, in that order."""
+    bounds: NDArray[np.int64]
+    """`(regions + 1)`: where each region's voxels begin. The next four arrays have an entry per voxel."""
     offsets: NDArray[np.int64]
     """Into `Maps.values`."""
     places: NDArray[np.int64]
     """Rising flat indices into the slices' planes, each with an extra row and column to keep it apart."""
     weight: NDArray[np.float64]
-    """The largest is 1, since the far tail of a weighting is too small for float32."""
+    """A region's largest is 1, since the far tail of a weighting is too small for float32."""
     pattern: NDArray[np.float64]
-    """The field wanted, at a weighted mean of 1."""
+    """The field wanted, at a weighted mean of 1 in each region."""
     row_length: int
-    """Of the planes that `places` index."""
-    summed_weight: float
-    heaviest: float
+    """Of the planes that `places` index. The arrays below have an entry per region."""
+    counts: NDArray[np.int64]
+    summed_weight: NDArray[np.float64]
+    heaviest: NDArray[np.float64]
     """What `weight` was divided by."""
-    share_of_target: float
-    """The mean field wanted here, over that wanted in the whole mask."""
+    share_of_target: NDArray[np.float64]
+    """The mean field wanted there, over that wanted in the whole mask."""
 
     @property
-    def summed_given_weight(self) -> float:
+    def summed_given_weight(self) -> NDArray[np.float64]:
         """On the scale of the whole mask, so that regions can be weighed against each other."""
         return self.summed_weight * self.heaviest
+
+    def means(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Returns each region's weighted mean of a value per voxel."""
+        return np.add.reduceat(self.weight * values, self.bounds[:-1]) / self.summed_weight
 
 
 class Subject:
@@ -53,41 +62,44 @@ class Subject:
         self.planes = np.ascontiguousarray(orientation.in_plane(mask).transpose(2, 0, 1))
         """The mask as `(z, x, y)`, with `x` and `y` in the standard order."""
         self.mask = orientation.as_given(self.planes.transpose(1, 2, 0))
-        self.counts = [int(np.count_nonzero(plane)) for plane in self.planes]
+        self.counts: list[int] = np.add.reduce(self.planes.view(np.uint8), (1, 2), np.int32).tolist()
         """Of the voxels in each slice."""
         self._weight, self._pattern = weight, pattern
         if pattern is not None:
             self._mean_pattern = np.average(pattern[mask], weights=None if weight is None else weight[mask])
 
     def gather(self, image: NDArray[Scalar], slices: list[int]) -> NDArray[Scalar]:
-        """Returns an `(x, y, z)` image's values at the mask's voxels in these rising slices, in order."""
-        order = self.orientation.slices(slices)
-        return self.orientation.in_plane(image).transpose(2, 0, 1)[order][self.planes[order]]
+        """Returns an `(x, y, z)` image's values at the mask's voxels, for the `slices` of some `Voxels`."""
+        return self.orientation.in_plane(image).transpose(2, 0, 1)[slices][self.planes[slices]]
 
-    def voxels(self, slices: list[int]) -> Voxels:
-        """Returns the mask's voxels in these rising slices."""
-        order = self.orientation.slices(slices)
-        offsets, places = found = np.empty((2, sum(self.counts[index] for index in slices)), np.int64)
-        _locate(self.planes, np.array(order), self._origin, self._steps, found)
-        weight = pattern = np.ones(len(offsets))
-        share = heaviest = 1.0
-        summed_weight = float(len(offsets))
+    def voxels(self, regions: list[list[int]]) -> Voxels:
+        """Returns the mask's voxels in each list of rising slices, none of which may be empty."""
+        slices = [index for region in regions for index in self.orientation.slices(region)]
+        ends = np.cumsum([0, *(np.array(self.counts)[slices].tolist())])
+        bounds = ends[np.cumsum([0, *map(len, regions)])]
+        counts, ones = np.diff(bounds), np.ones(len(regions))
+        offsets, places = found = np.empty((2, bounds[-1]), np.int64)
+        _locate(self.planes, np.array(slices), self._origin, self._steps, found)
+        even, row_length = np.ones(len(offsets)), self.planes.shape[2] + 1
+        voxels = Voxels(
+            slices, bounds, offsets, places, even, even, row_length, counts, counts * ones, ones, ones
+        )
         if self._weight is not None:
             weight = self.gather(self._weight, slices)
-            heaviest = float(weight.max())
-            weight /= heaviest
-            summed_weight = float(weight.sum())
+            heaviest = np.maximum.reduceat(weight, bounds[:-1])
+            weight /= heaviest.repeat(counts)
+            summed = np.add.reduceat(weight, bounds[:-1])
+            voxels = voxels._replace(weight=weight, summed_weight=summed, heaviest=heaviest)
         if self._pattern is not None:
-            pattern = self.gather(self._pattern, slices)
-            mean = float(np.average(pattern, weights=weight))
-            if mean < 1e-6:
+            means = voxels.means(pattern := self.gather(self._pattern, slices))
+            if (unwanted := means < 1e-6).any():
                 raise InputError(
-                    f"target_map: wants no field in {name_slices(slices)}, so there is nothing to shim. "
-                    "Leave that part out of the mask."
+                    f"target_map: wants no field in {name_slices(regions[unwanted.argmax()])}, so there is "
+                    "nothing to shim. Leave that part out of the mask."
                 )
-            pattern, share = pattern / mean, float(mean / self._mean_pattern)
-        row_length = self.planes.shape[2] + 1
-        return Voxels(offsets, places, weight, pattern, row_length, summed_weight, heaviest, share)
+            pattern /= means.repeat(counts)
+            voxels = voxels._replace(pattern=pattern, share_of_target=means / self._mean_pattern)
+        return voxels
 
 
 @kernel

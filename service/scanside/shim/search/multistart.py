@@ -1,18 +1,34 @@
 """Screens a region's starts and refines the best, with the effort that the problem needs."""
 
-import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from scanside.runtime.run import Run
+from scanside.ptx.forms import Reals
 from scanside.runtime.simd.lanes import LANES
-from scanside.shim.region.region import Region
+from scanside.shim.region.blocks import Mask
+from scanside.shim.region.regions import Regions
 from scanside.shim.search.refine import refine
-from scanside.shim.search.screen import screen
+from scanside.shim.search.screen import Goal, screen
 from scanside.shim.search.starts import STARTS, Starts
-from scanside.shim.sqp.model import Problem
+from scanside.shim.sqp.model import Problems
+
+
+class Optima(NamedTuple):
+    """Each region's weights that meet the limits, best first, at a mean field of its `unit`."""
+
+    weights: Starts
+    counts: NDArray[np.int64]
+    """How many of each region's are valid."""
+
+    def ranks(self) -> Iterator[tuple[NDArray[np.complex128], Mask]]:
+        """Yields every region's best weights, then its next and so on, with the regions that have any."""
+        for rank in range(self.counts.max()):
+            weights = self.weights[:, rank]
+            valid = (rank < self.counts) & np.isfinite(weights).all(axis=1)  # A start may have diverged.
+            yield np.where(valid[:, None], weights, 1), valid
 
 
 class _Effort(NamedTuple):
@@ -34,50 +50,54 @@ _FOR_PHASES = _Effort(48, 2.0, 0.0005, 6)
 _NO_POWER = 1e-6
 
 
-def search(region: Region, problem: Problem, starts: Starts, run: Run) -> Starts:
-    """Returns the optima that meet the limits, best first, each at a mean field of `region.unit`."""
-    effort = _THOROUGH if starts.shape[1] > 8 or len(starts) > STARTS or problem.voxel_rows else _QUICK
-    rounds, cutoff, radius, growth = _FOR_PHASES if problem.phase_only else effort
-    size, starts = len(region.samples.screened), _on_live_channels(starts, region)
-    most_power, minimax = 1 / max(problem.scales[0], 1e-9), problem.scales[problem.forms.shape[2] :]
-    costs = np.zeros(len(starts))
-    if problem.uniform:
-        most_driven = 1 / minimax[0] if len(minimax) and minimax[0] else math.inf
-        costs = _screen(region, problem, starts, most_power, most_driven, rounds)
-        if problem.phase_only:
-            costs[:LANES] = 0  # Phases converge slowly in the screen, so its best are all refined.
-    elif problem.voxel_rows:
+def search(regions: Regions, problems: Problems, starts: Starts, among: Mask) -> Optima:
+    """Returns the optima that are found from the starts, in the regions `among`."""
+    _, count, channels = starts.shape
+    effort = _THOROUGH if channels > 8 or count > STARTS or problems.voxel_rows else _QUICK
+    rounds, cutoff, radius, growth = _FOR_PHASES if problems.phase_only else effort
+    size, starts = regions.samples.screened, _on_live_channels(starts, regions)
+    minimax, never = problems.scales[:, problems.forms.shape[2] :], np.full(len(among), np.inf)
+    goal = Goal(
+        1 / np.maximum(problems.scales[:, 0], 1e-9), never, problems.null_weight, problems.phase_only, rounds
+    )
+    costs = np.zeros(starts.shape[:2])
+    if problems.uniform:
+        most_driven = np.divide(1, minimax[:, 0], out=never, where=minimax[:, 0] > 0)
+        starts, costs = _screen(regions, starts, goal._replace(most_driven=most_driven), among)
+        if problems.phase_only:
+            costs[:, :LANES] = 0  # Phases converge slowly in the screen, so its best are all refined.
+    elif problems.voxel_rows:
         # A descent cannot move a null across a voxel, and the screen's null term can.
-        _screen(region, problem, starts[len(starts) // 2 :], most_power, math.inf, rounds)
-    elif not minimax[1:].any():
-        _screen(region, problem, starts, _NO_POWER, math.inf, rounds)
+        starts[:, count // 2 :], _ = _screen(regions, starts[:, count // 2 :], goal, among)
+    elif not minimax[:, 1:].any():
+        starts, _ = _screen(regions, starts, goal._replace(most_power=np.full(len(among), _NO_POWER)), among)
     else:
-        starts, costs, size = starts[:STARTS], costs[:STARTS], -(-size // 2)
-    optima = refine(problem, starts, costs, growth * size, cutoff, radius, run)
-    return optima[np.isfinite(optima).all(axis=1)]  # A start may have diverged.
+        starts, costs, size = starts[:, :STARTS].copy(), costs[:, :STARTS].copy(), -(-size // 2)
+    return Optima(starts, refine(problems, starts, costs, growth * size * among, cutoff, radius, regions.run))
 
 
-def project(region: Region, problem: Problem, starts: Starts, run: Run) -> Starts:
+def project(regions: Regions, problems: Problems, starts: Starts, among: Mask) -> Optima:
     """Returns each start as it is if it meets the limits, else moved until it does, or not at all."""
-    hard_rows = problem.scales[: problem.forms.shape[2]]
-    aimless = problem._replace(uniform=False, voxel_rows=False, scales=hard_rows)
-    starts = _on_live_channels(starts, region)
-    return refine(aimless, starts, np.zeros(len(starts)), len(region.blocks), 1.0, -1.0, run)
+    hard_rows = np.full(len(among), problems.forms.shape[2])
+    aimless = problems._replace(uniform=False, voxel_rows=False, row_counts=hard_rows)
+    starts, whole = _on_live_channels(starts, regions), regions.blocks.counts * among
+    return Optima(starts, refine(aimless, starts, np.zeros(starts.shape[:2]), whole, 1.0, -1.0, regions.run))
 
 
-def _on_live_channels(starts: Starts, region: Region) -> Starts:
+def _on_live_channels(starts: Starts, regions: Regions) -> Starts:
     """A new array. A start that drove only idle channels drives all the others instead."""
-    if region.live.all():
+    if regions.live.all():
         return starts.copy()
-    kept = starts * region.live
-    return np.asarray(np.where(kept.any(axis=1, keepdims=True), kept, region.live))
+    kept = starts * regions.live[:, None]
+    return np.ascontiguousarray(np.where(kept.any(axis=2, keepdims=True), kept, regions.live[:, None]))
 
 
-def _screen(
-    region: Region, problem: Problem, starts: Starts, most_power: float, most_driven: float, rounds: int
-) -> NDArray[np.float64]:
-    """Improves and sorts the starts in place, and returns their estimated costs."""
-    (screened, modes, gains, _), costs = region.samples, np.empty(len(starts))
-    goal = (most_power, most_driven, problem.null_weight, problem.phase_only)
-    screen(screened, modes, gains, *goal, rounds, starts.view(np.float64), costs)
-    return costs
+def _screen(regions: Regions, starts: Starts, goal: Goal, among: Mask) -> tuple[Starts, Reals]:
+    """Returns the improved starts and their estimated costs, in rising order of those."""
+    starts, costs, (chosen,) = starts.copy(), np.zeros(starts.shape[:2]), among.nonzero()
+    tiles, blocks = len(chosen) * -(-starts.shape[1] // LANES), regions.blocks
+    given = (chosen, blocks.values, blocks.bounds, regions.samples, goal)
+    regions.run.share(screen, tiles, *given, starts.view(np.float64), costs)
+    costs[~(costs < np.inf)] = np.inf
+    order = np.arange(len(costs))[:, None], costs.argsort(axis=1, kind="stable")
+    return starts[order], costs[order]

@@ -1,4 +1,9 @@
-"""Refines a ranked list of starts on growing samples of the voxels, for as long as they can still win."""
+"""Refines ranked lists of starts on growing samples of the voxels, for as long as they can still win.
+
+A region's starts are taken in turn, since each result can rule out the next. Threads that have no region of
+their own descend from those next starts ahead of time. Their paths are then held against the results before
+them, so the outcome is the same for any number of threads.
+"""
 
 import math
 from typing import NamedTuple
@@ -7,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scanside.ptx.forms import Reals
-from scanside.runtime.kernels import inline, kernel
-from scanside.runtime.run import Run
+from scanside.runtime.kernels import inline, kernel, next_tile
+from scanside.runtime.run import Run, Turn
 from scanside.runtime.simd.lanes import as_lanes, keep_loops_plain
 from scanside.shim.search.basins import rank, remember, repeats
-from scanside.shim.sqp.descent import descend, new_workspace
-from scanside.shim.sqp.model import Problem
+from scanside.shim.sqp.descent import MOST_STEPS, descend, new_workspace
+from scanside.shim.sqp.model import Problems, problem_of
 
 # Starts times the numbers that a step reads. After so much work, a request can be cancelled.
 _BATCH_WORK = 2**22
@@ -22,91 +27,166 @@ _SAMPLE_GROWTH = 4
 _BLOCK_NOISE = 1.6
 # Starts that go on to more voxels when none met the limits on a sample.
 _RETRIES = 3
+# Blocks times channels squared. A descent on fewer is over before another thread has woken.
+_WORTH_A_THREAD = 2**12
+
+# The columns of a region's progress: its sample in blocks, or 0 at the end; the starts at the front of its
+# list that compete on that sample; those taken so far; those of them that repeated no other, whose results
+# are at the front; and the optima among these.
+_SAMPLE, _CANDIDATES, _TAKEN, _REFINED, _OPTIMA = range(5)
 
 
-class _Progress(NamedTuple):
-    sample: int
-    """In blocks."""
-    candidates: int
-    """The starts at the front of the list that compete on this sample."""
-    taken: int
-    refined: int
-    """Those taken that repeated no other. Their results are at the front."""
-    optima: int
+class _State(NamedTuple):
+    """Each array has a row per region. From `queue` on, a region has a slot per descent that runs at once."""
+
+    cutoff: float
+    radius: float
+    starts: Reals
+    costs: Reals
+    progress: NDArray[np.int64]
+    tried: Reals
+    found: Reals
+    """The starts and the optima on this sample, as `remember` leaves them."""
+    queue: NDArray[np.int64]
+    """The start that each slot descends from, or −1."""
+    ends: Reals
+    end_costs: Reals
+    paths: Reals
+    path_lengths: NDArray[np.int64]
 
 
 def refine(
-    problem: Problem,
+    problems: Problems,
     starts: NDArray[np.complex128],
-    costs: NDArray[np.float64],
-    sample: int,
+    costs: Reals,
+    samples: NDArray[np.int64],
     cutoff: float,
     radius: float,
     run: Run,
-) -> NDArray[np.complex128]:
-    """Returns the optima that meet the limits on all voxels, best first. Overwrites `starts` and `costs`.
+) -> NDArray[np.int64]:
+    """Puts each region's optima that meet the limits in place of its starts, best first, and counts them.
 
-    `starts` is `(n, channels)`, and the first `sample` is in blocks. `costs` are estimates, in rising order,
-    and it stops at the first over `cutoff` times the best result.
-    A start is given up once its complex field comes within `radius` of an earlier result's, measured
-    as 1 less their squared correlation.
+    `starts` is `(regions, n, channels)`. `samples` are the first, in blocks; a region with 0 is left out.
+    `costs` are estimates, in rising order, and are overwritten. A list is followed up to the first estimate
+    over `cutoff` times the best result. A start is given up once its complex field comes within `radius` of
+    an earlier result's, measured as 1 less their squared correlation.
     """
     rows = starts.view(np.float64)
-    seen, progress = np.empty((2, *rows.shape)), _Progress(sample, len(rows), 0, 0, 0)
-    while progress.sample:
-        run.check()
-        progress = _refine_batch(problem, rows, costs, seen, progress, cutoff, radius)
-    return starts[: progress.optima]
+    regions, count, size = rows.shape
+    slots = (regions, max(run.pool.threads // np.count_nonzero(samples), 1))
+    if samples.max() * (size // 2) ** 2 < _WORTH_A_THREAD:
+        slots = (regions, 1)
+    progress, queue = np.zeros((regions, 5), np.int64), np.full(slots, -1)
+    progress[:, _SAMPLE], progress[:, _CANDIDATES] = samples, count
+    descents = np.empty((*slots, size)), np.empty(slots), np.empty((*slots, MOST_STEPS, size))
+    seen = np.empty(rows.shape), np.empty(rows.shape)
+    state = _State(cutoff, radius, rows, costs, progress, *seen, queue, *descents, np.empty_like(queue))
+    _advance_all(problems, state)
+    while len(tiles := np.flatnonzero(queue >= 0)):
+        run.share(_descend_queued, len(tiles), tiles, problems, state, _BATCH_WORK)
+        if slots[1] > 1:
+            _advance_all(problems, state)
+    return progress[:, _OPTIMA]
 
 
 @kernel
-def _refine_batch(
-    problem: Problem,
-    starts: Reals,
-    costs: Reals,
-    seen: Reals,
-    progress: _Progress,
-    cutoff: float,
-    radius: float,
-) -> _Progress:
-    """Goes on from `progress`. The one that it returns has a sample of 0 when all is done."""
+def _descend_queued(
+    turn: Turn, tiles: NDArray[np.intp], problems: Problems, state: _State, most_work: int
+) -> None:
+    """A tile is a slot. A region's only slot goes on to its next starts by itself."""
     keep_loops_plain()
-    blocks, tried, found = as_lanes(problem.voxels), seen[0], seen[1]
-    workspace = new_workspace(problem, starts.shape[1])
-    sample, candidates, taken, refined, optima = progress
-    work = 0
-    while work < _BATCH_WORK:
-        if is_last := 2 * sample > len(blocks) or candidates == 1:
-            sample = len(blocks)
-        best = math.inf
-        for index in range(refined):
-            best = min(best, costs[index])
-        if taken < candidates and not costs[taken] > cutoff * best:
-            x = starts[refined]
+    slots = state.queue.shape[1]
+    while True:
+        tile = next_tile(turn)
+        if tile < 0:
+            return
+        region, slot = divmod(tiles[tile], slots)
+        problem, progress = problem_of(problems, region), state.progress[region]
+        x, path, blocks = state.ends[region, slot], state.paths[region, slot], as_lanes(problem.voxels)
+        workspace, work = new_workspace(problem, len(x)), 0
+        while state.queue[region, slot] >= 0 and work < most_work:
             for row in range(len(x)):
-                x[row] = starts[taken, row]
-            taken += 1
-            # Two starts may lie on either side of a ridge, so they must be nearer to count as one.
-            if repeats(x, tried[:refined], problem.gram, radius / 8):
-                continue
-            remember(x, problem.gram, tried[refined])
-            tolerance = _TOLERANCE if is_last else _SAMPLE_TOLERANCE
-            costs[refined] = descend(
-                blocks[:sample], problem, x, tolerance, found[:optima], radius, workspace
+                x[row] = state.starts[region, state.queue[region, slot], row]
+            sample, found = progress[_SAMPLE], state.found[region][: progress[_OPTIMA]]
+            tolerance = _TOLERANCE if sample == len(blocks) else _SAMPLE_TOLERANCE
+            state.end_costs[region, slot], state.path_lengths[region, slot] = descend(
+                blocks[:sample], problem, x, tolerance, found, state.radius, path, workspace
             )
-            if costs[refined] < math.inf:
-                remember(x, problem.gram, found[optima])
-                optima += 1
-            refined += 1
+            if slots > 1:
+                break
+            _advance(problems, state, region)
             work += problem.voxels[:sample].size + problem.forms.size
+
+
+@kernel
+def _advance_all(problems: Problems, state: _State) -> None:
+    for region in range(len(state.queue)):
+        _advance(problems, state, region)
+
+
+@inline
+def _advance(problems: Problems, state: _State, region: int) -> None:
+    """Takes in a region's finished descents, as far as they are still wanted, and queues the next."""
+    keep_loops_plain()
+    starts, costs, queue = state.starts[region], state.costs[region], state.queue[region]
+    tried, found, gram = state.tried[region], state.found[region], problems.gram[region]
+    blocks, progress = (
+        problems.block_bounds[region + 1] - problems.block_bounds[region],
+        state.progress[region],
+    )
+    sample, candidates, taken = progress[_SAMPLE], progress[_CANDIDATES], progress[_TAKEN]
+    refined, optima, known = progress[_REFINED], progress[_OPTIMA], progress[_OPTIMA]
+    slot = 0
+    while sample:
+        if 2 * sample > blocks or candidates == 1:
+            sample = blocks
+        taken = _next_wanted(state, region, gram, taken, candidates, refined)
+        if taken < candidates:
+            while slot < len(queue) and queue[slot] != taken:
+                slot += 1
+            if slot == len(queue):
+                break
+            remember(starts[taken], gram, tried[refined])
+            costs[refined] = state.end_costs[region, slot]
+            for step in range(state.path_lengths[region, slot] if optima > known else 0):
+                if repeats(state.paths[region, slot, step], found[known:optima], gram, state.radius):
+                    costs[refined] = math.inf
+            for row in range(starts.shape[1]):
+                starts[refined, row] = state.ends[region, slot, row]
+            if costs[refined] < math.inf:
+                remember(starts[refined], gram, found[optima])
+                optima += 1
+            taken, refined = taken + 1, refined + 1
             continue
         rank(starts, costs[:refined])
-        if is_last:
-            return _Progress(0, 0, 0, 0, optima)
-        candidates = _count_candidates(costs[:refined], sample)
-        costs[:candidates] = 0
-        sample, taken, refined, optima = _SAMPLE_GROWTH * sample, 0, 0, 0
-    return _Progress(sample, candidates, taken, refined, optima)
+        if sample == blocks:
+            sample = 0
+        else:
+            candidates = _count_candidates(costs[:refined], sample)
+            costs[:candidates] = 0
+            sample, taken, refined, optima, slot = _SAMPLE_GROWTH * sample, 0, 0, 0, len(queue)
+    progress[_SAMPLE], progress[_CANDIDATES], progress[_TAKEN] = sample, candidates, taken
+    progress[_REFINED], progress[_OPTIMA] = refined, optima
+    for slot in range(len(queue)):
+        queue[slot] = taken if sample and taken < candidates else -1
+        if slot + 1 < len(queue):
+            taken = _next_wanted(state, region, gram, taken + 1, candidates, refined)
+
+
+@inline
+def _next_wanted(state: _State, region: int, gram: Reals, first: int, candidates: int, refined: int) -> int:
+    """The first start from `first` on that can still win and repeats no other; else `candidates`."""
+    keep_loops_plain()
+    costs, best = state.costs[region], math.inf
+    for index in range(refined):
+        best = min(best, costs[index])
+    for index in range(first, candidates):
+        if costs[index] > state.cutoff * best:
+            break
+        # Two starts may lie on either side of a ridge, so they must be nearer to count as one.
+        if not repeats(state.starts[region, index], state.tried[region][:refined], gram, state.radius / 8):
+            return index
+    return candidates
 
 
 @inline

@@ -5,11 +5,14 @@ keeps each voxel's phase `φ`, and solves the ridge regression `min ‖b1 w − 
 moved towards the one that meets the limit (Setsompop et al., Magn Reson Med 59:908, 2008).
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
 from scanside.ptx.forms import Reals
-from scanside.runtime.kernels import inline, kernel
+from scanside.runtime.kernels import inline, kernel, next_tile
+from scanside.runtime.run import Turn
 from scanside.runtime.simd.lanes import (
     LANES,
     LaneArray,
@@ -23,7 +26,7 @@ from scanside.runtime.simd.lanes import (
     smaller,
     sqrt,
 )
-from scanside.shim.search.basins import rank
+from scanside.shim.region.sampling import Sampling
 from scanside.shim.sqp.cost import TINY_SQUARE, shortfalls
 
 _Complex = tuple[Lanes, Lanes]
@@ -34,83 +37,115 @@ _NULL_RAMP_ROUNDS = 10
 _FIRST_RIDGE, _LEAST_RIDGE, _MOST_RIDGE = 0.03, 1e-5, 30.0
 
 
+class Goal(NamedTuple):
+    """What the screen aims for. The arrays have an entry per region."""
+
+    most_power: Reals
+    """Bounds `‖x‖²` at a mean field of 1."""
+    most_driven: Reals
+    """Over this `‖x‖²`, which may be inf, the drive is lowered, and the cost is the error that is left."""
+    null_weight: float
+    phase_only: bool
+    rounds: int
+
+
 @kernel
 def screen(
-    voxels: NDArray[np.float32],
-    modes: Reals,
-    gains: Reals,
-    most_power: float,
-    most_driven: float,
-    null_weight: float,
-    phase_only: bool,
-    rounds: int,
+    turn: Turn,
+    regions: NDArray[np.intp],
+    blocks: NDArray[np.float32],
+    bounds: NDArray[np.int64],
+    samples: Sampling,
+    goal: Goal,
     starts: Reals,
     costs: Reals,
 ) -> None:
-    """Improves `starts` in place, and sorts them by their estimated final costs.
+    """Improves these regions' `(regions, n, 2 · channels)` starts in place, and estimates their final costs.
 
-    `most_power` bounds `‖x‖²` at a mean field of 1. Over `most_driven`, which may be inf, the drive is
-    lowered, and the cost is the error that this leaves. The columns of `modes` are the eigenvectors of the
-    mean of `b1ᴴb1`, and `gains` are its eigenvalues.
+    A tile is `LANES` starts of one region.
     """
     keep_loops_plain()
-    size = starts.shape[1]
-    batch = np.empty((size + 1, LANES), np.float32)
-    x, estimate = as_lanes(batch)[:size], as_lanes(batch)[size:]
-    field = new_lanes(len(voxels) * LANES, 3)
-    work = new_lanes(5, size)
+    _, count, size = starts.shape
+    batches = -(-count // LANES)
+    batch, work = np.empty((size + 1, LANES), np.float32), new_lanes(5, size)
+    x = as_lanes(batch)
+    while True:
+        tile = next_tile(turn)
+        if tile < 0:
+            return
+        region, first = regions[tile // batches], tile % batches * LANES
+        voxels = blocks[bounds[region] : bounds[region] + samples.screened[region]]
+        for lane in range(LANES):
+            for row in range(size):
+                batch[row, lane] = starts[region, min(first + lane, count - 1), row]
+        field = new_lanes(len(voxels) * LANES, 3)
+        x[size] = _exchange_rounds(
+            voxels, samples.modes[region], samples.gains[region], goal, region, x[:size], field, work
+        )
+        for lane in range(min(LANES, count - first)):
+            costs[region, first + lane] = batch[size, lane]
+            for row in range(size):
+                starts[region, first + lane, row] = batch[row, lane]
+
+
+@inline
+def _exchange_rounds(
+    voxels: NDArray[np.float32],
+    modes: Reals,
+    gains: Reals,
+    goal: Goal,
+    region: int,
+    x: LaneArray,
+    field: LaneArray,
+    work: LaneArray,
+) -> Lanes:
+    """Improves `x` in place, and returns its estimated final cost."""
+    keep_loops_plain()
+    most_power, most_driven, size = goal.most_power[region], goal.most_driven[region], len(x)
     pulled, projected, exchanged, previous, current = work[0], work[1], work[2], work[3], work[4]
     summed_weight = 0.0
     for block in range(len(voxels)):
         for lane in range(LANES):
             summed_weight += voxels[block, size, lane]
-    for first in range(0, len(starts), LANES):
-        for lane in range(LANES):
-            for row in range(size):
-                batch[row, lane] = starts[min(first + lane, len(starts) - 1), row]
-        ridge = broadcast(_FIRST_RIDGE * gains[len(gains) - 1])
-        for index in range(rounds + 1):
-            if phase_only:
-                _equalise(x)
-            gain = summed_weight / _fields(voxels, x, field)
-            null_share = null_weight * min(index / _NULL_RAMP_ROUNDS, 1.0)
-            cost, low = _exchange(voxels, field, gain, null_share)
-            power = broadcast(0)
-            for row in range(size):
-                x[row] *= gain
-                power += x[row] * x[row]
-            if index == rounds:
-                # To first order, what coming back to the power limit will cost.
-                cost = cost / summed_weight + ridge * larger(power - most_power, 0)
-                if most_driven < most_power:
-                    drive = smaller(sqrt(most_driven / power), 1 / (1 + cost))
-                    cost = drive * drive * cost + (1 - drive) * (1 - drive)
-                estimate[0] = cost
-                break
-            _pull(voxels, field, pulled)
-            overlap = broadcast(0)
-            for row in range(size):
-                overlap += pulled[row] * x[row]
-            _turn(modes, pulled, 1 / overlap, True, projected)
-            if phase_only:
-                _turn(modes, x, broadcast(1), True, current)
-                ridge = _bounded(ridge * (power / most_power) * (power / most_power), gains)
-                norm = _descend_phases(projected, current, gains, ridge * power)
-            else:
-                ridge, norm = _solve_ridge(projected, gains, most_power, most_driven, ridge)
-            _turn(modes, projected, 1 / norm, False, exchanged)
-            # The null term is stiffer than the exchange assumes, by the share of voxels that it acts on.
-            stride = 1 / (1 + null_share * low / summed_weight)
-            momentum = min(_MOMENTUM, index / (index + 2.5)) if index < rounds - 1 else 0.0
-            for row in range(size):
-                moved = x[row] + stride * (exchanged[row] - x[row])
-                x[row] = moved + momentum * (moved - previous[row]) if index > 0 else moved
-                previous[row] = moved
-        for lane in range(min(LANES, len(starts) - first)):
-            costs[first + lane] = batch[size, lane]
-            for row in range(size):
-                starts[first + lane, row] = batch[row, lane]
-    rank(starts, costs)
+    ridge = broadcast(_FIRST_RIDGE * gains[len(gains) - 1])
+    cost = power = broadcast(0)
+    for index in range(goal.rounds + 1):
+        if goal.phase_only:
+            _equalise(x)
+        gain = summed_weight / _fields(voxels, x, field)
+        null_share = goal.null_weight * min(index / _NULL_RAMP_ROUNDS, 1.0)
+        cost, low = _exchange(voxels, field, gain, null_share)
+        power = broadcast(0)
+        for row in range(size):
+            x[row] *= gain
+            power += x[row] * x[row]
+        if index == goal.rounds:
+            break
+        _pull(voxels, field, pulled)
+        overlap = broadcast(0)
+        for row in range(size):
+            overlap += pulled[row] * x[row]
+        _turn(modes, pulled, 1 / overlap, True, projected)
+        if goal.phase_only:
+            _turn(modes, x, broadcast(1), True, current)
+            ridge = _bounded(ridge * (power / most_power) * (power / most_power), gains)
+            norm = _descend_phases(projected, current, gains, ridge * power)
+        else:
+            ridge, norm = _solve_ridge(projected, gains, most_power, most_driven, ridge)
+        _turn(modes, projected, 1 / norm, False, exchanged)
+        # The null term is stiffer than the exchange assumes, by the share of voxels that it acts on.
+        stride = 1 / (1 + null_share * low / summed_weight)
+        momentum = min(_MOMENTUM, index / (index + 2.5)) if index < goal.rounds - 1 else 0.0
+        for row in range(size):
+            moved = x[row] + stride * (exchanged[row] - x[row])
+            x[row] = moved + momentum * (moved - previous[row]) if index > 0 else moved
+            previous[row] = moved
+    # To first order, what coming back to the power limit will cost.
+    cost = cost / summed_weight + ridge * larger(power - most_power, 0)
+    if most_driven < most_power:
+        drive = smaller(sqrt(most_driven / power), 1 / (1 + cost))
+        cost = drive * drive * cost + (1 - drive) * (1 - drive)
+    return cost
 
 
 @inline

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scanside.runtime.simd.lanes import LANES
 
 Starts = NDArray[np.complex128]
-"""`(starts, channels)`"""
+"""`(regions, starts, channels)`, or without the first axis where all regions have the same."""
 
 STARTS = 2 * LANES
 """Two batches of the screen."""

@@ -8,14 +8,12 @@ Kernels hold complex vectors as real ones, real and imaginary parts in turn. `bl
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
 from scanside.ptx.forms import Reals
-from scanside.runtime.kernels import inline, kernel
+from scanside.runtime.kernels import inline
 from scanside.runtime.simd.lanes import (
     LaneArray,
     Lanes,
-    as_lanes,
     broadcast,
     keep_loops_plain,
     larger,
@@ -189,20 +187,20 @@ def _project(pulls: LaneArray, chunk: LaneArray, row: int) -> tuple[float, ...]:
     return sums
 
 
-@kernel
-def sum_gram(voxels: NDArray[np.float32]) -> NDArray[np.float64]:
-    """Returns the real matrix whose quadratic form is the weighted sum of |field|²."""
+@inline
+def sum_gram(blocks: LaneArray, mean: bool, gram: Reals) -> None:
+    """Writes the real matrix whose quadratic form is the weighted sum of |field|², or its `mean`."""
     keep_loops_plain()
-    blocks = as_lanes(voxels)
-    size = blocks.shape[1] - 2
-    gram, bends = np.zeros((size, size)), stack_lanes(_CHUNK, 3)
+    size, summed_weight = len(gram), 0.0
+    gram[:] = 0
+    bends = stack_lanes(_CHUNK, 3)
     for first in range(0, len(blocks), _CHUNK):
         chunk = blocks[first : first + _CHUNK]
         for block in range(len(chunk)):
             bends[block, 0] = bends[block, 2] = chunk[block, size]
             bends[block, 1] = broadcast(0)
+            summed_weight += total(chunk[block, size])
         _add_products(chunk, bends, gram)
     for row in range(size):
-        for column in range(row):
-            gram[column, row] = gram[row, column]
-    return gram
+        for column in range(row + 1):
+            gram[row, column] = gram[column, row] = gram[row, column] / (summed_weight if mean else 1.0)

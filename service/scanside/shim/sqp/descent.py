@@ -27,7 +27,7 @@ from scanside.shim.sqp.model import (
 )
 from scanside.shim.sqp.quadratic import Scratch, dot, factorise, new_scratch, solve_step
 
-_MOST_STEPS = 80
+MOST_STEPS = 80
 _MOST_REJECTIONS = 10
 # Steps in a row that come less than 1% nearer to broken limits, before the start is given up.
 _MOST_STALLS = 8
@@ -80,23 +80,28 @@ def descend(
     tolerance: float,
     seen: Reals,
     radius: float,
+    path: Reals,
     work: Workspace,
-) -> float:
+) -> tuple[float, int]:
     """Moves `x` until a step would gain less than `tolerance` of the cost on these first blocks.
 
     Returns the cost; or inf if the limits are not met, or the field came within `radius` of one in `seen`.
+    With it comes how many points were compared with those, which are left in `path`.
     """
     keep_loops_plain()
     model, scratch, field, values, factor, step, trial, wanted, proposed = work
     size, form_count, room, capacity = len(x), problem.forms.shape[2], _room(len(x)), len(wanted)
     values = values[: _row_count(problem, len(blocks))]
     point = measure_point(blocks, problem, x, field, values)
-    damping, penalty, count, stalls = _FIRST_DAMPING, 0.0, 0, 0
-    for _ in range(_MOST_STEPS):
+    damping, penalty, count, stalls, steps = _FIRST_DAMPING, 0.0, 0, 0, 0
+    while steps < MOST_STEPS:
         if point.cost == 0 and point.excess < MARGIN / 2:
             break
         if repeats(x, seen, problem.gram, radius):
-            return math.inf
+            return math.inf, steps
+        for row in range(size):
+            path[steps, row] = x[row]
+        steps += 1
         count = extend_working_set(form_count, values, point.peak, model, count, room)
         hard, minimax = _weigh_rows(model, count, form_count, values, point.by_peak)
         model_objective(
@@ -146,7 +151,7 @@ def descend(
                 damping = max(4 * damping, _FIRST_DAMPING / 8)
         if not accepted or stalls == _MOST_STALLS:
             break
-    return point.cost if point.excess < MARGIN / 2 and point.cost >= 0 else math.inf
+    return point.cost if point.excess < MARGIN / 2 and point.cost >= 0 else math.inf, steps
 
 
 @inline

@@ -58,6 +58,46 @@ class Problem(NamedTuple):
     """So many blocks stand for all in the Hessian, which steers the steps but does not move the optimum."""
 
 
+class Problems(NamedTuple):
+    """A `Problem` for each region. What differs between them has a row per region."""
+
+    voxels: NDArray[np.float32]
+    block_bounds: NDArray[np.int64]
+    """Where each region's `voxels` begin."""
+    forms: Reals
+    scales: Reals
+    row_counts: NDArray[np.int64]
+    """How many of its `scales` each region has."""
+    gram: Reals
+    live: NDArray[np.bool_]
+    phase_only: bool
+    uniform: bool
+    voxel_rows: bool
+    null_weight: float
+    power_cost: Reals
+    pattern_energy: Reals
+    curvature_blocks: NDArray[np.int64]
+
+
+@allocator
+def problem_of(every: Problems, region: int) -> Problem:
+    """Returns one region's problem, as views."""
+    return Problem(
+        every.voxels[every.block_bounds[region] : every.block_bounds[region + 1]],
+        every.forms,
+        every.scales[region][: every.row_counts[region]],
+        every.gram[region],
+        every.live[region],
+        every.phase_only,
+        every.uniform,
+        every.voxel_rows,
+        every.null_weight,
+        every.power_cost[region],
+        every.pattern_energy[region],
+        every.curvature_blocks[region],
+    )
+
+
 class Point(NamedTuple):
     """The objective at some weights, and what its derivatives need."""
 
