@@ -1,12 +1,14 @@
 """`python -m benchmarks [AREA ...] [job=shim] [size=slice,whole] [case=biexp] [door=http]` prints Markdown.
 
 The keywords narrow the area `matrix`, and imply it. A case is picked by a part of its name.
+`overview` is the matrix's headline cases through every door, and takes a few minutes.
 """
 
 import platform
 import sys
 import time
 import traceback
+import warnings
 from importlib import import_module
 
 from benchmarks.harness import Findings, compile_bytecode, own_process
@@ -29,6 +31,7 @@ AREAS = (
     "training",
     "matrix",
 )
+OVERVIEW = {"size": ("slice", "whole"), "only_headlines": True}
 KEYWORDS = ("job", "size", "case", "door")
 
 
@@ -36,11 +39,12 @@ def report(area: str, narrowed: dict[str, list[str]], findings: Findings) -> Fin
     began = time.perf_counter()
     print(f"\n## {area}")
     try:
-        module = import_module(f"benchmarks.{area}")
-        if area == "matrix":
-            module.report(findings, **narrowed)
-        else:
+        module = import_module(f"benchmarks.{'matrix' if area == 'overview' else area}")
+        warnings.simplefilter("ignore")  # Only now, since importing ismrmrd turns every warning on.
+        if hasattr(module, "run"):
             print_comparisons(module.run(), findings)
+        else:
+            module.report(findings, **(OVERVIEW if area == "overview" else narrowed))
     except Exception as error:  # The other areas' figures are still worth having.
         traceback.print_exc()
         findings.failed.append(f"{area}: {error!r}")
@@ -52,7 +56,7 @@ def main() -> None:
     pairs = [word.partition("=") for word in sys.argv[1:]]
     narrowed = {name: value.split(",") for name, equals, value in pairs if equals}
     areas = dict.fromkeys("matrix" if equals else name for name, equals, _ in pairs) or AREAS
-    if unknown := {*areas} - {*AREAS, "gpu"} | {*narrowed} - {*KEYWORDS}:
+    if unknown := {*areas} - {*AREAS, "gpu", "overview"} | {*narrowed} - {*KEYWORDS}:
         sys.exit(f"{min(unknown)} is unknown. The areas are {', '.join(AREAS)}.\n\n{__doc__}")
     print(f"{platform.machine()}, {usable_cores()} cores, Python {platform.python_version()}", flush=True)
     compile_bytecode()

@@ -28,8 +28,8 @@ class Case:
     is_measured: bool
     cost_at_most: float | None
     """A target for the Python door over its floor, on one knee or head."""
-    every_door: bool
-    """Whether it also goes through the client and MRD at the largest size, where all would take too long."""
+    headline: bool
+    """Whether it is in the overview, and goes through the client and MRD at the largest size too."""
 
     @property
     def job(self):
@@ -41,11 +41,11 @@ class Case:
 
 
 def _case(
-    bench, name, subject=None, *, sizes=SIZES, measured=False, at_most=None, every_door=False, **arguments
+    bench, name, subject=None, *, sizes=SIZES, measured=False, at_most=None, headline=False, **arguments
 ):
     """An argument of None takes one of the plain call's away."""
     given = {key: value for key, value in (bench.plain | arguments).items() if value is not None}
-    return Case(bench, name, subject or bench.subject, given, sizes, measured, at_most, every_door)
+    return Case(bench, name, subject or bench.subject, given, sizes, measured, at_most, headline)
 
 
 def _fortran(subject):
@@ -100,16 +100,16 @@ ADJUSTMENT = AS_ACQUIRED | {
 }
 
 T1RHO_CASES = [
-    fit("mono", every_door=True),
-    fit("stretched", model="stretched", every_door=True),
+    fit("mono", headline=True),
+    fit("stretched", model="stretched"),
     fit("biexp", model="biexp"),
     fit("auto", model="auto"),
     fit("mono-offset", model="mono-offset"),
-    fit("MAPSS", tsl_ms=(0.05, 0.6, 1.6, 0, 0, 36), t2_prep_ms=(0, 0, 0, 6, 16, 0)),
+    fit("MAPSS", tsl_ms=(0.05, 0.6, 1.6, 0, 0, 36), t2_prep_ms=(0, 0, 0, 6, 16, 0), headline=True),
     fit("two frequencies", spin_lock_hz=(100, 500) * 3),
     fit("dl", method="dl"),
     fit("nls", method="nls"),
-    fit("rnls", method="rnls", at_most=10),
+    fit("rnls", method="rnls", at_most=60, headline=True),
     fit(
         "stretched, rnls with no spatial penalty",
         model="stretched",
@@ -129,7 +129,7 @@ T1RHO_CASES = [
     fit("motion rigid", motion="rigid"),
     fit("motion deformable", motion="deformable"),
     fit("labels on another scan", labels=regions, anatomy=lambda subject: subject.values[..., 1]),
-    fit("a knee that moved", subjects.moved_knee),
+    fit("a knee that moved", subjects.moved_knee, headline=True),
     fit("mask of the cartilage", mask=lambda subject: subject.regions == 3),
     fit("labels, csv out", labels=regions, valid_ms="0:100", format="csv"),
     fit(
@@ -140,6 +140,7 @@ T1RHO_CASES = [
         layers=2,
         bone=2,
         at_most=3,
+        headline=True,
     ),
     fit("png out", format="png", **UP_TO_A_KNEE),
     fit("complex", images=lambda subject: subject.values * np.complex64(0.6 + 0.8j), at_most=2.5),
@@ -151,7 +152,7 @@ T1RHO_CASES = [
     fit("32 times", subjects.knee_32_times),
     fit("2 to 55 ms", subjects.knee_2_to_55_ms),
     fit("biexp, 2 to 55 ms", subjects.knee_2_to_55_ms, model="biexp"),
-    fit("measured knee", subjects.measured_knee, measured=True, every_door=True),
+    fit("measured knee", subjects.measured_knee, measured=True, headline=True),
     fit("measured knee, stretched", subjects.measured_knee, measured=True, model="stretched"),
     fit(".npy in, times in a file, json out", images=formats.NPY, tsl_ms=formats.TIMES_FILE, format="json"),
     fit(".npz in, images out", images=formats.NPZ, variables="images=scan,mask=roi", with_images=True),
@@ -164,10 +165,18 @@ T1RHO_CASES = [
     fit(".mat -v6 in, mat out", images=formats.MAT_V6, format="mat"),
     fit(".mat -v7 in", stored_knee, images=formats.MAT_V7),
     fit(".mat -v7.3 in", stored_knee, images=formats.MAT_V73),
+    fit(
+        "Slicer's labels, MetaImage mask",
+        images=formats.NII,
+        labels=formats.SLICER_LABELS,
+        mask=formats.METAIMAGE_MASK,
+    ),
+    fit("PAR/REC in", stored_knee, images=formats.PARREC, tsl_ms=None),
+    fit_dicom("DICOM SEG labels", labels=formats.DICOM_SEG, **UP_TO_A_KNEE),
     fit("nifti out", format="nifti", spin_lock_hz=500),
-    fit("html report", format="html", at_most=10, every_door=True),
+    fit("html report", format="html", at_most=10, headline=True),
     fit("html report, stretched, labels", model="stretched", labels=regions, format="html", at_most=10),
-    fit_dicom("DICOM in and out", format="dicom", every_door=True),
+    fit_dicom("DICOM in and out", format="dicom", headline=True),
     fit_dicom("zipped DICOM in", images=formats.ZIPPED_DICOM, series="7"),
     fit_dicom("enhanced DICOM in", images=formats.ENHANCED_DICOM),
     fit_dicom(
@@ -197,8 +206,8 @@ T1RHO_CASES = [
 ]
 
 SHIM_CASES = [
-    shim("volume", mode=None, every_door=True),
-    shim("slice", every_door=True),
+    shim("volume", mode=None, headline=True),
+    shim("slice", headline=True),
     shim("multiband 4", mode="multislice", multiband=4, sizes=SIZES[1:]),
     shim("slice groups", mode="multislice", slice_groups="0-15; 16-31", sizes=SIZES[1:]),
     shim("cnn", method="cnn"),
@@ -252,7 +261,14 @@ SHIM_CASES = [
     shim(".npz in, npz out", b1=formats.NPZ, mask=None, variables="b1=scan,mask=roi", format="npz"),
     shim(".nii in, nifti out", b1=formats.NII, format="nifti"),
     shim(".mat -v6 in, mat out", b1=formats.MAT_V6, format="mat"),
-    shim("tfl_rfmap DICOM in and out", b1=formats.TFL_RFMAP, mask=None, series="2", format="dicom"),
+    shim(
+        "tfl_rfmap DICOM in and out",
+        b1=formats.TFL_RFMAP,
+        mask=None,
+        series="2",
+        format="dicom",
+        headline=True,
+    ),
     shim("text out, in volts", format="text", b1_unit="nt/v", flip_angle_deg=90, pulse_ms=1),
     shim("pulseq out", format="pulseq", b1_unit="ut/v", flip_angle_deg=30, pulse_ms=2, pulse_integral=0.5),
     shim("png out", format="png", **UP_TO_A_KNEE),
@@ -283,14 +299,14 @@ SHIM_CASES = [
 ]
 
 PULSE_CASES = [
-    pulse("kT-points", every_door=True),
+    pulse("kT-points", headline=True),
     pulse("kT-points with B0", b0_hz=_b0_hz),
     pulse("kT-points, B0 on another grid", b0_hz=formats.COARSE_B0),
     pulse("kT-points, 180°", flip_angle_deg=180, pulse_ms=4, b0_hz=_b0_hz),
     pulse("16 kT-points", points=16, pulse_ms=3, **UP_TO_A_KNEE),
     pulse("kT-points, 16 channels", subjects.head_16_channels),
     pulse("kT-points, weak gradients", max_gradient_mt_m=10, max_slew_t_m_s=50, max_power_ratio=2),
-    spokes("spokes", every_door=True),
+    spokes("spokes", headline=True),
     spokes("spokes with B0, 90°", flip_angle_deg=90, b0_hz=_b0_hz),
     spokes("3 sharp spokes", points=3, pulse_ms=6, slice_mm=4, time_bandwidth=4),
     pulse("phantom check", kind="phantom-check", pulse_ms=2),

@@ -11,7 +11,9 @@ from functools import partial
 from pathlib import Path
 
 import h5py
+import metaimageio
 import nibabel
+import nrrd
 import numpy as np
 import pydicom
 from scipy.io import loadmat, savemat
@@ -56,6 +58,14 @@ def read_plainly(path):
         case ".zip":
             with zipfile.ZipFile(path) as archive:
                 return [_read_dicom(io.BytesIO(archive.read(name))) for name in archive.namelist()]
+        case ".nrrd":
+            return nrrd.read(str(path))
+        case ".mha":
+            return metaimageio.read(path)
+        case ".PAR":
+            return nibabel.parrec.load(path, scaling="fp").get_fdata(dtype=np.float32)
+        case ".REC":  # It is read with its header.
+            return None
         case ".json" | ".txt":
             return path.read_text()
     return _read_dicom(path)
@@ -190,6 +200,17 @@ DICOM_PER_TIME = Files(_series_per_time, "-xe")
 ENHANCED_DICOM = Files(lambda subject: scans.uploads([scans.enhanced(_series(subject))]), "-xe")
 ZIPPED_DICOM = Files(lambda subject: [scans.zipped(DICOM.write(subject))])
 TFL_RFMAP = Files(_tfl_rfmap, "-xe")
+PARREC = Files(lambda subject: other_tools.parrec(subject.values, subject.tsl_ms))
+METAIMAGE_MASK = Files(lambda subject: other_tools.by_itk(subject.regions, AFFINE, "mask.mha"))
+SLICER_LABELS = Files(
+    lambda subject: other_tools.by_itk(
+        subject.regions,
+        AFFINE,
+        "a.seg.nrrd",
+        **other_tools.slicer_segments(*((f"s{n}", 0, n) for n in range(1, 6))),
+    )
+)
+DICOM_SEG = Files(lambda subject: other_tools.by_highdicom(subject.regions, AFFINE))
 HEAD_NII = Files(_head_nifti)
 HEAD_NPZ_CHANNELS_FIRST = Files(_head_npz)
 COARSE_B0 = Files(_coarse_b0)
@@ -214,9 +235,6 @@ def run():
 
 def _other_readers(images):
     """Each against its library's own load of the same file."""
-    import metaimageio
-    import nrrd
-
     x, y, _ = np.indices(images.shape[:3])
     labels = ((np.hypot(x - 128, y - 128) // 12 - 3) * (np.hypot(x - 128, y - 128) // 48 == 1)).astype(
         np.uint8
@@ -229,36 +247,19 @@ def _other_readers(images):
         values = read_unplaced(inputs, "labels", Grid(labels.shape)).load(Run())
         assert values.shape == labels.shape
 
-    def by_nibabel(path):
-        return nibabel.parrec.load(path, scaling="fp").get_fdata(dtype=np.float32)
-
-    for what, files, ours, peer, theirs in (
-        (
-            "NRRD labels",
-            other_tools.by_itk(labels, AFFINE, "a.nrrd"),
-            as_labels,
-            "pynrrd",
-            lambda path: nrrd.read(str(path)),
-        ),
-        (
-            "Slicer's layers",
-            other_tools.by_itk(layers, AFFINE, "a.seg.nrrd", **names),
-            as_labels,
-            "pynrrd",
-            lambda path: nrrd.read(str(path)),
-        ),
-        (
-            "MetaImage labels",
-            other_tools.by_itk(labels, AFFINE, "a.mha"),
-            as_labels,
-            "metaimageio",
-            metaimageio.read,
-        ),
-        ("a DICOM SEG", other_tools.by_highdicom(labels, AFFINE), as_labels, "pydicom", _read_dicom),
-        ("a PAR/REC knee", other_tools.parrec(images, scans.TSL_MS), t1rho_input, "nibabel", by_nibabel),
+    for what, files, ours, peer in (
+        ("NRRD labels", other_tools.by_itk(labels, AFFINE, "a.nrrd"), as_labels, "pynrrd"),
+        ("Slicer's layers", other_tools.by_itk(layers, AFFINE, "a.seg.nrrd", **names), as_labels, "pynrrd"),
+        ("MetaImage labels", other_tools.by_itk(labels, AFFINE, "a.mha"), as_labels, "metaimageio"),
+        ("a DICOM SEG", other_tools.by_highdicom(labels, AFFINE), as_labels, "pydicom"),
+        ("a PAR/REC knee", other_tools.parrec(images, scans.TSL_MS), t1rho_input, "nibabel"),
     ):
         with tempfile.TemporaryDirectory() as name:
             path = scans.folder_of(files, Path(name)) / files[0].name
             yield compare(
-                f"Read {what}, 256×256×24", partial(ours, path), peer, partial(theirs, path), cost_at_most=1.5
+                f"Read {what}, 256×256×24",
+                partial(ours, path),
+                peer,
+                partial(read_plainly, path),
+                cost_at_most=1.5,
             )

@@ -10,17 +10,12 @@ import subprocess
 import sys
 import threading
 import time
-import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from unittest.mock import patch
-
-from scanside import ScansideWarning
-
-warnings.simplefilter("ignore", ScansideWarning)
 
 SCANSIDE = Path(sys.executable).with_name("scanside")
 _CHILD_POLL_S = 0.02

@@ -43,7 +43,7 @@ class Row:
     cells: dict[str, Cell]
 
 
-def report(findings: Findings, job=JOBS, size=SIZES, case=("",), door=None):
+def report(findings: Findings, job=JOBS, size=SIZES, case=("",), door=None, only_headlines=False):
     """Each keyword lists what to run. A case is picked by a part of its name.
 
     Doors that are named are used for every case. Otherwise the largest size spares two of them.
@@ -55,6 +55,7 @@ def report(findings: Findings, job=JOBS, size=SIZES, case=("",), door=None):
         for each in CASES
         if each.can_run and each.job.name in job and any(word.lower() in each.name.lower() for word in case)
     ]
+    chosen = [each for each in chosen if each.headline or not only_headlines]
     node_cases = [each for each in CASES if for_the_node(each) is not None]
     rules = [(each.job.name, for_the_node(each)) for each in node_cases] or [("shim", {})]
     spared = () if door else _SPARED
@@ -78,7 +79,7 @@ def report(findings: Findings, job=JOBS, size=SIZES, case=("",), door=None):
                 if at == "slice":  # One slice has kernels of its own.
                     doors.warm_up(request)
                 what = f"{title}: {request.case.name}"
-                unused = spared if at == "tenfold" and not request.case.every_door else ()
+                unused = spared if at == "tenfold" and not request.case.headline else ()
                 if cells := _cells(doors, request, [d for d in door if d not in unused], what, findings):
                     rows[request.case, at] = Row(
                         doors.data_bytes, bench.peer_seconds(request, for_peers), cells

@@ -140,6 +140,14 @@ def test_the_vendors_headers_count_slices(tags, element):
     assert verdicts(in_order(series[:-4])) == ["refused"]
 
 
+def test_a_counted_set_may_have_gaps_where_philips_calculated_images_were():
+    series = slice_by_slice(Manufacturer="Philips Medical Systems")
+    for image in series:
+        image.InstanceNumber += (image.InstanceNumber - 1) // 4
+        image.add_new(0x20011018, "SL", 5)
+    assert verdicts(in_order(series)) == ["proven"]
+
+
 def test_a_rule_may_not_overrule_recorded_times():
     assert verdicts(in_order(slice_by_slice()), options={"tsl_ms": [0, 20, 40, 80]}) == ["refused"]
 

@@ -64,7 +64,8 @@ class T1rhoScans(ScanRules[T1rhoRequest]):
         if not (self.slices and times_known):
             if _is_slab(scan):
                 return False
-            _check_numbering(scan)
+            if not (times_known and slices_known):  # Philips numbers its calculated images among the others.
+                _check_numbering(scan)
             if _check_count(scan):
                 times_known, slices_known = times_known or scan[0].first.expected > len(scan[0].places), True
         if not (times_known or _shows_every_time(scan[0])):
