@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import scanside
-from scanside.formats.parts.overlays import placed, read_overlay, read_unplaced
+from scanside.formats.parts.overlays import placed, read_unplaced
 from scanside.formats.parts.request_files import RequestFiles
 from scanside.formats.shim.b1 import read_b1
 from scanside.formats.t1rho.images import read_images
@@ -38,7 +38,8 @@ def b1_input(b1, **arguments):
 
 
 def _loaded(inputs, stack, **facts):
-    mask = read_overlay(inputs, "mask", stack.grid)
+    sent = read_unplaced(inputs, "mask", stack.grid)
+    mask = sent and placed(sent, stack.grid, inputs.reading)
     values = stack.load(Run())
     assert (values.shape, values.dtype) == (stack.shape, stack.dtype)
     assert values.flags.aligned

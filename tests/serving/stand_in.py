@@ -13,7 +13,7 @@ from scanside.errors import DeviceError, InputError
 from scanside.formats.files.outgoing import Encoded
 from scanside.jobs.job import Job, Prepared
 from scanside.options import Options
-from scanside.serving.logs import log_as_json
+from scanside.serving.process import set_up_process
 from scanside.serving.service import Service
 from scanside.settings import settings
 
@@ -68,5 +68,5 @@ SLOW, URGENT = StandIn(), Urgent()
 JOBS = {"slow": SLOW, "urgent": URGENT}
 
 if __name__ == "__main__":
-    log_as_json()
+    set_up_process()
     run_server(Service(jobs=JOBS), settings().host, settings().port)

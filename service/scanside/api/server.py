@@ -6,7 +6,6 @@ import math
 import os
 import signal
 import socket
-import sys
 import threading
 from types import FrameType
 
@@ -23,8 +22,6 @@ from scanside.settings import settings
 
 log = logging.getLogger(__name__)
 
-# By default a thread that parses DICOM keeps the GIL for 5 ms at each of a shim's many hand-overs.
-_GIL_SWITCH_S = 2e-4
 # After the drain: one second to send the last refusals, and two more to leave in good order.
 _LAST_REPLIES_S = 1
 _EXIT_S = 3
@@ -53,19 +50,10 @@ def run_server(service: Service, host: str, port: int) -> None:
         log.info("Listening on %s, and warming up", url, extra={"facts": {"url": url}})
         if not (tls or site.plain_http or is_loopback(host)):
             log.warning("The %s", IN_THE_CLEAR.replace(":", "", 1))
-        _tune_process()
         _Server(config, service).run([listener])
     if service.start_error is not None:
         raise service.start_error
     log.info("Stopped")
-
-
-def _tune_process() -> None:
-    sys.setswitchinterval(_GIL_SWITCH_S)
-    if sys.platform != "win32":
-        import resource
-
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A core dump would put uploads on disk.
 
 
 def _listen(host: str, port: int) -> socket.socket:

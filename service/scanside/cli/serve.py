@@ -10,13 +10,11 @@ def serve(parser: ArgumentParser, arguments: list[str]) -> None:
     given = parser.parse_args(arguments)
     from scanside.api.server import run_server
     from scanside.gateways import configured_gateways
-    from scanside.runtime.memory import share_one_heap
-    from scanside.serving.logs import log_as_json
+    from scanside.serving.process import set_up_process
     from scanside.serving.service import Service
     from scanside.settings import settings
 
-    share_one_heap()
-    log_as_json()
+    set_up_process()
     site = settings()
     port = site.port if given.port is None else given.port
     run_server(Service(configured_gateways()), given.host or site.host, port)

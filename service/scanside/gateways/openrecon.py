@@ -28,13 +28,10 @@ def main() -> None:
     from scanside.gateways.mrd.server import mrd_server
     from scanside.gateways.site import MrdSite, read_site
     from scanside.jobs.t1rho import T1RHO
-    from scanside.runtime.memory import share_one_heap
-    from scanside.serving.logs import log_as_json
+    from scanside.serving.process import set_up_process
     from scanside.serving.service import Service
 
-    share_one_heap()
-    log_as_json()
-    sys.setswitchinterval(2e-4)  # Else the compiler would keep the GIL for 5 ms at each read and write.
+    set_up_process()
     service = Service(jobs={T1RHO.name: T1RHO})
     with mrd_server(read_site(path).mrd or MrdSite(), service, bound):
         service.start()

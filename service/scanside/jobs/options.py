@@ -24,7 +24,6 @@ def _micro_as_u(value: object) -> object:
     return re.sub("[µμ]", "u", value) if isinstance(value, str) else value
 
 
-Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Axis = Annotated[int, Field(ge=-4, le=3)]
 AnyMicro = BeforeValidator(_micro_as_u)
 

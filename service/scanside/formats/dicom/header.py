@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import cast
 
 from pydicom import uid
-from pydicom.charset import default_encoding
+from pydicom.charset import convert_encodings, decode_bytes, default_encoding
 from pydicom.datadict import dictionary_has_tag, dictionary_VR, keyword_dict
 from pydicom.dataelem import DataElement, RawDataElement
 from pydicom.dataset import Dataset
@@ -58,6 +58,11 @@ class Header:
     def text(self, tag: Tag) -> str:
         """The value without its padding, one character a byte."""
         return self.raw(tag).decode("latin-1").strip(" \0")
+
+    def decoded(self, raw: bytes) -> str:
+        """The `raw` value of an element, here or in an item, as text in this data set's character set."""
+        encodings = convert_encodings(self.text("SpecificCharacterSet").split("\\"))
+        return decode_bytes(raw, encodings, set()).strip(" \0")
 
     def numbers(self, tag: Tag, private_vr: str = "DS") -> tuple[float, ...]:
         """The value's numbers. Raises `ValueError` for text, and for a number that is not finite.

@@ -5,7 +5,6 @@ from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
-from pydicom.charset import convert_encodings, decode_bytes
 from pydicom.uid import SegmentationStorage
 
 from scanside.formats.arrays.holder import Holder
@@ -45,11 +44,8 @@ def read(file: File, reading: Reading) -> Holder | None:
         is_label_map = header.text("SegmentationType") == "LABELMAP"
         threshold = int(header.number("MaximumFractionalValue")) // 2
         layers = [0 if is_label_map else int(frame.number("ReferencedSegmentNumber")) for frame in frames]
-        encodings = convert_encodings(header.text("SpecificCharacterSet").split("\\"))
         names = {
-            int(item.number("SegmentNumber")): decode_bytes(item.raw("SegmentLabel"), encodings, set()).strip(
-                " \0"
-            )
+            int(item.number("SegmentNumber")): header.decoded(item.raw("SegmentLabel"))
             for item in header.items("SegmentSequence")
         }
         if not (is_label_map or (set(layers) <= names.keys() and all(layers))):

@@ -42,12 +42,6 @@ class Overlay:
     may_be_cropped: bool = False
 
 
-def read_overlay(inputs: RequestFiles, part: str, target: Grid) -> Loader | None:
-    """Loads the part in the shape of `target`, as `placed` does. None if the part was not sent."""
-    overlay = read_unplaced(inputs, part, target)
-    return None if overlay is None else placed(overlay, target, inputs.reading)
-
-
 def read_unplaced(
     inputs: RequestFiles, part: str, target: Grid, first_of_several: bool = False
 ) -> Overlay | None:

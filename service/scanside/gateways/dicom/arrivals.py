@@ -5,8 +5,6 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from pydicom.charset import convert_encodings, decode_bytes
-
 from scanside.errors import InputError
 from scanside.formats.dicom.frames import Frame, read_frames
 from scanside.formats.dicom.header import KIND, Header, read_header
@@ -87,10 +85,7 @@ def _image_file(path: Path) -> File:
 def _matches(rule: Rule, header: Header, caller: str) -> bool:
     if rule.callers is not None and caller not in rule.callers:
         return False
-    encodings = convert_encodings(header.text("SpecificCharacterSet").split("\\"))
     return all(
-        fnmatchcase(
-            decode_bytes(header.raw(key), encodings, set()).strip(" \0").casefold(), pattern.casefold()
-        )
+        fnmatchcase(header.decoded(header.raw(key)).casefold(), pattern.casefold())
         for key, pattern in rule.match.items()
     )

@@ -50,7 +50,7 @@ class Worker:
             outcome = Outcome("undelivered", str(error))
         except Exception:
             log.exception("A DICOM delivery failed")
-            outcome = Outcome("undelivered", "scanside failed. Its log has the details.")
+            outcome = Outcome("undelivered", FAILED)
         if outcome.state != "early":
             facts = {"id": scan.name, "images": len(scan.paths), "state": outcome.state}
             level = logging.INFO if outcome.state == "done" else logging.WARNING
