@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from scanside.runtime.kernels import empty_aligned, inline, kernel
 from scanside.runtime.simd.pointers import data_of
 from scanside.runtime.simd.schedule import sweep
-from scanside.runtime.simd.tracing import FLOAT, INDEX, Column, Nest, Table, Trace, leaves, rebuilt
+from scanside.runtime.simd.tracing import FLOAT, INDEX, Column, Nest, Table, Trace, leaves, new_function, rebuilt
 
 LANES = 32
 """The widest vector, in voxels."""
@@ -87,16 +87,12 @@ def compiled(
             # A long iteration at four registers per value spills most of them, and runs a tenth slower.
             narrow = packed and "+avx512f" not in context.codegen().magic_tuple()[2]
             arrays = unpacked(context, builder, arguments, values[0])
-            function = ir.Function(
-                builder.module, _entry_type(context), builder.module.get_unique_name("entry")
-            )
-            function.linkage = "internal"
-            function.attributes.add("noinline")
-            inner = Trace(ir.IRBuilder(function.append_basic_block()), lanes or LANES // (1 + narrow))
-            voxels, seen = _loaded(context, inner.builder, arrays)
+            entry = new_function(builder.module, _entry_type(context), "entry")
+            inner = Trace(entry, lanes or LANES // (1 + narrow))
+            voxels, seen = _loaded(context, entry, arrays)
             sweep(context, inner, voxels, tracer(program, constants, seen), packed)
-            context.call_conv.return_native_none(inner.builder)
-            words = [INDEX(size), function, *(word for array in leaves(arrays) for word in array)]
+            context.call_conv.return_native_none(entry)
+            words = [INDEX(size), entry.function, *(word for array in leaves(arrays) for word in array)]
             words = [word if word.type == INDEX else builder.ptrtoint(word, INDEX) for word in words]
             return cgutils.pack_array(builder, words)
 

@@ -12,7 +12,7 @@ from scanside.runtime.simd.dual import Number as Number
 from scanside.runtime.simd.dual import exp as exp
 from scanside.runtime.simd.dual import log as log
 from scanside.runtime.simd.dual import sqrt as sqrt
-from scanside.runtime.simd.tracing import INDEX, Nest, State, Step, Table, Value, leaves, rebuilt
+from scanside.runtime.simd.tracing import FLOAT, INDEX, Column, Nest, State, Step, Table, Value, leaves, rebuilt
 from scanside.runtime.simd.tracing import polynomial as polynomial
 
 Rows: TypeAlias = Any
@@ -118,6 +118,17 @@ def only_where(wanted: Number, compute: Callable[[], State], otherwise: State) -
     """
     found = wanted.trace.if_any(wanted, compute, otherwise) if isinstance(wanted, Value) else compute()
     return where(wanted, found, otherwise)  # type: ignore[no-any-return]
+
+
+def stored(numbers: tuple[Number, ...]) -> Rows:
+    """The numbers as rows that `over_rows` loops over, where the processor has too few registers for them."""
+    if not isinstance(numbers[0], Value) or (trace := numbers[0].trace).lanes == 1:
+        return numbers
+    with trace.builder.goto_entry_block():
+        memory = trace.builder.alloca(trace.wide(FLOAT), len(numbers))
+    data = trace.builder.bitcast(memory, FLOAT.as_pointer())
+    write(column := Column(trace, data, INDEX(len(numbers)), INDEX(trace.lanes), INDEX(0)), numbers)
+    return column
 
 
 def read(array: Rows, like: State) -> State:

@@ -24,6 +24,7 @@ from numba.core.base import BaseContext
 
 from scanside.runtime.simd.language import Number, read, write
 from scanside.runtime.simd.tracing import (
+    CACHE_LINE,
     FLOAT,
     INDEX,
     Column,
@@ -34,11 +35,11 @@ from scanside.runtime.simd.tracing import (
     Trace,
     Value,
     leaves,
+    new_function,
     rebuilt,
 )
 
 _STRAGGLING_SHARE = 0.32
-_CACHE_LINE = 64
 _FLOATS, _INDICES, _INTEGER = types.CPointer(types.float32), types.CPointer(types.int64), types.int64
 
 
@@ -56,8 +57,8 @@ def sweep(
     builder.position_at_end(after_entry)
     # One block for all results, since malloc would hand several smaller ones back after every tile.
     size = builder.mul(builder.load(bytes_per_voxel := cgutils.alloca_once(builder, INDEX)), voxels)
-    block = context.nrt.allocate(builder, builder.add(size, INDEX(_CACHE_LINE)))
-    gap = builder.and_(builder.neg(builder.ptrtoint(block, INDEX)), INDEX(_CACHE_LINE - 1))
+    block = context.nrt.allocate(builder, builder.add(size, INDEX(CACHE_LINE)))
+    gap = builder.and_(builder.neg(builder.ptrtoint(block, INDEX)), INDEX(CACHE_LINE - 1))
     tile = _Tile(context, voxels, builder.bitcast(builder.gep(block, [gap]), FLOAT.as_pointer()))
     finished = False
     while not finished:
@@ -162,13 +163,9 @@ class _Pass(Trace):
         key = (step, kinds, rebuilt(state, itertools.repeat(Value)))
         if key in self.tile.functions:
             return self.tile.functions[key]
-        module, signature = self.builder.module, [FLOAT.as_pointer(), INDEX] * (1 + len(arrays))
-        function = ir.Function(
-            module, ir.FunctionType(ir.VoidType(), signature), module.get_unique_name("stage")
-        )
-        function.linkage, self.tile.functions[key] = "internal", function
-        function.attributes.add("noinline")
-        trace = Trace(builder := ir.IRBuilder(function.append_basic_block()), self.lanes, self.flags)
+        kind = ir.FunctionType(ir.VoidType(), [FLOAT.as_pointer(), INDEX] * (1 + len(arrays)))
+        trace = Trace(builder := new_function(self.builder.module, kind, "stage"), self.lanes, self.flags)
+        function = self.tile.functions[key] = builder.function
         memory, leave, *places = function.args
         vector, row, place = replace(self._vector(memory), trace=trace), itertools.count(1), iter(places)
 

@@ -27,6 +27,8 @@ Step: TypeAlias = Callable[[State, Nest], tuple[State, Number]]
 
 FLOAT, INT, INDEX, FLAG = ir.FloatType(), ir.IntType(32), ir.IntType(64), ir.IntType(1)
 
+CACHE_LINE = 64
+
 _ALL_BUT_SIGN, _SQRT_HALF_BITS, _MANTISSA_BITS = 0x7FFFFFFF, 0x3F3504F3, 23
 # Below this exp gives 0, so that the square of any result is a normal float32: subnormals are slow.
 _EXP_RANGE = 40.0
@@ -95,7 +97,9 @@ class Trace:
         for join, first, later in zip(joins, entering, leaving, strict=True):
             join.add_incoming(first, before)
             join.add_incoming(later, builder.block)
-        builder.cbranch(again, inside, after)
+        branch = builder.cbranch(again, inside, after)
+        if self.lanes > 1:
+            branch.set_metadata("llvm.loop", _no_unrolling(builder.module))
         builder.position_at_end(after)
         return state
 
@@ -137,6 +141,24 @@ class Trace:
             join.add_incoming(first, before)
             join.add_incoming(later, last)
         return rebuilt(otherwise, (Value(self, join) for join in joins))
+
+
+def _no_unrolling(module: ir.Module) -> ir.MDValue:
+    """Unrolled vector loops take longer to compile, and LLVM reorders them until they spill their sums."""
+    hint = module.add_metadata(["llvm.loop.unroll.disable"])
+    loop = ir.MDValue(module, [], str(len(module.metadata)))
+    loop.operands = (loop, hint)
+    return loop
+
+
+def new_function(module: ir.Module, kind: ir.FunctionType, name: str) -> ir.IRBuilder:
+    """Begins a function of its own for vector code."""
+    function = ir.Function(module, kind, module.get_unique_name(name))
+    function.linkage = "internal"
+    function.attributes.add("noinline")
+    # Else it is chance whether the vectors that it spills to the stack straddle cache lines.
+    function.attributes.alignstack = CACHE_LINE
+    return ir.IRBuilder(function.append_basic_block())
 
 
 @cache

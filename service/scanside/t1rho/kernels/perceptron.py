@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from itertools import chain
 
 from scanside.runtime.simd.algebra import Vector
-from scanside.runtime.simd.language import Number, Rows, at_least, entry, over_rows, write
+from scanside.runtime.simd.language import Number, Rows, at_least, entry, over_rows, stored, write
 
 # As many units as keep their sums in registers.
-_AT_ONCE = 6
+_AT_ONCE = 4
 
 
 def perceptron(signals: Number, layers: tuple[Number, ...]) -> Number:
@@ -57,7 +57,7 @@ class _Weights:
     width: int
 
     def __matmul__(self, inputs: _Units | Rows) -> _Units:
-        values = inputs.values if isinstance(inputs, _Units) else inputs
+        values = stored(inputs.values) if isinstance(inputs, _Units) else inputs
 
         def sums_of(units: range) -> Vector:
             def add(row: Number, sums: Vector) -> Vector:
