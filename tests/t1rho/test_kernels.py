@@ -92,14 +92,14 @@ def test_one_voxel_at_a_time_gives_the_same_as_a_vector(monkeypatch):
         assert np.mean(np.isclose(values, expected[name], rtol=1e-3)) > 0.99, name
 
 
-def collatz_step(state, data):
+def collatz_step(state, data, going):
     """Halves or triples, so that neighbouring voxels take very different numbers of steps."""
     number, steps = state
     offsets, table = data
     half = number * table[0]
     is_even = abs(half + 2.0**23 - 2.0**23 - half) < 0.25
     number = language.where(is_even, half, 3 * number + offsets[0])
-    return (number, steps + 1), number > 1
+    return (number, steps + language.where(going, 1, 0)), number > 1
 
 
 def two_stages(out, numbers, ones, table):

@@ -17,7 +17,7 @@ from pydantic import BaseModel, ValidationError
 from scanside.errors import InputError, SetupError
 from scanside.options import describe
 from scanside.runtime.networks import Network, load_network
-from scanside.runtime.simd.cpu import Compiled, Floats, compiled, rows
+from scanside.runtime.simd.cpu import Compiled, Floats, compiled, rows, two_registers
 from scanside.t1rho.kernels.perceptron import predict
 from scanside.t1rho.models import Bounds, SignalModel
 from scanside.wording import listed
@@ -30,8 +30,6 @@ _SPECTRUM_RIDGE = 3e-4
 # A time bound further than this from the longest time, as a logarithm, makes no difference to the signal.
 _VISIBLE_LOG_TIMES = (-8.0, 5.0)
 _SAME_TIME_TOLERANCE = 1e-3
-# Half of the solver's, so that more of a layer stays in registers.
-_LANES = 16
 
 
 class Serves(BaseModel):
@@ -119,7 +117,7 @@ class Starter:
     @property
     def program(self) -> Compiled:
         """`predict`, compiled for this network's widths."""
-        return compiled(predict, _LANES, widths=self.widths)
+        return compiled(predict, two_registers(), widths=self.widths)
 
     def __call__(self, signals: NDArray[np.float32]) -> NDArray[np.float32]:
         """From `(times, voxels)`, each voxel over its largest magnitude, to `(parameters, voxels)`.

@@ -20,7 +20,18 @@ from numpy.typing import NDArray
 from scanside.runtime.kernels import empty_aligned, inline, kernel
 from scanside.runtime.simd.pointers import data_of
 from scanside.runtime.simd.schedule import sweep
-from scanside.runtime.simd.tracing import FLOAT, INDEX, Column, Nest, Table, Trace, leaves, new_function, rebuilt
+from scanside.runtime.simd.tracing import (
+    FLOAT,
+    INDEX,
+    Column,
+    Nest,
+    Table,
+    Trace,
+    host_has,
+    leaves,
+    new_function,
+    rebuilt,
+)
 
 LANES = 32
 """The widest vector, in voxels."""
@@ -36,6 +47,11 @@ address and shape."""
 
 _HEADER_WORDS = 2
 _ENTRY_ARGUMENTS = (types.CPointer(types.int64), types.int64, types.int64)
+
+
+def two_registers() -> int:
+    """The lanes of a value that fills two of this processor's vector registers."""
+    return LANES if host_has("avx512f") else LANES // 2
 
 
 def padded(voxels: int) -> int:
@@ -84,11 +100,10 @@ def compiled(
         """Compiles the program as a function of its own. Gives the words of its `Bound`."""
 
         def generate(context: BaseContext, builder: ir.IRBuilder, _: object, values: Nest) -> ir.Value:
-            # A long iteration at four registers per value spills most of them, and runs a tenth slower.
-            narrow = packed and "+avx512f" not in context.codegen().magic_tuple()[2]
             arrays = unpacked(context, builder, arguments, values[0])
             entry = new_function(builder.module, _entry_type(context), "entry")
-            inner = Trace(entry, lanes or LANES // (1 + narrow))
+            # A long iteration at four registers per value spills most of them, and runs a tenth slower.
+            inner = Trace(entry, lanes or (two_registers() if packed else LANES))
             voxels, seen = _loaded(context, entry, arrays)
             sweep(context, inner, voxels, tracer(program, constants, seen), packed)
             context.call_conv.return_native_none(entry)

@@ -12,7 +12,18 @@ from scanside.runtime.simd.dual import Number as Number
 from scanside.runtime.simd.dual import exp as exp
 from scanside.runtime.simd.dual import log as log
 from scanside.runtime.simd.dual import sqrt as sqrt
-from scanside.runtime.simd.tracing import FLOAT, INDEX, Column, Nest, State, Step, Table, Value, leaves, rebuilt
+from scanside.runtime.simd.tracing import (
+    FLOAT,
+    INDEX,
+    Column,
+    Nest,
+    State,
+    Step,
+    Table,
+    Value,
+    leaves,
+    rebuilt,
+)
 from scanside.runtime.simd.tracing import polynomial as polynomial
 
 Rows: TypeAlias = Any
@@ -95,9 +106,9 @@ def sum_over_rows(array: Rows, terms: Callable[[Number], State], zeros: State) -
 def repeat(
     step: Step[State], state: State, data: Nest, wanted: Number, keep: Callable[[State], Nest]
 ) -> Nest:
-    """Iterates `state, more = step(state, data)` in each `wanted` voxel while `more`. Returns `keep(state)`.
+    """Iterates `state, more = step(state, data, unfinished)` in each `wanted` voxel while `more`.
 
-    The result is meaningless in the other voxels.
+    Returns `keep(state)`, which is meaningless in the other voxels.
     This is a *stage*: a scheduler may move the voxel elsewhere to finish it. So `step` is hashable, and takes
     every number and array from its arguments; `data` holds at least one table; `keep` only picks numbers;
     and a program writes no array before its last stage.
@@ -106,8 +117,8 @@ def repeat(
         if isinstance(array, Table):
             return array.trace.repeat(step, state, data, wanted, keep)
     while np.any(wanted):
-        stepped, more = step(state, data)
-        state, wanted = where(wanted, stepped, state), wanted & more
+        state, more = step(state, data, wanted)
+        wanted = wanted & more
     return keep(state)
 
 

@@ -22,8 +22,9 @@ from scanside.runtime.simd.dual import Number
 Nest: TypeAlias = Any
 """A number or an array, or tuples of them to any depth."""
 State = TypeVar("State")
-Step: TypeAlias = Callable[[State, Nest], tuple[State, Number]]
-"""One iteration: from a state and fixed data to the next state, and whether the voxel needs another."""
+Step: TypeAlias = Callable[[State, Nest, Number], tuple[State, Number]]
+"""One iteration: from a state, fixed data and whether the voxel is unfinished, to the next state and whether
+it needs another. Finished voxels run along with the others, and the step must leave their results alone."""
 
 FLOAT, INT, INDEX, FLAG = ir.FloatType(), ir.IntType(32), ir.IntType(64), ir.IntType(1)
 
@@ -111,12 +112,12 @@ class Trace:
         data = rebuilt(data, (replace(x, factors=None) if isinstance(x, Value) else x for x in leaves(data)))
 
         def body(_: ir.Value, carried: tuple[State, Value]) -> tuple[tuple[State, Value], ir.Value]:
-            state, going = carried
-            stepped, more = step(state, data)
-            state, going = rebuilt(state, map(going.select, leaves(stepped), leaves(state))), going & more
-            return (state, going), self.builder.icmp_signed(">", self.count(going), leave)
+            state, more = step(carried[0], data, going := carried[1] > 0)
+            going = going & more
+            return (state, going.select(1, 0)), self.builder.icmp_signed(">", self.count(going), leave)
 
-        return self.loop(body, (state, unfinished))
+        state, left = self.loop(body, (state, Value(self, self.operand(unfinished)).select(1, 0)))
+        return state, left > 0
 
     def repeat(
         self, step: Step[State], state: State, data: Nest, wanted: Number, keep: Callable[[State], Nest]
@@ -162,10 +163,16 @@ def new_function(module: ir.Module, kind: ir.FunctionType, name: str) -> ir.IRBu
 
 
 @cache
+def host_has(feature: str) -> bool:
+    """Whether kernels are compiled for this feature of a processor, by LLVM's name for it."""
+    features = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+    return f"+{feature}" in features.split(",")
+
+
+@cache
 def _host_can_fuse() -> bool:
     """An x86 processor without FMA would emulate it, at many times the cost."""
-    features = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-    return platform.machine() not in ("x86_64", "AMD64") or "+fma" in features.split(",")
+    return platform.machine() not in ("x86_64", "AMD64") or host_has("fma")
 
 
 def _sum(first: Value, second: Value) -> Value:
@@ -325,8 +332,15 @@ def _index(index: int | ir.Value) -> ir.Value:
 
 
 def polynomial(coefficients: Sequence[Number], x: Number) -> Number:
-    """The polynomial at `x`, by Horner's rule. The highest power comes first."""
-    return reduce(lambda value, coefficient: value * x + coefficient, coefficients)
+    """The polynomial at `x`. The highest power comes first.
+
+    Horner's rule in x², on pairs of terms, so that each instruction waits for half as many others.
+    """
+    odd, square = len(coefficients) % 2, x * x
+    pairs = [
+        high * x + low for high, low in zip(coefficients[odd::2], coefficients[odd + 1 :: 2], strict=True)
+    ]
+    return reduce(lambda value, pair: value * square + pair, [*coefficients[:odd], *pairs])
 
 
 def leaves(nest: Nest) -> list[Number]:

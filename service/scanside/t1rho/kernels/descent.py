@@ -55,7 +55,7 @@ class _State(NamedTuple):
     """The fall in cost that the quadratic model expects of the trial."""
     damping: Number = _FIRST_DAMPING / _EASING
     iterations: Number = -1.0
-    stopped: Number = 0.0
+    stopped: Number = 1.0
 
     def solution(self) -> Solution:
         point, cost, _, curvature, coupling, energy, _ = self.best
@@ -99,10 +99,10 @@ class _Step:
     model: SignalModel
     roughly: bool
 
-    def __call__(self, state: _State, problem: Problem) -> tuple[_State, Number]:
+    def __call__(self, state: _State, problem: Problem, going: Number) -> tuple[_State, Number]:
         tried = linearise(self.model, problem, state.trial)
         gain = state.best.cost - tried.cost
-        best = where(gain > 0, tried, state.best)
+        best = where(going & (gain > 0), tried, state.best)
         damping = where(
             gain > _POOR_SHARE * abs(state.promised),
             where(gain > _GOOD_SHARE * state.promised, _EASING * state.damping, state.damping),
@@ -110,14 +110,14 @@ class _Step:
         )
         trial, promised, length = _propose(self.model, problem, best, damping)
 
-        iterations, may_move = state.iterations + 1, problem.iteration_cap > 0
+        iterations, may_move = state.iterations + where(going, 1.0, 0.0), going & (problem.iteration_cap > 0)
         if self.roughly:
             last_step = (length < _ROUGH_STEP) & (damping < 1)
         else:
             last_step = (length < _SHORT_STEP) & (abs(promised) < _SMALL_GAIN * best.cost) & (damping < 1)
         converged = (last_step | (abs(promised) < _NO_GAIN * best.cost + _COST_RESOLUTION)) & may_move
         best = where(last_step & may_move, best._replace(point=trial, cost=best.cost - promised), best)
-        state = _State(best, trial, promised, damping, iterations, where(converged, 0.0, 1.0))
+        state = _State(best, trial, promised, damping, iterations, where(converged, 0.0, state.stopped))
         return state, ~converged & (iterations < problem.iteration_cap)
 
 

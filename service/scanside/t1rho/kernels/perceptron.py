@@ -8,7 +8,7 @@ from itertools import chain
 from scanside.runtime.simd.algebra import Vector
 from scanside.runtime.simd.language import Number, Rows, at_least, entry, over_rows, stored, write
 
-# As many units as keep their sums in registers.
+# So many units, at two registers each, keep their sums in registers and the multipliers busy.
 _AT_ONCE = 4
 
 
