@@ -38,6 +38,8 @@ Summary = Mapping[str, Any]
 _MOST_SLICES = 3
 _MOST_OUTLINED, _MOST_DECAYS = 64, 24
 _WINDOW_PERCENTILE = 95
+# Fluid and marrow lie far above cartilage, and would leave it few colours.
+_MOST_MEDIANS = 2.5
 _MOTION_COLOURS = {"corrected": "#c2571a", "still": "#7d8b99", "reference": "#7d8b99"}
 _MARGIN_SHARE = 0.05
 _UNTRUSTED = ("undetermined", "misaligned")
@@ -203,7 +205,8 @@ def _scale(name: str, values: NDArray[np.float32], bounds: list[float] | None) -
     if bounds and not name.endswith("_ms"):
         return Scale(OTHER, min(bounds[0], 0), max(bounds[1], 1), title_of(name))
     sample = np.abs(values[np.isfinite(values)][:: 1 + values.size // 20_000])
-    high = (float(np.percentile(sample, _WINDOW_PERCENTILE)) if sample.size else 0) or 100.0
+    median, high = np.percentile(sample, (50, _WINDOW_PERCENTILE)).tolist() if sample.size else (0, 0)
+    high = (min(high, _MOST_MEDIANS * median) if bounds else high) or 100.0
     step = 10.0 ** math.floor(math.log10(high / 2))
     high = step * math.ceil(high / step)
     # A map that is derived from others may have either sign.

@@ -26,6 +26,7 @@ export async function get(path) {
 /** A result that the service has kept, in that format. Null where the job must be sent again for it. */
 export async function keptResult(name, format, signal) {
   const response = name && (await send(`v1/results/${name}/${format}`, { signal, headers: keyHeaders() }));
+  if (response?.status === 422) throw await problemOf(response);
   return response?.ok ? response : null;
 }
 

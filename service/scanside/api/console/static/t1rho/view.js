@@ -13,6 +13,8 @@ import { titleOf, voxelCard } from "./voxel.js";
 
 const DEEP = 1;
 const WINDOW_PERCENTILE = 95;
+// Fluid and marrow lie far above cartilage, and would leave it few colours.
+const MOST_MEDIANS = 2.5;
 const WHITE_PERCENTILE = 99.5;
 
 export const mainMap = (summary) => Object.keys(summary.bounds)[0];
@@ -93,9 +95,10 @@ export class T1rhoView {
     const [low, high] = summary.bounds[name] ?? [];
     if (low >= 0 && high <= 1 && !name.endsWith("_ms")) fixed[name] = [0, 1];
     const end = (percent) => map.percentile(percent, determined);
+    const most = () => (name.endsWith("_ms") ? MOST_MEDIANS * end(50) : Infinity);
     return (this.windows[name] ??= fixed[name] ?? [
       end(100 - WINDOW_PERCENTILE) < 0 ? -roundedUp(-end(100 - WINDOW_PERCENTILE)) : 0,
-      end(WINDOW_PERCENTILE) < 0 ? 0 : roundedUp(end(WINDOW_PERCENTILE) || 100),
+      end(WINDOW_PERCENTILE) < 0 ? 0 : roundedUp(Math.min(end(WINDOW_PERCENTILE), most()) || 100),
     ]);
   }
 
