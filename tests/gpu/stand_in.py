@@ -106,6 +106,11 @@ class Driver:
             extent = memory(int(address), pitch * (copy.Height - 1) + copy.WidthInBytes)
             return as_strided(extent, (copy.Height, copy.WidthInBytes), (pitch, 1))
 
+        if copy.srcMemoryType == cu.CUmemorytype.CU_MEMORYTYPE_HOST:
+            self.uploaded_bytes += copy.Height * copy.WidthInBytes
+            to = rows(self.on_gpu, copy.dstDevice, copy.dstPitch)
+            stream.append(("upload", partial(np.copyto, to, rows(self.on_host, copy.srcHost, copy.srcPitch))))
+            return
         to, source = (
             rows(self.on_host, copy.dstHost, copy.dstPitch),
             rows(self.on_gpu, copy.srcDevice, copy.srcPitch),

@@ -15,7 +15,10 @@ import pytest
 pytest.importorskip("numba_cuda")
 pytest.importorskip("pydantic")
 
+from fastapi.testclient import TestClient
+
 from scanside import design_shim, fit_t1rho
+from scanside.api.app import create_app
 from scanside.cli.doctor import doctor
 from scanside.errors import DeviceError, SetupError, StoppedError
 from scanside.formats.files.incoming import Upload
@@ -31,7 +34,7 @@ from scanside.t1rho.network import LAYER_INPUTS
 from scanside.t1rho.options import T1rhoOptions
 from tests.gpu.cases import TSL_MS, Case, assert_same, scan_with_uneven_noise
 from tests.gpu.stand_in import install
-from tests.servers import until
+from tests.servers import npy, until
 
 IMAGES = Case("biexp").signals(4800).reshape(40, 40, 3, -1)
 
@@ -266,6 +269,24 @@ def test_pinned_memory_comes_out_of_the_services_budget(gpu, site):
         assert 0 < sum(gpu.pinned.values()) <= 2**30 - service.admission.budget_bytes == 2**27
     finally:
         service.stop()
+
+
+def test_an_upload_lands_in_pinned_memory_and_goes_up_from_there(gpu, site, service, monkeypatch):
+    site(device="cuda")
+    monkeypatch.setattr(choice, "_SMALL_VALUES", 0)
+    service.start()
+    service.warm.wait(300)
+    lent, sources, lend, on_host = [], [], choice.upload_memory, gpu.on_host
+    monkeypatch.setattr(choice, "upload_memory", lambda size: lent.append(lend(size)) or lent[-1])
+    gpu.on_host = lambda address, size: sources.append(address) or on_host(address, size)
+    mask = np.random.default_rng(0).random(IMAGES.shape[:-1]) < 0.9
+    files = {"mask": ("mask.npy", npy(mask)), "images": ("images.npy", npy(IMAGES))}
+    fields = {"tsl_ms": ",".join(map(str, TSL_MS)), "motion": "none", "format": "npz"}
+    reply = TestClient(create_app(service), "http://localhost").post("/v1/t1rho", files=files, data=fields)
+    start = np.frombuffer(lent[0], np.uint8).ctypes.data
+    assert any(0 <= address - start < len(lent[0]) for address in sources)
+    site(device="cpu")
+    np.testing.assert_equal(JOBS["t1rho"].from_npz(reply.content).maps, fitted(mask=mask).maps)
 
 
 @pytest.mark.parametrize(("answer", "cause"), [(broken, "ILLEGAL"), (lambda: [np.ones((1, 32))], "differs")])

@@ -55,6 +55,20 @@ def test_any_memory_order_gives_the_cpus_maps(driver, layout, pinned_bytes):
         assert_fits_as_on_the_cpu(Gpu(0, 4, pinned_bytes), side_by_side, fitter, images, inside)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "<i2", "c8", "f8"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_pinned_images_go_up_from_where_they_lie_if_they_can(driver, layout, dtype):
+    gpu, (fitter, images, mask) = Gpu(0, 4, 4 * MIB), stored_scan((31, 29, 11), dtype, layout)
+    block, sources = gpu.pinned.empty(2 * MIB), []
+    pinned = np.ndarray(images.shape, dtype, block, MIB, images.strides)
+    pinned[...], on_host = images, driver.on_host
+    driver.on_host = lambda address, size: sources.append(address) or on_host(address, size)
+    for inside in (mask, None):
+        assert_fits_as_on_the_cpu(gpu, side_by_side, fitter, pinned, inside)
+    is_direct = any(0 <= address - block.ctypes.data < block.size for address in sources)
+    assert is_direct == (layout in ("C", "Fortran", "images first") and dtype != "f8")
+
+
 @pytest.mark.parametrize("voxels", [1, 31, 33, 1535, 1536, 1537, 6100])
 def test_so_does_any_size(driver, voxels):
     signals = MONO.signals(voxels)
@@ -88,9 +102,9 @@ def test_a_chunk_takes_few_python_calls(driver):
         return np.array([calls, driver.calls["upload"]])
 
     gpu = Gpu(0, 1, MIB)
-    _, few, many = map(calls_and_chunks, (3000, 3000, 30_000))
-    assert few[0] < 1200
-    assert np.divide(*(many - few)) < 70
+    _, few, _, many = map(calls_and_chunks, (3000, 3000, 30_000, 30_000))
+    assert few[0] < 450
+    assert np.divide(*(many - few)) < 60
 
 
 def test_maps_that_are_kept_stay_as_they_are_and_within_the_limit(driver):

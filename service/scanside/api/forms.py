@@ -17,6 +17,8 @@ from scanside.options import Options, unknown_name
 from scanside.settings import settings
 
 _LONGEST_OPTION_BYTES = 2**16
+# Of each file, for its numbers. The gaps are shorter than the headers between the files.
+_ALIGNMENT = 16
 _NOT_A_FORM = "Send multipart/form-data, with arrays as files and options as fields, as `curl -F` does."
 
 
@@ -34,6 +36,8 @@ class IncomingForm:
         self._files = 0
         self._ended = False
         self._parser: MultipartParser | None = None
+        self.free_memory: memoryview | None = None
+        """If it is set before the first chunk, the files are written here. It is as long as the body."""
         self._begin_part()
 
     def feed(self, chunk: bytes) -> None:
@@ -52,7 +56,7 @@ class IncomingForm:
 
     def close(self) -> None:
         """Frees the upload now; the parser and this form refer to each other, so it would outlive them."""
-        self._parser = None
+        self._parser = self.free_memory = None
         self._parts.clear()
         self._begin_part()
 
@@ -75,7 +79,7 @@ class IncomingForm:
         self._disposition: dict[bytes, bytes] = {}
         self._name = ""
         self._filename: str | None = None
-        self._content = BytesIO()
+        self._content, self._landed_bytes = BytesIO(), 0
 
     def _end_header(self) -> None:
         if self._header == b"content-disposition":
@@ -106,6 +110,12 @@ class IncomingForm:
             raise unknown_name(name, {*parts, *options})
 
     def _add_content(self, data: bytes, start: int, end: int) -> None:
+        if self._filename is not None and self.free_memory is not None:
+            first, self._landed_bytes = self._landed_bytes, self._landed_bytes + end - start
+            if self._landed_bytes > len(self.free_memory):
+                raise InputError("request: is longer than its Content-Length. Send it again.")
+            self.free_memory[first : self._landed_bytes] = memoryview(data)[start:end]
+            return
         self._content.write(memoryview(data)[start:end])
         if self._filename is None and self._content.tell() > _LONGEST_OPTION_BYTES:
             raise LimitError(f"{self._name}: is longer than {_LONGEST_OPTION_BYTES:,} bytes. Give its value.")
@@ -114,6 +124,10 @@ class IncomingForm:
         content = self._content.getvalue()  # No copy: the buffer itself becomes the bytes.
         if self._filename is None:
             self._fields[self._name] = content.decode("utf-8-sig", "replace").strip()
-        else:
+        elif self.free_memory is None:
             self._parts.setdefault(self._name, []).append(Upload(self._filename, content))
+        else:
+            landed = self.free_memory[: self._landed_bytes].toreadonly()
+            self._parts.setdefault(self._name, []).append(Upload(self._filename, landed))
+            self.free_memory = self.free_memory[len(landed) + -len(landed) % _ALIGNMENT :]
         self._begin_part()

@@ -103,6 +103,8 @@ async def _receive(request: Request, service: Service, job: Job) -> tuple[Ticket
     )
     request.state.held.enter_context(ticket)
     request.state.held.enter_context(closing(form))
+    if service.has_gpu and "x-keep-result" not in request.headers:  # A kept result would hold the memory.
+        form.free_memory = await asyncio.to_thread(job.upload_memory, ticket.announced_bytes)
     stall_s = settings().stall_timeout_s
     while True:
         try:

@@ -158,6 +158,10 @@ class Job(ABC, Generic[RequestType]):
             )
         return wanted or formats[0]
 
+    def upload_memory(self, size_bytes: int) -> memoryview | None:
+        """Memory in which a request's files are best received, or None if any will do."""
+        return None
+
     def prepare(self, parts: Parts, options: RequestType) -> Prepared:
         """Checks a request's parts and reads their headers. Raises `InputError`."""
         for name, sources in parts.items():

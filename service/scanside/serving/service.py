@@ -39,6 +39,7 @@ class Service(Lifecycle):
         self.jobs = jobs
         self.admission = Admission(memory_budget_bytes(), settings().max_requests)
         self.models: list[LoadedModel] = []
+        self.has_gpu = False
         self.expected: list[tuple[Job, Request]] = []
         """The requests that the doors know will come. They are rehearsed in the warm-up."""
         self._tickets: dict[Ticket, None] = {}
@@ -138,7 +139,8 @@ class Service(Lifecycle):
                 for job, options in self.expected:
                     with suppress(InputError):  # They suit only the site's own scans.
                         job.rehearse(options)
-                self.admission.set_aside(gpu_bytes())
+                self.admission.set_aside(pinned_bytes := gpu_bytes())
+                self.has_gpu = pinned_bytes > 0
             except Exception as error:
                 self.start_error = error
                 return

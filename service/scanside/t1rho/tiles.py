@@ -122,6 +122,8 @@ class Stack:
         self._signals = None
         with suppress(ValueError):  # A view with gaps, such as a crop, cannot be flattened in place.
             self._signals = self._ordered.reshape(self.size, -1, copy=False)
+        self.is_flat = self._signals is not None
+        """Whether its voxels are evenly spaced in memory."""
         self.inside = None if mask is None else np.require(self.flat(mask), requirements="W")
         """The mask, by position."""
 

@@ -69,6 +69,12 @@ class T1rhoJob(Job[T1rhoRequest]):
         return prepare(parts, options)
 
     @override
+    def upload_memory(self, size_bytes: int) -> memoryview | None:
+        from scanside.t1rho.gpu.choice import upload_memory
+
+        return upload_memory(size_bytes)
+
+    @override
     def warm_up(self) -> None:
         from scanside.t1rho.fit import warm_up
 

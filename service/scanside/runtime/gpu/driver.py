@@ -109,6 +109,19 @@ class Channel:
         """Copies the start of the host's block to the start of the GPU's."""
         _call(cu.cuMemcpyHtoDAsync, self._address, self._host_address, size_bytes, self._stream)
 
+    def upload_array(self, place: Place, source: NDArray[Any]) -> None:
+        """Copies pinned `source` to the top left of `place`. Both are in C order, or have dense columns."""
+        start = source.__array_interface__["data"][0]
+        if place.strides[0] > place.strides[1]:
+            _call(cu.cuMemcpyHtoDAsync, self._address + place.offset, start, source.nbytes, self._stream)
+            return
+        copy = cu.CUDA_MEMCPY2D()
+        copy.srcMemoryType, copy.srcPitch = cu.CUmemorytype.CU_MEMORYTYPE_HOST, source.strides[1]
+        copy.dstMemoryType, copy.dstPitch = cu.CUmemorytype.CU_MEMORYTYPE_DEVICE, place.strides[1]
+        copy.srcHost, copy.dstDevice = start, self._address + place.offset
+        copy.Height, copy.WidthInBytes = source.shape[1], source.shape[0] * source.itemsize
+        _call(cu.cuMemcpy2DAsync, copy, self._stream)
+
     def launch(self, launch: Launch, voxels: int) -> None:
         """Runs a kernel with a thread for each of the first `voxels`."""
         self._words[: launch.words.size] = launch.words + self._address * launch.is_offset

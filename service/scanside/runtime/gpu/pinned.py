@@ -26,6 +26,8 @@ class PinnedPool:
 
     def __init__(self, context: "Context", limit_bytes: int) -> None:
         self._context, self._limit_bytes, self._pinned_bytes = context, limit_bytes, 0
+        self._ends: dict[int, int] = {}
+        """Of each pinned block, by its address."""
         self._idle: list[NDArray[np.uint8]] = []
         # A finaliser may run on any thread at any moment, so it takes no lock.
         self._returned: deque[NDArray[np.uint8]] = deque()
@@ -44,6 +46,12 @@ class PinnedPool:
         weakref.finalize(lent, self._returned.append, block)
         return lent
 
+    def holds(self, array: NDArray[np.generic]) -> bool:
+        """Whether the array is a view of memory that this pool has lent."""
+        address = array.__array_interface__["data"][0]
+        with self._lock:
+            return any(start <= address < end for start, end in self._ends.items())
+
     def _reused(self, size_bytes: int) -> NDArray[np.uint8] | None:
         for at, block in enumerate(self._idle):
             if _LEAST_FILLED * block.size <= size_bytes <= block.size:
@@ -56,6 +64,7 @@ class PinnedPool:
         while self._pinned_bytes + size_bytes > self._limit_bytes:
             self._context.unpin(oldest := self._idle.pop(0))
             self._pinned_bytes -= oldest.size
+            del self._ends[oldest.ctypes.data]
         memory = np.empty(size_bytes + mmap.PAGESIZE, np.uint8)
         block = memory[-memory.ctypes.data % mmap.PAGESIZE :][:size_bytes]
         try:
@@ -63,4 +72,5 @@ class PinnedPool:
         except DeviceError:  # The system limits how much may be pinned. That does the GPU no harm.
             return None
         self._pinned_bytes += size_bytes
+        self._ends[block.ctypes.data] = block.ctypes.data + size_bytes
         return block

@@ -345,7 +345,12 @@ def polynomial(coefficients: Sequence[Number], x: Number) -> Number:
 
 def leaves(nest: Nest) -> list[Number]:
     """The numbers in nested tuples, in order."""
-    return [leaf for part in nest for leaf in leaves(part)] if isinstance(nest, tuple) else [nest]
+    if not isinstance(nest, tuple):
+        return [nest]
+    found = []
+    for part in nest:
+        found += leaves(part) if isinstance(part, tuple) else [part]
+    return found
 
 
 def rebuilt(like: State, numbers: Iterator[Number]) -> State:

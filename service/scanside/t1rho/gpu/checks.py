@@ -10,7 +10,8 @@ from scanside.errors import DeviceError
 from scanside.runtime.simd.cpu import Floats
 from scanside.t1rho.fitter import Fitter
 from scanside.t1rho.noise_model import Noise
-from scanside.t1rho.tiles import Stack, normalised
+from scanside.t1rho.status import Status
+from scanside.t1rho.tiles import Stack
 
 KNOWN_SIGMA = 10.0
 SAMPLE_VOXELS = 2048
@@ -51,10 +52,10 @@ class Sample:
         if stack.inside is not None:
             more = _spread(stack.size, min(count * stack.size // max(stack.fitted, 1), _MOST_DRAWS), rng)
             voxels = np.concatenate([voxels, more[stack.inside[more]]])
-        signals = stack.signals(voxels)
+        self._voxels, self._expected = voxels, self._fitter.fit(stack.tile(voxels), self._noise.at(voxels))
         if stack.inside is not None:
-            signals[~stack.inside[voxels]] = 0
-        self._voxels, self._expected = voxels, self._fitter.fit(normalised(signals), self._noise.at(voxels))
+            blank = [np.nan] * len(self._fitter.names) + [0] * (len(self._fitter.codes) - 1)
+            self._expected[:, ~stack.inside[voxels]] = np.array([*blank, Status.NOT_FITTED])[:, None]
 
     def compare(self, values: Floats, codes: NDArray[np.uint8]) -> None:
         """Raises `DeviceError` if any map of any sampled voxel differs. The rows are `Fitter.fit`'s."""

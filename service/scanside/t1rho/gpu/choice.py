@@ -22,7 +22,7 @@ from scanside.t1rho.gpu import checks, costs
 from scanside.t1rho.noise_model import UNKNOWN_NOISE, Noise
 from scanside.t1rho.program import Variant
 from scanside.t1rho.spatial import Bands
-from scanside.t1rho.tiles import Stack, normalised
+from scanside.t1rho.tiles import Stack
 
 if TYPE_CHECKING:
     from scanside.t1rho.gpu.chunks import Gpu
@@ -87,6 +87,18 @@ def warm_up(fitter: Fitter, on_cpu: CpuFit) -> None:
                 card.readied(fitter, noise, Run(), on_cpu)
 
 
+def upload_memory(size_bytes: int) -> memoryview | None:
+    """Pinned memory to receive images in, from which the GPU reads them without a copy on the host.
+
+    None unless a GPU is at work in this process and there is room. It is lent until its last view is gone.
+    """
+    if size_bytes < _SMALL_VALUES or not device.may_have_gpu() or (index := device.gpu_index()) is None:
+        return None
+    card = _card(index)
+    block = card.gpu.pinned.empty(size_bytes) if card.gpu and not card.fault else None
+    return None if block is None else block.data
+
+
 def refuse_after_fault(index: int) -> None:
     """Raises `DeviceError` if this GPU has failed in this process."""
     if fault := _card(index).fault:
@@ -106,7 +118,7 @@ def _uncovered(stack: Stack | None, fitter: Fitter) -> str | None:
 def _forecast_s(stack: Stack, fitter: Fitter, noise: Noise, run: Run) -> float:
     """The CPU's time for the stack, from its time for a few of its voxels."""
     voxels = np.linspace(0, stack.size - 1, checks.SAMPLE_VOXELS, dtype=np.intp)
-    tile, local = normalised(stack.signals(voxels)), noise.at(voxels)
+    tile, local = stack.tile(voxels), noise.at(voxels)
     # The first fit may compile.
     seconds = min(repeat(lambda: fitter.fit(tile, local), number=1, repeat=2))
     return seconds * stack.fitted / (tile.count * run.pool.threads)
@@ -118,7 +130,7 @@ class _Card:
     def __init__(self, index: int) -> None:
         self._index = index
         self.fault: str | None = None
-        self._gpu: Gpu | None = None
+        self.gpu: Gpu | None = None
         self._ready: set[Kernel] = set()
         self._costs: dict[Kernel, tuple[costs.Cost, costs.Cost]] = {}
         """The CPU's, then the GPU's."""
@@ -158,13 +170,13 @@ class _Card:
 
     def readied(self, fitter: Fitter, noise: Noise, run: Run, on_cpu: CpuFit) -> "Gpu":
         """The GPU, once this fit's kernel is compiled, has matched the CPU and, under `auto`, is timed."""
-        if (kernel := _kernel(fitter, noise)) in self._ready and self._gpu:
-            return self._gpu
+        if (kernel := _kernel(fitter, noise)) in self._ready and self.gpu:
+            return self.gpu
         from scanside.t1rho.gpu.chunks import Gpu
 
         with self._readying:
             began, run = perf_counter(), replace(run, progress=None)
-            gpu = self._gpu = self._gpu or Gpu(self._index, run.pool.threads, device.pinned_bytes())
+            gpu = self.gpu = self.gpu or Gpu(self._index, run.pool.threads, device.pinned_bytes())
             if kernel in self._ready:
                 return gpu
             signals = checks.known_signals(fitter)

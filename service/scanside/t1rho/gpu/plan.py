@@ -1,10 +1,12 @@
 """What becomes of one chunk of a stack: where its arrays lie, and the kernels that turn them into maps.
 
-A chunk goes up as it lies in memory, in one copy with all that its kernels need. The GPU transposes it, and
-narrows its statuses to bytes. So the host reads each voxel once, and computes nothing.
+A chunk goes up as it lies in memory, and the GPU transposes it and narrows its statuses to bytes. So the host
+copies each voxel once, into a pinned block, or not at all where the images are pinned already.
 """
 
-from typing import Any
+from functools import lru_cache
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +20,7 @@ from scanside.runtime.simd.tracing import Nest, leaves, rebuilt
 from scanside.t1rho.fitter import Fitter
 from scanside.t1rho.kernels.perceptron import predict
 from scanside.t1rho.kernels.scaling import SCALE_ROWS, SIGMA, normalise
-from scanside.t1rho.noise_model import Noise
+from scanside.t1rho.noise_model import Noise, SigmaMap
 from scanside.t1rho.program import Tables, Variant, fit_voxel
 from scanside.t1rho.tiles import Stack
 
@@ -30,92 +32,149 @@ _NARROW_TYPES = (np.dtype(np.int16), np.dtype(np.uint16))
 _PADDING_BYTES = 2**14
 
 
-class Plan:
-    """For chunks of up to `voxels` voxels of one stack. Any thread may use it, on a channel of its own."""
+class Form(NamedTuple):
+    """All that a plan depends on. Fits of the same form share one."""
 
-    def __init__(self, context: Context, stack: Stack, fitter: Fitter, noise: Noise, voxels: int) -> None:
-        """Chunks have about `voxels` voxels, or fewer if a channel cannot hold so many."""
+    voxels: int
+    """Chunks have about so many, or fewer if a channel cannot hold them."""
+    images: int
+    dtype: np.dtype[Any]
+    """As it is sent."""
+    by_image: bool
+    """Whether an image's voxels lie together, and not a voxel's images."""
+    is_masked: bool
+    sigma_varies: bool
+    variant: Variant
+    codes: int
+    widths: tuple[tuple[int, ...], ...]
+    """Of each model's network."""
+    tables: Nest
+    """The length of each of the shared tables, nested as `_fit` takes them."""
+
+
+def _lengths(tables: Nest) -> Nest:
+    return tuple([_lengths(each) if type(each) is tuple else each.size for each in tables])
+
+
+class Feed:
+    """Sends one stack through the GPU. Any thread may fit one of its `spans`, on a channel of its own."""
+
+    def __init__(
+        self, context: Context, stack: Stack, fitter: Fitter, noise: Noise, voxels: int, *, is_pinned: bool
+    ) -> None:
+        """`is_pinned` says that the stack's images lie in pinned memory."""
         self._stack, self._noise = stack, noise
-        self._sigma_varies = isinstance(noise.at(slice(0, 1)).sigma, np.ndarray)
-        images, parts = len(fitter.protocol), 1 + fitter.is_complex
-        values, codes = len(fitter.names), len(fitter.codes)
-        part = stack.images.dtype if stack.images.dtype in _NARROW_TYPES else np.dtype(np.float32)
-        layout, starters = Layout(), fitter.starters
-
-        shared = fitter.tables(noise), tuple(starter.tables if starter else () for starter in starters)
-        arrays = leaves(shared)
-        places = [layout.place(array.size) for array in arrays]
-        self._shared = np.empty(layout.used, np.uint8)
-        for place, array in zip(places, arrays, strict=True):
-            place.within(self._shared)[:] = array
-
-        # Bytes per voxel. Maps that are not pinned land in the host's block, over what was sent.
-        sent = part.itemsize * parts * images + 4 * self._sigma_varies + (stack.inside is not None)
-        fetched = 4 * values + codes
-        outputs = [starter.widths[-1] if starter else 0 for starter in starters]
-        scratch = 4 * (parts * images + len(SCALE_ROWS) + sum(outputs) + values + codes) + codes
-        spare = layout.used + _PADDING_BYTES
-        most = min((HOST_BYTES - spare) // max(sent, fetched), (DEVICE_BYTES - spare) // (sent + scratch))
-        self.voxels = voxels = padded(min(voxels, most - LANES))
-
-        # What is sent, with the images last so that they can be left out.
-        self._sigma = _per_voxel(layout, voxels, np.float32, varies=self._sigma_varies)
-        self._inside = _per_voxel(layout, voxels, np.uint8, varies=stack.inside is not None)
-        self._header_bytes, size = layout.used, parts * part.itemsize
-        by_image = abs(stack.images.strides[-1]) > min(map(abs, stack.images.strides[:-1]))
-        strides = (size, size * voxels) if by_image else (size * images, size)
-        offset = layout.reserve(size * images * voxels)
-        self._signals = Place(offset, (voxels, images), np.complex64 if parts == 2 else part, strides)
-        raw = Place(offset, (voxels, images, parts), part, (*strides, part.itemsize))
-        self._sent_bytes = layout.used
-
-        # What stays on the GPU.
-        signals, scales = layout.place(parts * images, voxels), layout.place(len(SCALE_ROWS), voxels)
-        starts = tuple(layout.place(rows, voxels) if rows else () for rows in outputs)
-        self._maps = layout.place(values + codes, voxels)
-        self._codes = layout.place(codes, voxels, dtype=np.uint8)
-        self._launches = (
-            context.prepare(_unpack, raw, self._inside, self._sigma, signals, scales),
-            context.prepare(
-                _fit,
-                self._maps,
-                scales,
-                tuple(signals.rows(at * images, (at + 1) * images) for at in range(parts)),
-                starts,
-                *rebuilt(shared, iter(places)),
-                variant=fitter.variant(noise),
-                widths=tuple(starter.widths if starter else () for starter in starters),
-            ),
-            context.prepare(_narrow, self._maps.rows(values, values + codes), self._codes),
+        dtype, strides = stack.images.dtype, stack.images.strides
+        wide = np.dtype(np.complex64 if fitter.is_complex else np.float32)
+        shared = fitter.tables(noise), tuple([each.tables if each else () for each in fitter.starters])
+        self._form = form = Form(
+            voxels,
+            len(fitter.protocol),
+            dtype if dtype in _NARROW_TYPES else wide,
+            abs(strides[-1]) > min(map(abs, strides[:-1])),
+            stack.inside is not None,
+            isinstance(noise.sigma, np.ndarray | SigmaMap),
+            fitter.variant(noise),
+            len(fitter.codes),
+            tuple([each.widths if each else () for each in fitter.starters]),
+            _lengths(shared),
         )
-        landing = Layout()
-        self._landing = landing.place(values, voxels), landing.place(codes, voxels, dtype=np.uint8)
+        self._plan, self._shared = _plan(context, form), np.concatenate(leaves(shared)).view(np.uint8)
+        self.spans = stack.spans_of(self._plan.voxels)
+        is_dense = stack.is_flat and stack.source.strides[-1] == self._plan.signals.strides[0]
+        is_dense &= (
+            strides[-1] >= stack.size * dtype.itemsize if form.by_image else strides[-1] == dtype.itemsize
+        )
+        self._goes_as_it_lies = is_pinned and is_dense and dtype == form.dtype
 
     def fit(self, channel: Channel, span: slice, *maps: NDArray[Any], is_pinned: bool) -> None:
         """Fills `maps`: the span's float32 rows and its uint8 rows. Pinned ones are written by the GPU."""
-        count, size_bytes = span.stop - span.start, self._stage(channel.host, span)
-        targets = maps if is_pinned else [place.within(channel.host)[:, :count] for place in self._landing]
+        plan, count, inside = self._plan, span.stop - span.start, self._stack.inside
+        self._stage(channel.host, span)
+        signals = self._stack.signals(span) if inside is None or inside[span].any() else None
+        is_staged = signals is not None and not self._goes_as_it_lies
+        if is_staged:
+            with np.errstate(over="ignore", invalid="ignore"):
+                plan.signals.within(channel.host)[:count] = signals
+        targets = maps if is_pinned else [place.within(channel.host)[:, :count] for place in plan.landing]
         with channel:
-            channel.upload(size_bytes)
-            for launch in self._launches:
+            channel.upload(plan.sent_bytes if is_staged else plan.header_bytes)
+            if signals is not None and not is_staged:
+                channel.upload_array(plan.signals, signals)
+            for launch in plan.launches:
                 channel.launch(launch, count)
-            channel.download(self._maps, targets[0])
-            channel.download(self._codes, targets[1])
+            channel.download(plan.maps, targets[0])
+            channel.download(plan.codes, targets[1])
         if not is_pinned:
             maps[0][:], maps[1][:] = targets
 
-    @np.errstate(over="ignore", invalid="ignore")
-    def _stage(self, host: NDArray[np.uint8], span: slice) -> int:
-        """Writes the chunk to a channel's pinned block, and returns how many bytes must go up."""
+    @np.errstate(over="ignore")
+    def _stage(self, host: NDArray[np.uint8], span: slice) -> None:
+        """Writes all but the chunk's images to a channel's pinned block."""
         count, sigma = span.stop - span.start, self._noise.at(span).sigma
-        inside = np.True_ if self._stack.inside is None else self._stack.inside[span]
         host[: self._shared.size] = self._shared
-        self._sigma.within(host)[: count if self._sigma_varies else 1] = np.nan if sigma is None else sigma
-        self._inside.within(host)[: inside.size] = inside
-        if not inside.any():
-            return self._header_bytes
-        self._signals.within(host)[:count] = self._stack.signals(span)
-        return self._sent_bytes
+        self._plan.sigma.within(host)[: count if self._form.sigma_varies else 1] = (
+            np.nan if sigma is None else sigma
+        )
+        inside = self._stack.inside
+        self._plan.inside.within(host)[: 1 if inside is None else count] = inside is None or inside[span]
+
+
+class _Plan:
+    """The places of a chunk's arrays in a channel's two blocks, and the kernels on them."""
+
+    def __init__(self, context: Context, form: Form) -> None:
+        images, codes, parts = form.images, form.codes, 1 + (form.dtype.kind == "c")
+        values, size, layout = len(form.variant.names) - codes, form.dtype.itemsize, Layout()
+        lengths = leaves(form.tables)
+        layout.reserve(4 * sum(lengths))
+        starts = accumulate(lengths, initial=0)
+        tables = (Place(4 * at, (length,), np.float32) for at, length in zip(starts, lengths, strict=False))
+
+        # Bytes per voxel. Maps that are not pinned land in the host's block, over what was sent.
+        sent = size * images + 4 * form.sigma_varies + form.is_masked
+        fetched = 4 * values + codes
+        outputs = [widths[-1] if widths else 0 for widths in form.widths]
+        scratch = 4 * (parts * images + len(SCALE_ROWS) + sum(outputs) + values + codes) + codes
+        spare = layout.used + _PADDING_BYTES
+        most = min((HOST_BYTES - spare) // max(sent, fetched), (DEVICE_BYTES - spare) // (sent + scratch))
+        self.voxels = voxels = padded(min(form.voxels, most - LANES))
+
+        # What is sent, with the images last so that they can be left out.
+        self.sigma = _per_voxel(layout, voxels, np.float32, varies=form.sigma_varies)
+        self.inside = _per_voxel(layout, voxels, np.uint8, varies=form.is_masked)
+        self.header_bytes = layout.used
+        strides = (size, size * voxels) if form.by_image else (size * images, size)
+        offset = layout.reserve(size * images * voxels)
+        self.signals = Place(offset, (voxels, images), form.dtype, strides)
+        part = np.dtype(np.float32) if parts == 2 else form.dtype
+        raw = Place(offset, (voxels, images, parts), part, (*strides, part.itemsize))
+        self.sent_bytes = layout.used
+
+        # What stays on the GPU.
+        signals, scales = layout.place(parts * images, voxels), layout.place(len(SCALE_ROWS), voxels)
+        guesses = tuple(layout.place(rows, voxels) if rows else () for rows in outputs)
+        self.maps = layout.place(values + codes, voxels)
+        self.codes = layout.place(codes, voxels, dtype=np.uint8)
+        self.launches = (
+            context.prepare(_unpack, raw, self.inside, self.sigma, signals, scales),
+            context.prepare(
+                _fit,
+                self.maps,
+                scales,
+                tuple(signals.rows(at * images, (at + 1) * images) for at in range(parts)),
+                guesses,
+                *rebuilt(form.tables, tables),
+                variant=form.variant,
+                widths=form.widths,
+            ),
+            context.prepare(_narrow, self.maps.rows(values, values + codes), self.codes),
+        )
+        landing = Layout()
+        self.landing = landing.place(values, voxels), landing.place(codes, voxels, dtype=np.uint8)
+
+
+_plan = lru_cache(maxsize=64)(_Plan)
 
 
 def _per_voxel(layout: Layout, voxels: int, dtype: type[np.generic], *, varies: bool) -> Place:
