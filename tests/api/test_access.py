@@ -49,6 +49,14 @@ def test_scans_cross_a_network_in_the_clear_only_where_the_site_says_so(site, se
         assert client.get("/health/live").status_code == client.get("/metrics").status_code == 200
 
 
+def test_a_proxy_on_this_machine_does_not_hide_that_it_was_called_in_the_clear(site):
+    site(api_key="sesame")
+    with in_process("http://localhost") as client:
+        for scheme, status in ("http", 403), ("https", 200):
+            headers = {"host": "mri.example.org", "x-forwarded-proto": scheme}
+            assert client.get("/", headers=headers).status_code == status
+
+
 def test_the_client_sends_neither_key_nor_scan_to_a_service_that_wants_tls(site, monkeypatch):
     site(api_key="sesame")
     sent = []

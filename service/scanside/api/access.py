@@ -49,8 +49,11 @@ def _came_in_the_clear(scope: Scope, headers: Headers) -> bool:
 
     A port that a container publishes on loopback shows only in the name by which it was called.
     """
-    has_tls = "https" in (scope["scheme"], headers.get("x-forwarded-proto", "").partition(",")[0].lower())
-    return not (has_tls or _arrived_on_loopback(scope) or is_loopback(_host_name(headers)))
+    if scheme := headers.get("x-forwarded-proto", "").partition(",")[0].lower():  # As a proxy was called.
+        is_safe = scheme == "https"
+    else:
+        is_safe = scope["scheme"] == "https" or _arrived_on_loopback(scope)
+    return not (is_safe or is_loopback(_host_name(headers)))
 
 
 def _brings(key: str, headers: Headers) -> bool:
