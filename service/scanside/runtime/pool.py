@@ -76,12 +76,11 @@ class Pool:
 
     def is_contested(self, owner: object) -> bool:
         """Whether another request is urgent, so that this one may have to give way at any moment."""
-        with self._lock:
-            return len(self._urgent_since) > (owner in self._urgent_since)
+        return len(self._urgent_since) > (owner in self._urgent_since)
 
     def give_way(self, owner: object) -> None:
         """Pauses, for 20 ms at most, while another request outranks this one."""
-        if not self._urgent_since:
+        if not self._urgent_since or not self.is_contested(owner):
             return
         with self._lock:
             self._urgent_ended.wait_for(lambda: not self._pause_s(owner), self._pause_s(owner))

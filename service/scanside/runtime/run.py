@@ -21,7 +21,7 @@ Other = TypeVar("Other")
 OnProgress = Callable[[str, int, int], None]
 
 # A kernel comes back this often for the deadline, the progress report and Ctrl-C, which only Python sees.
-_TURN_S, _FIRST_TURN_TILES = 0.1, 8
+_TURN_S, _FIRST_TURN_TILES = 0.1, 32
 
 
 class Cancellation(threading.Event):
