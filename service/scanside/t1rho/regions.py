@@ -1,7 +1,7 @@
 """Statistics per labelled region."""
 
 import math
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from functools import reduce
 from itertools import chain
@@ -27,6 +27,7 @@ from scanside.t1rho.tiles import TILE_VOXELS, Stack, normalised
 MOST_REGIONS = 4096
 
 Key = TypeVar("Key", bound=Hashable)
+Array: TypeAlias = NDArray[np.float64]
 Maps: TypeAlias = dict[str, NDArray[Any]]
 """A fit's maps by name, each flat, in the stack's memory order."""
 
@@ -93,10 +94,12 @@ def summarise(
         return counts | entry, _mean(averaged, maps, stack, noise, inflation)
 
     entries, means = zip(*run.map(describe, list(regions.values())), strict=True)
-    fits, described = _fit_means(means, fitter, noise), []
-    for label, entry, mean, fit in zip(regions, entries, means, fits, strict=True):
-        signals = {"mean_signal": mean.signal, "fitted_signal": _curve(fit, mean.sigma, fitter, noise)}
-        listed = {name: [*map(_number, values)] for name, values in signals.items()}
+    signals, sigmas, shares = map(np.array, zip(*means, strict=True))
+    fits, described = _fit_means(signals, sigmas, shares, fitter, noise), []
+    curves = _curves(fits, sigmas, fitter, noise)
+    for at, (label, entry) in enumerate(zip(regions, entries, strict=True)):
+        listed = {"mean_signal": [*map(_number, signals[at])], "fitted_signal": [*map(_number, curves[at])]}
+        fit = {name: (int if name in fitter.codes else _number)(row[at]) for name, row in fits.items()}
         described.append({"label": label, **entry, **listed, "mean_signal_fit": fit})
     return described
 
@@ -169,16 +172,9 @@ def _spread(values: NDArray[np.float32]) -> dict[str, float | None]:
     if ordered.size == 0:
         return dict.fromkeys(("mean", "sd", "median", "q1", "q3")) | {"count": 0}
     q1, median, q3 = quantiles(ordered, *_QUARTILES)
-    ordered -= (mean := float(ordered.mean()))
+    ordered -= (mean := float(ordered.sum()) / ordered.size)
     sd = math.sqrt(ordered @ ordered / (ordered.size - 1)) if ordered.size > 1 else None
-    return {
-        "mean": mean,
-        "sd": sd,
-        "median": median,
-        "q1": q1,
-        "q3": q3,
-        "count": ordered.size,
-    }
+    return {"mean": mean, "sd": sd, "median": median, "q1": q1, "q3": q3, "count": ordered.size}
 
 
 def _mean(voxels: NDArray[np.intp], maps: Maps, stack: Stack, noise: Noise, inflation: float) -> _Mean:
@@ -194,15 +190,19 @@ def _mean(voxels: NDArray[np.intp], maps: Maps, stack: Stack, noise: Noise, infl
             signals = signals[: len(summed)] * np.cos(phases) + signals[len(summed) :] * np.sin(phases)
         summed += signals.sum(axis=1, dtype=np.float64)
     sigmas = np.asarray(noise.at(voxels).sigma, np.float64)
-    return _Mean(summed / len(voxels), math.sqrt(np.mean(np.square(sigmas))), inflation / len(voxels))
+    return _Mean(
+        summed / len(voxels), math.sqrt(np.vdot(sigmas, sigmas) / sigmas.size), inflation / len(voxels)
+    )
 
 
-def _fit_means(means: tuple[_Mean, ...], fitter: Fitter, noise: Noise) -> Iterator[dict[str, float | None]]:
-    """By converged least squares, whatever the method: a mean signal needs no regularising."""
+def _fit_means(signals: Array, sigmas: Array, shares: Array, fitter: Fitter, noise: Noise) -> Maps:
+    """By converged least squares, whatever the method: a mean signal needs no regularising.
+
+    The arrays are the fields of `_Mean`, with a row per region.
+    """
     method = "nls" if fitter.options.method == "nls" else "hybrid"
     options = fitter.options.model_copy(update={"method": method, "preset": "relaxed"})
     plain = Fitter(fitter.protocol, options, is_complex=False)
-    signals, sigmas, shares = map(np.array, zip(*means, strict=True))
     tile = normalised(np.nan_to_num(signals))
     tile.scales[NOISE_SHARE, : tile.count] = shares
     noise = replace(noise, sigma=sigmas.astype(np.float32) if noise.is_present else noise.sigma)
@@ -215,22 +215,22 @@ def _fit_means(means: tuple[_Mean, ...], fitter: Fitter, noise: Noise) -> Iterat
                 fits[error] = np.hypot(fits[error], np.nan_to_num(values - fits[name]))
     # A mean has no neighbours to confirm a suspicion.
     fits["status"] %= SUSPECT
-    for at in range(tile.count):
-        yield {name: _number(fits[name][at]) for name in plain.names} | {
-            name: int(np.nan_to_num(fits[name][at])) for name in plain.codes
-        }
+    return fits
 
 
-def _curve(fit: dict[str, float | None], sigma: float, fitter: Fitter, noise: Noise) -> NDArray[np.float64]:
-    """What the fit of a mean signal expects in each image, noise floor included."""
-    if fit["amplitude"] is None:
-        return np.full(len(fitter.protocol), math.nan)
-    model = fitter.models[int(fit.get("model_choice") or 1) - 1]
-    solved = (parameter.to_solver(fit[parameter.name]) for parameter in model.parameters)
-    curve: NDArray[np.float64] = model.signal((fit["amplitude"], *solved), fitter.protocol)
-    if noise.coils and sigma > 0:
-        curve = mean_magnitude(curve, sigma * sigma, floor_table(noise.coils))[0]
-    return curve
+@np.errstate(all="ignore")
+def _curves(fits: Maps, sigmas: Array, fitter: Fitter, noise: Noise) -> Array:
+    """`(regions, images)`: what each fit of a mean signal expects, noise floor included. NaN if it failed."""
+    columns = {name: values[:, None].astype(np.float64) for name, values in fits.items()}
+    curves = np.full((len(sigmas), len(fitter.protocol)), math.nan)
+    for choice, model in enumerate(fitter.models, 1):
+        solved = (parameter.to_solver(columns[parameter.name]) for parameter in model.parameters)
+        curve = model.signal((columns["amplitude"], *solved), fitter.protocol)
+        curves = np.where(columns.get("model_choice", 1) == choice, curve, curves)
+    if noise.coils:
+        raised = mean_magnitude(curves, np.square(sigmas)[:, None], floor_table(noise.coils))[0]
+        curves = np.where(sigmas[:, None] > 0, raised, curves)
+    return curves
 
 
 def _number(value: float) -> float | None:

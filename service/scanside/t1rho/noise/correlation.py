@@ -5,7 +5,6 @@ Gaussian taper: S(f) = exp(−taper · (2f / band)²) for |f| < band / 2, in cyc
 ρ(d) is its cosine transform. The variogram is then σ² (1 − ρ(d)), plus about m·d² from smooth misfit.
 """
 
-import itertools
 import math
 from functools import cache, reduce
 
@@ -110,13 +109,13 @@ def variance_inflation(index: tuple[NDArray[np.intp], ...], correlation: NDArray
     # Half of the offsets serve, since ρ is even.
     near = np.argwhere(np.abs(weights) > _NEGLIGIBLE)
     near = near[len(near) // 2 + 1 :]
-    # On a grid with a margin, no offset wraps round to another line.
-    strides = [
-        *itertools.accumulate((int(axis.max()) + REACH + 1 for axis in index[:0:-1]), int.__mul__, initial=1)
-    ][::-1]
-    members = np.sort(sum(axis * stride for axis, stride in zip(index, strides, strict=True)))
+    # In a box with a margin, no offset wraps round to another line.
+    places = [axis - axis.min() for axis in index]
+    is_member = np.zeros([int(axis.max()) + REACH + 1 for axis in places], bool)
+    strides = np.array(is_member.strides)
+    members = np.sort(strides @ places)
+    is_member.ravel()[members] = True
     count = min(len(members), _SAMPLED_VOXELS)
-    sample = members[np.sort(np.random.default_rng(0).choice(len(members), count, replace=False))]
-    wanted = ((near - REACH) @ strides)[:, None] + sample
-    found = members.take(np.searchsorted(members, wanted), mode="clip") == wanted
-    return max(1 + 2 * float(weights[tuple(near.T)] @ found.mean(axis=1)), 1.0)
+    sample = members[np.random.default_rng(0).choice(len(members), count, replace=False)]
+    found = is_member.take(((near - REACH) @ strides)[:, None] + sample, mode="clip")
+    return max(1 + 2 * float(weights[tuple(near.T)] @ found.sum(axis=1)) / count, 1.0)
