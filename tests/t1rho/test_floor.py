@@ -134,3 +134,20 @@ def test_two_images_need_noise_sigma_and_the_network_cannot_remove_a_floor():
 def test_a_floor_that_cannot_be_is_refused(images, options, words):
     with pytest.raises(InputError, match=words):
         fitted(images, TSL_MS[: images.shape[-1]], **options)
+
+
+@pytest.mark.parametrize(
+    ("snr", "options", "warns"), [(30, {}, True), (30, {"noise": "gaussian"}, False), (150, {}, False)]
+)
+def test_a_floor_that_may_matter_and_cannot_be_measured_gets_a_warning(snr, options, warns):
+    cropped = scanned(decays(np.full((45, 45, 3), snr), 40), 1, 8)
+    warnings = fitted(cropped, TSL_MS, **options).summary["warnings"]
+    assert any("No noise floor was removed" in warning for warning in warnings) == warns
+
+
+@pytest.mark.parametrize("coils", [1, 8])
+def test_air_is_undetermined_even_where_no_image_is_spare(coils):
+    result = fitted(scanned(decays(30.0 * TISSUE, 40, TSL_MS[:3:2]), 1, coils), TSL_MS[:3:2])
+    assert result.summary["noise_sigma"] is None
+    assert np.mean(result.maps["status"][~TISSUE] == 5) > 0.995
+    assert np.mean(result.maps["status"][TISSUE] == 0) > 0.995

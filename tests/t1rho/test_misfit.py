@@ -76,7 +76,7 @@ def test_banding_is_mostly_caught():
 @pytest.mark.parametrize("shape", [(70, 60, 3), (3, 70, 60), (70, 3, 60), (70, 60), (3, 90)], ids=str)
 @pytest.mark.parametrize("order", "CF")
 def test_neighbours_vote_in_the_plane_whatever_its_place_in_memory(shape, order, monkeypatch):
-    monkeypatch.setattr("scanside.t1rho.noise.neighbours._TILE_VOXELS", 1)
+    monkeypatch.setattr("scanside.t1rho.noise.neighbours._BAND_VOXELS", 1)
     flagged = np.random.default_rng(0).choice(np.uint8([0, 1, 2, 5, 6, 8, 10]), shape)
     doubted, sound = flagged >= 6, np.isin(flagged, (0, 2))
     window = np.ones([7 if length > 3 else 1 for length in shape], int)

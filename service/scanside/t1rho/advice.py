@@ -30,13 +30,15 @@ _LEFT_OUT = {
     "outside_valid_ms": "lie outside valid_ms",
     "outliers": "are gross outliers",
 }
+# In σ. Under this, the floor of eight channels raises an image by over 7%.
+_CLEAR_OF_ANY_FLOOR = 10
 # After twice its time constant, a component has lost 86% of its signal.
 _VISIBLE_TIME_CONSTANTS = 2
 
 
 def advise(maps: Maps, counts: dict[str, int], survey: Survey, fitter: Fitter) -> list[str]:
     """The warnings about a fit as a whole. `counts` are those of its statuses."""
-    warnings = [*_about_times(fitter, survey.sigma), *_about_options(survey, fitter)]
+    warnings = [*_about_times(fitter, survey), *_about_options(survey, fitter)]
     if counts["failed"]:
         warnings.append(
             f"{counts['failed']} voxels failed (status 4), as happens where an image holds NaN or infinity. "
@@ -71,7 +73,7 @@ def about_regions(regions: list[dict[str, Any]]) -> list[str]:
     return warnings
 
 
-def _about_times(fitter: Fitter, sigma: float | None) -> Iterator[str]:
+def _about_times(fitter: Fitter, survey: Survey) -> Iterator[str]:
     model, distinct = max(fitter.models, key=lambda m: m.unknowns), sorted({*fitter.protocol.tsl_ms})
     if fitter.protocol.distinct == model.unknowns:
         yield (
@@ -79,10 +81,11 @@ def _about_times(fitter: Fitter, sigma: float | None) -> Iterator[str]:
             "distinct times, so the data cannot check it, and its parameters follow the noise. Acquire more "
             f"times{'' if model.unknowns == 2 else ', or choose a simpler model'}."
         )
-    if sigma is None and len(fitter.protocol) == fitter.models[0].unknowns:
+    if survey.sigma is None and len(fitter.protocol) == fitter.models[0].unknowns:
+        marked = "only air" if survey.air_energy else "no voxel"
         yield (
-            "The noise cannot be estimated, because no time point is spare. Air is therefore not marked as "
-            "undetermined, and there are no standard errors. Give noise_sigma or a mask."
+            "The noise cannot be estimated, because no time point is spare. So there are no standard errors, "
+            f"and {marked} is marked as undetermined for its noise. Give noise_sigma."
         )
     if short := fitter.bounds[model].get("short_ms"):
         visible_ms = _VISIBLE_TIME_CONSTANTS * short[1]
@@ -106,6 +109,13 @@ def _about_options(survey: Survey, fitter: Fitter) -> Iterator[str]:
     if survey.floor == "not_removable":
         remedy = "Use method=hybrid" if fitter.options.method == "dl" else "Give noise_sigma"
         yield f"This fit cannot remove the images' noise floor, so short times read high. {remedy}."
+    if survey.faintest_snr < _CLEAR_OF_ANY_FLOOR:
+        yield (
+            "No noise floor was removed, since these images hold no plain air to measure it in. In typical "
+            f"tissue the faintest image is only {survey.faintest_snr:.0f} times the noise, so times may read "
+            "several percent higher than in scans that have air. Send the images uncropped and unmasked, "
+            "give noise_coils, or set noise=gaussian for the whole study."
+        )
     if not 1 / _MOST_BIAS < survey.network_bias < _MOST_BIAS:
         yield (
             f"In typical tissue, the network's {fitter.names[0]} is {survey.network_bias:.2f} times that of "
@@ -138,7 +148,8 @@ def _about_tissue(sample: Maps, fitter: Fitter, sigma: float | None) -> Iterator
                     "not a measurement. Widen it with bounds, or choose a model that the data support."
                 )
     if sigma and determined.size and len(fitter.models) == 1 and fitter.options.method != "rnls":
-        model = fitter.models[0]
+        if len((model := fitter.models[0]).parameters) == model.main_times:
+            return  # The statuses say as much.
         typical = [median(sample[name][determined]) for name in ("amplitude", *model.default_bounds)]
         for name in _beyond_reach(model, fitter.protocol, typical, sigma):
             yield (

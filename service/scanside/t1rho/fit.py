@@ -23,7 +23,7 @@ from scanside.t1rho.kernels.scaling import NOISE_SHARE
 from scanside.t1rho.layers import with_layers
 from scanside.t1rho.map_names import EFFECTIVE_NEIGHBOURS
 from scanside.t1rho.models import TRAINED_MODELS
-from scanside.t1rho.noise.neighbours import judge_by_size, settle_misfit
+from scanside.t1rho.noise.neighbours import judge_by_size, mark_air, settle_misfit
 from scanside.t1rho.noise.segments import LENGTH
 from scanside.t1rho.noise.survey import survey
 from scanside.t1rho.noise_model import Noise
@@ -34,7 +34,7 @@ from scanside.t1rho.regions import find_regions, summarise
 from scanside.t1rho.spatial import Bands
 from scanside.t1rho.status import Status
 from scanside.t1rho.sweep import fit_tiles
-from scanside.t1rho.tiles import TILE_VOXELS, FlatMaps, Stack, is_read_in_place, normalised
+from scanside.t1rho.tiles import TILE_VOXELS, FlatMaps, Stack, is_read_in_place
 
 _TILE_BYTES_PER_VOXEL = 300
 # One region over the whole volume: its positions, and its maps' values while they are sorted.
@@ -133,6 +133,8 @@ def _fit_aligned(
         flat["status"] = settle_misfit(flat["status"], stack, surveyed.correlation, run)
         if not options.noise_sigma and stack.fitted < LENGTH:
             judge_by_size(flat["status"], flat["nrmsr"])
+        if surveyed.air_energy:
+            mark_air(flat["status"], stack, surveyed.air_energy, run)
     if misaligned is not None:
         has_fit = ~np.isin(flat["status"], (Status.NOT_FITTED, Status.FAILED))
         flat["status"][stack.flat(misaligned) & has_fit] = Status.MISALIGNED
@@ -185,7 +187,7 @@ def _fit_tiles(stack: Stack, fitter: Fitter, noise: Noise, run: Run) -> dict[str
         if isinstance(stack, Bands) and noise.is_present:
             tile, pooled = stack.with_pooled(span, voxels, noise, fitter.options.spatial_weight)
         else:
-            tile, pooled = normalised(stack.signals(voxels)), None
+            tile, pooled = stack.tile(voxels), None
         found = fitter.fit(tile, noise.at(voxels), pooled)
         if pools:
             worth = np.where(np.isnan(found[0]), np.nan, 1 / tile.scales[NOISE_SHARE, : tile.count])

@@ -155,8 +155,9 @@ class Stack:
         _gather(signals, self.source, np.ascontiguousarray(positions))
         return signals
 
-    def tile(self, positions: NDArray[np.intp]) -> Tile:
+    def tile(self, voxels: Voxels) -> Tile:
         """The voxels at these positions, ready to be fitted."""
+        positions = np.arange(voxels.start, voxels.stop) if isinstance(voxels, slice) else voxels
         signals, images = self.rows(positions), self.source.images
         parts = (signals[:images], signals[images:]) if self.images.dtype.kind == "c" else (signals,)
         return _scaled(parts, positions.size)
@@ -165,12 +166,8 @@ class Stack:
         """A volume on the stack's grid, in the stack's memory order."""
         return volume.transpose(self.axes).ravel()
 
-    def positions(self, index: tuple[NDArray[np.intp], ...]) -> NDArray[np.intp]:
-        """The positions of the voxels at a NumPy index into the grid."""
-        return np.asarray(np.ravel_multi_index([index[axis] for axis in self.axes], self._ordered.shape[:-1]))
-
     def index(self, positions: NDArray[np.intp]) -> tuple[NDArray[np.intp], ...]:
-        """The reverse of `positions`."""
+        """The NumPy index into the grid of the voxels at these positions."""
         ordered = np.unravel_index(positions, self._ordered.shape[:-1])
         return tuple(ordered[place] for place in np.argsort(self.axes))
 
@@ -188,28 +185,14 @@ class Stack:
             return span
         return np.flatnonzero(self.inside[span]) + int(span.start)
 
-    def signals(self, voxels: Voxels) -> NDArray[Any]:
-        """`(voxels, times)`, as stored."""
-        if self._signals is None:
-            return self._gathered(voxels)
-        if isinstance(voxels, slice):
-            return self._signals[voxels]
-        # `take` is several times faster than indexing, but copies an array that is not C-ordered.
-        if self._signals.flags.c_contiguous:
-            return self._signals.take(voxels, axis=0)
-        if self._signals.flags.f_contiguous:
-            return self._signals.T.take(voxels, axis=1).T
-        return self._signals[voxels]
-
-    def _gathered(self, voxels: Voxels) -> NDArray[Any]:
-        """From a view with gaps; by whole lines where it can, which is far quicker."""
-        *across, length, times = self._ordered.shape
-        if isinstance(voxels, slice) and length <= (count := voxels.stop - voxels.start):
-            first, skipped = divmod(voxels.start, length)
-            lines = self._ordered[np.unravel_index(np.arange(first, -(-voxels.stop // length)), across)]
-            return lines.reshape(-1, times)[skipped : skipped + count]
-        positions = np.arange(voxels.start, voxels.stop) if isinstance(voxels, slice) else voxels
-        return self._ordered[np.unravel_index(positions, (*across, length))]
+    def signals(self, span: slice) -> NDArray[Any]:
+        """`(voxels, images)` in their own type: a view, unless the stack has gaps."""
+        if self._signals is not None:
+            return self._signals[span]
+        *across, length, images = self._ordered.shape
+        first, skipped = divmod(span.start, length)
+        lines = self._ordered[np.unravel_index(np.arange(first, -(-span.stop // length)), across)]
+        return lines.reshape(-1, images)[skipped : skipped + span.stop - span.start]
 
 
 class FlatMaps:

@@ -51,6 +51,8 @@ class Floor(NamedTuple):
     """The number of channels whose floor the fit removes; 0 for none."""
     level: Level | None
     """The noise that goes with it. None if it is unknown."""
+    air: Air | None = None
+    """What the air showed, if it was sought and found."""
 
 
 def find_floor(pilot: Pilot, run: Run) -> Floor:
@@ -77,7 +79,7 @@ def find_floor(pilot: Pilot, run: Run) -> Floor:
     if not pilot.tissue.any() or (air := _find_air(pilot, run)) is None:
         return floor("no_air")
     if options.method == "dl" or (level := floor("measured", air.coils, air).level) is None:
-        return floor("not_removable")
+        return floor("not_removable")._replace(air=air)
     low, high = _PLAUSIBLE_RATIO
     if not low**2 < level.typical / air.variance < high**2 or _fits_worse(pilot, level, air.coils):
         return floor("implausible")

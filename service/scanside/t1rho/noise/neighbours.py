@@ -1,4 +1,4 @@
-"""Settles the voxels that may be misfit by their neighbours in the slice.
+"""The statuses that a voxel's own fit cannot settle: above all, misfit that is only likely.
 
 A fault such as banding covers an area, and noise does not. So a residual that is only likely to be beyond
 noise counts where most of the tissue around it has one too.
@@ -15,7 +15,7 @@ from scanside.runtime.run import Run, Turn
 from scanside.t1rho.kernels.misfit import LARGE_RESIDUAL
 from scanside.t1rho.noise.segments import in_plane
 from scanside.t1rho.status import SUSPECT, Status
-from scanside.t1rho.tiles import Stack
+from scanside.t1rho.tiles import TILE_VOXELS, Stack
 
 # The window reaches this far, and a voxel further for each of these correlations that the noise exceeds. Its
 # at most 121 votes fit in a byte.
@@ -23,7 +23,7 @@ _REACH, _WIDER_FROM = 3, (0.5, 0.75)
 # The voxels around that look misfit, less those that look sound. A suspect is misfit from this lead on, and
 # any determined voxel from this share of the window on.
 _LEAD_FOR_A_SUSPECT, _LEAD_FOR_ANY = 2, 0.25
-_TILE_VOXELS = 2**16
+_BAND_VOXELS = 2**16
 _NOT_FITTED, _STOPPED, _MISFIT = Status.NOT_FITTED.value, Status.STOPPED.value, Status.MISFIT.value
 
 Statuses: TypeAlias = NDArray[np.uint8]
@@ -42,7 +42,7 @@ def settle_misfit(flagged: Statuses, stack: Stack, correlation: list[float], run
     row, column = places[0], places[-1]
     line = math.prod(sizes[column:])
     shape = (math.prod(sizes[:row]), sizes[row] if row < column else 1, -1, line)
-    status, band = np.empty_like(flagged), max(_TILE_VOXELS // line, 4 * reach)
+    status, band = np.empty_like(flagged), max(_BAND_VOXELS // line, 4 * reach)
     volumes = flagged.reshape(shape), status.reshape(shape)
     before, rows, between, _ = volumes[0].shape
     run.share(_vote, before * between * -(-rows // band), *volumes, band, line // sizes[column], reach)
@@ -52,6 +52,19 @@ def settle_misfit(flagged: Statuses, stack: Stack, correlation: list[float], run
 def judge_by_size(status: NDArray[np.uint8], nrmsr: NDArray[np.float32]) -> None:
     """For a handful of voxels, whose misfit cannot be told from noise: any large residual is misfit."""
     status[np.isin(status, (Status.CONVERGED, Status.STOPPED)) & (nrmsr > LARGE_RESIDUAL)] = Status.MISFIT
+
+
+def mark_air(status: Statuses, stack: Stack, air_energy: float, run: Run) -> None:
+    """For a fit without σ: makes each fitted voxel undetermined whose Σ signal² is under `air_energy`."""
+
+    def mark(span: slice) -> None:
+        signals = stack.rows(np.arange(span.start, span.stop))[:, : span.stop - span.start]
+        is_air = np.square(signals, dtype=np.float64).sum(axis=0) < air_energy
+        status[span][is_air & ~np.isin(status[span], (Status.NOT_FITTED, Status.FAILED))] = (
+            Status.UNDETERMINED
+        )
+
+    run.map(mark, stack.spans_of(TILE_VOXELS))
 
 
 @kernel

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from scanside.runtime.run import Run
 from scanside.t1rho.fitter import Fitter
+from scanside.t1rho.kernels.reporting import air_energy
 from scanside.t1rho.noise.floor import Finding, find_floor
 from scanside.t1rho.noise.pilot import Pilot
 from scanside.t1rho.noise.sample import Sample, near_largest
@@ -20,6 +21,8 @@ from scanside.t1rho.ranks import median, quantiles
 from scanside.t1rho.tiles import Stack
 
 _BRIGHT_SHARE = 0.15
+# Times `air_energy`, which 1 in 25 voxels of air exceeds: without σ, no standard error would catch those.
+_BRIGHTEST_AIR = 2.0
 # The floor's relative error in power on simulated scans: with one σ, and at the peak of a map.
 _FLOOR_ERRORS = (0.02, 0.14)
 
@@ -41,6 +44,10 @@ class Survey:
     floor: Finding
     tissue: NDArray[np.intp]
     """The positions in the stack of the sampled voxels that stand clear of the noise and are not faint."""
+    faintest_snr: float
+    """Their median faintest image, over σ. It is infinite unless a floor may have been missed."""
+    air_energy: float | None
+    """Where σ is unknown but air was found: the most Σ signal² that a voxel of it has."""
     network_bias: float
     """With `dl`: the median, in those voxels, of its main time over that of least squares. Else 1."""
 
@@ -60,7 +67,7 @@ def survey(stack: Stack, fitter: Fitter, run: Run) -> Survey:
     """Measures the noise of `stack`. The result depends on its values and mask, not its memory order."""
     pilot, given = Pilot(stack, fitter, run), fitter.options.noise_sigma
     sample, unit = pilot.sample, pilot.sample.unit
-    finding, coils, level = find_floor(pilot, run)
+    finding, coils, level, air = find_floor(pilot, run)
     sigma = given or (None if level is None else unit * math.sqrt(level.typical))
     sigmas: float | SigmaMap | None = sigma
     ends = None if sigma is None else (sigma, sigma)
@@ -79,8 +86,15 @@ def survey(stack: Stack, fitter: Fitter, run: Run) -> Survey:
     tissue = tissue & (sample.peaks > _BRIGHT_SHARE * near_largest(sample.peaks[tissue]))
     measured = None if pilot.variance is None else unit * math.sqrt(pilot.variance)
     next_door = [0.0] * len(stack.shape) if correlation is None else correlation[:, 1].round(2).tolist()
-    bias = _network_bias(sample, fitter, tissue)
-    return Survey(noise, sigma, measured, ends, next_door, finding, sample.segments.positions[tissue], bias)
+    bias, faintest_snr, most = _network_bias(sample, fitter, tissue), math.inf, None
+    if finding in ("no_air", "implausible") and level and level.typical and tissue.any():
+        faintest = sample.signals.min(axis=0)
+        if faintest.min() >= 0:
+            faintest_snr = median(faintest[tissue]) / math.sqrt(level.typical)
+    if air and level is None:
+        most = _BRIGHTEST_AIR * air_energy(len(fitter.protocol), air.coils) * air.variance * unit * unit
+    positions = sample.segments.positions[tissue]
+    return Survey(noise, sigma, measured, ends, next_door, finding, positions, faintest_snr, most, bias)
 
 
 def _network_bias(sample: Sample, fitter: Fitter, voxels: NDArray[np.bool_]) -> float:
