@@ -1,7 +1,8 @@
-"""Names and lists of numbers as messages give them."""
+"""Names, lists of numbers and sentences that several doors' messages share."""
 
 from collections.abc import Iterable, Mapping
 from itertools import groupby
+from typing import Any
 
 _MOST_LISTED = 16
 _UNDECODED_BYTES = {0xDC00 + byte: byte for byte in range(0x80, 0x100)}
@@ -31,3 +32,13 @@ def region_title(region: Mapping[str, object]) -> str:
     """One of a summary's regions, as `3 femoral cartilage, deep`."""
     title = f"{region['label']} {region.get('name') or ''}".strip()
     return f"{title}, {region['layer']}" if region.get("layer") else title
+
+
+def about_pooling(summary: Mapping[str, Any]) -> str:
+    """For a fit that pooled neighbouring voxels, a sentence that says so. Else empty."""
+    if summary["options"]["method"] != "rnls" or not summary["options"]["spatial_weight"]:
+        return ""
+    return (
+        "Noise was reduced by pooling each voxel with like neighbours (rnls): small lesions lose some "
+        "contrast, and neighbouring voxels are not independent."
+    )

@@ -59,7 +59,7 @@ def run_cohort(
     _fail_those_of_other_releases(outcomes)
     rows = [row for name, outcome in outcomes.items() for row in _rows(job, name, outcome)]
     changes = _change_rows(job, outcomes)
-    files = [write_csv(rows, _TABLE), _page(job, outcomes, changes)]
+    files = [write_csv(rows, _TABLE), _page(job, given, outcomes, changes)]
     if changes or (output / _CHANGES).exists():  # One from an earlier run must not stand beside this table.
         files.append(write_csv(changes, _CHANGES))
     save_files({output / file.filename: file for file in files}, force=True)
@@ -185,11 +185,12 @@ def _change_rows(job: Job, outcomes: dict[str, Summary | str]) -> list[Row]:
     return rows
 
 
-def _page(job: Job, outcomes: dict[str, Summary | str], changes: list[Row]) -> Encoded:
+def _page(job: Job, given: JobArguments, outcomes: dict[str, Summary | str], changes: list[Row]) -> Encoded:
     scans = [
         Scan(legible(name), error=legible(outcome))
         if isinstance(outcome, str)
         else Scan(legible(name), job.cohort_figures(outcome), outcome["warnings"])
         for name, outcome in outcomes.items()
     ]
-    return Encoded("text/html; charset=utf-8", _PAGE, [html(job.name, scans, changes).encode()])
+    options = [f"{name}={text}" for name, text in given.options]
+    return Encoded("text/html; charset=utf-8", _PAGE, [html(job.name, options, scans, changes).encode()])

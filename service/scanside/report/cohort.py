@@ -27,8 +27,10 @@ class Scan:
     """The columns in which it is far from the others; `html` fills them in."""
 
 
-def html(job: str, scans: Sequence[Scan], changes: Sequence[Mapping[str, object]]) -> str:
-    """The page. `changes` are the rows of the table of changes between visits."""
+def html(
+    job: str, options: Sequence[str], scans: Sequence[Scan], changes: Sequence[Mapping[str, object]]
+) -> str:
+    """The page. `options` are those given, and `changes` are the rows of the table of changes between visits."""
     done = [scan for scan in scans if not scan.error]
     medians = {}
     for column in dict.fromkeys(column for scan in done for column in scan.figures):
@@ -47,4 +49,6 @@ def html(job: str, scans: Sequence[Scan], changes: Sequence[Mapping[str, object]
         warning for scan in done[:1] for warning in scan.warnings if all(warning in s.warnings for s in done)
     ]
     worst_first = sorted(scans, key=lambda scan: (not scan.error, not scan.odd))
-    return render("cohort", job=job, scans=worst_first, medians=medians, common=common, changes=changes)
+    return render(
+        "cohort", job=job, options=options, scans=worst_first, medians=medians, common=common, changes=changes
+    )

@@ -27,7 +27,7 @@ from scanside.t1rho.map_names import fitted_maps, main_first, title_of
 from scanside.t1rho.noise.wording import about_noise
 from scanside.t1rho.status import Status
 from scanside.volume import Affine, spread_over
-from scanside.wording import region_title
+from scanside.wording import about_pooling, region_title
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure, SubFigure
@@ -58,7 +58,7 @@ def figure(summary: Summary, maps: Maps, images: NDArray[Any] | None, affine: Af
         region_title(each) for each in summary["regions"] if each.get("name") and not each["layer"]
     )
     notes = [
-        _about_pooling(summary),
+        about_pooling(summary),
         _legend(summary, maps),
         names,
         *(f"Warning: {warning}" for warning in summary["warnings"]),
@@ -77,7 +77,7 @@ def html(summary: Summary, maps: Maps, images: NDArray[Any] | None, affine: Affi
         summary=summary,
         strips=_strips(summary, maps, images, affine),
         legend=_legend(summary, maps),
-        pooled=_about_pooling(summary),
+        pooled=about_pooling(summary),
         noise=about_noise(summary),
         title_of=title_of,
         colour_of=_colour_of,
@@ -110,15 +110,6 @@ def _legend(summary: Summary, maps: Maps) -> str:
     layers = " Deep layers are outlined in green." if "layers" in maps else ""
     grey = "Voxels that were not fitted, or are undetermined or misaligned, are grey."
     return f"{grey}{other}{layers} Slices count from 0."
-
-
-def _about_pooling(summary: Summary) -> str:
-    if summary["options"]["method"] != "rnls" or not summary["options"]["spatial_weight"]:
-        return ""
-    return (
-        "Noise was reduced by pooling each voxel with like neighbours (rnls): small lesions lose some "
-        "contrast, and neighbouring voxels are not independent."
-    )
 
 
 def _strips(summary: Summary, maps: Maps, images: NDArray[Any] | None, affine: Affine | None) -> list[Strip]:

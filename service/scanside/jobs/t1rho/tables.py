@@ -5,7 +5,7 @@ from typing import Any
 
 from scanside.jobs.tables import Row, Summary, framed, table
 from scanside.t1rho.noise.wording import about_noise
-from scanside.wording import region_title
+from scanside.wording import about_pooling, region_title
 
 _NOT_IN_A_ROW = ("maps", "mean_signal", "fitted_signal")
 
@@ -18,7 +18,7 @@ def describe(summary: Summary) -> str:
     if summary.get("t2_prep_ms"):
         protocol += f", with T2 preparations of {_listed(summary['t2_prep_ms'])} ms"
     blocks = [
-        f"Model {summary['options']['model']} {protocol}. {about_noise(summary)}",
+        f"Model {summary['options']['model']} {protocol}. {about_noise(summary)} {about_pooling(summary)}".strip(),
         table(["status", "voxels"], list(summary["status_counts"].items())),
     ]
     statistics = ("mean", "sd", "median")

@@ -35,7 +35,7 @@ export async function post(path, request, signal, onProgress = null) {
   const body = await multipart(request);
   for (let tries = 1; ; tries++) {
     const id = crypto.getRandomValues(new Uint32Array(3)).join("-");
-    const headers = { "X-Request-ID": id, "X-Keep-Result": Boolean(request.keep), ...keyHeaders() };
+    const headers = { "X-Request-ID": id, ...(request.keep && { "X-Keep-Result": "true" }), ...keyHeaders() };
     const sending = send(path, { method: "POST", body, signal, headers });
     if (onProgress) follow(id, sending, onProgress);
     const [response, current] = await Promise.all([sending, isCurrent(request)]);
