@@ -1,5 +1,6 @@
 """The T1ρ headline through `fit_t1rho`, beside its peers, and how it grows. The matrix has the rest."""
 
+import os
 import sys
 from functools import cache, partial
 from importlib.util import find_spec
@@ -25,9 +26,11 @@ from scanside.runtime.run import Run
 from scanside.t1rho.fit import fit
 from scanside.t1rho.options import T1rhoOptions
 from tests import measured
+from tests.calls import count_calls
 from tests.t1rho.reference import PAPER_TSL_MS, simulate
 
-SPEEDUPS = {"mono": 14_000, "stretched": 10_000, "biexp": 9_000}
+SPEEDUPS = {"mono": 55_000, "stretched": 45_000, "biexp": 25_000}
+MOST_CALLS = 3000
 
 
 def stack(model):
@@ -57,9 +60,7 @@ def headline(stacks):
         )
     if measured.DATA.is_dir():
         images, tsl_ms = measured.knee()
-        yield against_scipy(
-            "mono, the measured knee with its air", "mono", images, tsl_ms, SPEEDUPS["mono"] / 2
-        )
+        yield against_scipy("mono, the measured knee with its air", "mono", images, tsl_ms, 7000)
         yield against_scipy("stretched, the measured knee with its air", "stretched", images, tsl_ms)
     plain = partial(fit_t1rho, stacks["biexp"], PAPER_TSL_MS)
 
@@ -108,10 +109,35 @@ def scaling(stacks):
         yield from held_to_avx2(model, partial(plain_fit, model))
 
 
+def _calls(device):
+    """On one thread, in a process of its own. The GPU is the tests' stand-in, whose own calls do not count."""
+    os.environ.update(SCANSIDE_THREADS="1", SCANSIDE_DEVICE=device)
+    stand_in = None
+    if device == "cuda":
+        from pytest import MonkeyPatch
+
+        from tests.gpu import stand_in
+
+        stand_in.install(patch := MonkeyPatch(), host_bytes=2**24)
+        patch.setattr("scanside.runtime.gpu.probe.gpu_problem", lambda index: None)
+    knees = (np.tile(stack("mono"), (1, 1, count, 1)) for count in (1, 10))
+    return [count_calls(partial(fit_t1rho, each, PAPER_TSL_MS), stand_in) for each in knees]
+
+
+def calls():
+    for device in ("cpu", "cuda")[: 1 + bool(find_spec("numba_cuda"))]:
+        with own_process() as fresh:
+            one, ten = fresh.submit(_calls, device).result()
+        what = "Python and C calls" + ", with a stand-in GPU" * (device == "cuda")
+        yield Comparison(f"mono: {what}", one, "the target", MOST_CALLS, cost_at_most=1, unit="")
+        yield Comparison(f"mono, ten knees: {what}", ten, "one knee", one, cost_at_most=1.5, unit="")
+
+
 def run():
     stacks = {model: stack(model) for model in SPEEDUPS}
     yield from headline(stacks)
     yield from scaling(stacks)
+    yield from calls()
     if find_spec("optimistix") is None:
         print("optimistix is not timed: it is not installed.", file=sys.stderr)
         return

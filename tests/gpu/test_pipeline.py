@@ -1,6 +1,5 @@
 """Chunks, pinned memory and the check against the CPU, with the host standing in for the driver."""
 
-import sys
 from functools import partial
 
 import numpy as np
@@ -15,6 +14,7 @@ from scanside.t1rho.gpu import checks
 from scanside.t1rho.gpu.chunks import Gpu
 from scanside.t1rho.noise_model import Noise
 from scanside.t1rho.tiles import Stack
+from tests.calls import count_calls
 from tests.gpu import stand_in
 from tests.gpu.cases import (
     DTYPES,
@@ -86,23 +86,12 @@ def test_images_go_up_once_in_their_own_type_and_not_where_all_is_masked(driver)
 
 def test_a_chunk_takes_few_python_calls(driver):
     def calls_and_chunks(voxels):
-        calls = inside_driver = 0
-
-        def count(frame, event, _):
-            nonlocal calls, inside_driver
-            if frame.f_code.co_filename == stand_in.__file__:
-                inside_driver += {"call": 1, "return": -1}.get(event, 0)
-            calls += event in ("call", "c_call") and not inside_driver
-
         driver.calls.clear()
         work = partial(gpu.fit, Stack(MONO.signals(voxels), None), MONO.fitter(), Noise(SIGMA), in_turn)
-        sys.setprofile(count)
-        work()
-        sys.setprofile(None)
-        return np.array([calls, driver.calls["upload"]])
+        return np.array([count_calls(work, outside=stand_in), driver.calls["upload"] / 2])
 
     gpu = Gpu(0, 1, MIB)
-    _, few, _, many = map(calls_and_chunks, (3000, 3000, 30_000, 30_000))
+    few, many = map(calls_and_chunks, (3000, 30_000))
     assert few[0] < 450
     assert np.divide(*(many - few)) < 60
 

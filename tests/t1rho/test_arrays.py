@@ -1,5 +1,6 @@
 import json
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from scanside.runtime.pool import Pool
 from scanside.runtime.run import Run
 from scanside.t1rho.fit import fit, working_bytes
 from scanside.t1rho.options import T1rhoOptions
+from tests.calls import count_calls
 from tests.t1rho.reference import BOUNDS, PAPER_TSL_MS, simulate
 from tests.t1rho.studies import fitted
 
@@ -123,6 +125,12 @@ def test_the_memory_claimed_covers_a_region_over_the_whole_volume():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < working_bytes(images.shape, images.dtype, options, labelled=True)
+
+
+def test_ten_times_the_voxels_take_hardly_more_calls():
+    images, run = simulate("mono", (128, 128, 4))[0], Run(Pool(1))
+    few, many = (count_calls(partial(fitted, np.tile(images, (1, 1, n, 1)), run=run)) for n in (1, 10))
+    assert many < 1.2 * few
 
 
 def test_a_cancelled_fit_stops_between_tiles():
