@@ -30,7 +30,7 @@ class Scan:
 def html(
     job: str, options: Sequence[str], scans: Sequence[Scan], changes: Sequence[Mapping[str, object]]
 ) -> str:
-    """The page. `options` are those given, and `changes` are the rows of the table of changes between visits."""
+    """The page. `options` are those that were given, and `changes` the rows of changes between visits."""
     done = [scan for scan in scans if not scan.error]
     medians = {}
     for column in dict.fromkeys(column for scan in done for column in scan.figures):

@@ -17,8 +17,9 @@ def describe(summary: Summary) -> str:
         protocol += f" and {_listed(summary['spin_lock_hz'])} Hz"
     if summary.get("t2_prep_ms"):
         protocol += f", with T2 preparations of {_listed(summary['t2_prep_ms'])} ms"
+    noise = f"{about_noise(summary)} {about_pooling(summary)}".strip()
     blocks = [
-        f"Model {summary['options']['model']} {protocol}. {about_noise(summary)} {about_pooling(summary)}".strip(),
+        f"Model {summary['options']['model']} {protocol}. {noise}",
         table(["status", "voxels"], list(summary["status_counts"].items())),
     ]
     statistics = ("mean", "sd", "median")

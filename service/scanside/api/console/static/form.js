@@ -87,6 +87,7 @@ export class Form {
 
   /** A message of the service, with the form's labels in place of the names of options. */
   inOwnWords(message) {
+    for (const [name, choice, title] of this.job.switches ?? []) message = message.replaceAll(`${name}=${choice}`, `“${title}”`);
     return message
       .replace(/,? or use --cohort/, "")
       .replace(/^\w+(?=:)/, (name) => (name in this.rows ? this.titleOf(name) : name))
