@@ -25,6 +25,7 @@ FAULTS = {"bug": KeyError, "device": DeviceError, "input": InputError, "memory":
 class Orders(Options):
     seconds: float = 0
     memory_bytes: int = 1
+    more_bytes: int = 0
     repeat: int = 1
     fault: Literal["bug", "device", "input", "memory"] | None = None
 
@@ -53,6 +54,7 @@ class StandIn(Job):
         def solve(run):
             with run.stage("sleep"):
                 run.map(time.sleep, [TILE_S] * round(run.pool.threads * options.seconds / TILE_S))
+            run.claim(options.more_bytes)
             if options.fault:
                 raise FAULTS[options.fault](repr(chunks)[:100])
             return Echo(chunks * options.repeat)

@@ -2,13 +2,14 @@
 
 import shutil
 import threading
+from concurrent.futures import as_completed
 from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 
 import pynvml
 import pytest
 
-from scanside.errors import BusyError, DeviceError, SetupError, StoppedError
+from scanside.errors import BusyError, DeviceError, LimitError, SetupError, StoppedError
 from scanside.formats.files.incoming import Upload
 from scanside.runtime.cards import SHIPPED_MODELS
 from scanside.runtime.pool import shared_pool
@@ -90,6 +91,20 @@ def test_leaving_stops_the_work_and_only_then_frees_its_memory():
             assert service.admission.claimed_bytes == 1000
         until(lambda: service.admission.claimed_bytes == 0)
         assert isinstance(work.exception(0), StoppedError)
+
+
+def test_requests_that_each_need_more_memory_take_turns_within_the_budget(site):
+    site(memory_budget_bytes=10**6)
+    orders = Orders(seconds=0.1, memory_bytes=400_000, more_bytes=400_000)
+    with started() as service, ExitStack() as stack:
+        tickets = [stack.enter_context(service.admit(SLOW, door="test")) for _ in range(2)]
+        works = {submit(ticket, orders): ticket for ticket in tickets}
+        for work in as_completed(works, 60):
+            assert work.result() == [b"abc"]
+            assert works[work].claim.working_bytes == service.admission.claimed_bytes == 800_000
+            works[work].claim.release()
+        with pytest.raises(LimitError, match="needs 1"):
+            run(service, SLOW, Orders(memory_bytes=500_000, more_bytes=500_000))
 
 
 def test_a_deadline_stops_the_work():

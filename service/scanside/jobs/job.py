@@ -33,7 +33,7 @@ class Prepared:
     """A request whose headers passed every check, with no array decoded yet."""
 
     memory_bytes: int
-    """The most that solving and encoding it will take."""
+    """The most that solving and encoding it will take, unless it calls `Run.claim` for more."""
     recognised: Summary
     """What the files turned out to be (kind, shape, channels or times), ready for JSON."""
     solve: Callable[[Run], BaseResult]

@@ -57,6 +57,8 @@ class Run:
     """On the clock of `time.monotonic`."""
     progress: OnProgress | None = None
     """Called from any thread with the stage's name, its tiles done and its tiles in all, if over one."""
+    claim: Callable[[int], None] = field(default=lambda _: None)
+    """Call it before taking so many bytes beyond what the job announced. It raises if there is no room."""
     timing_ms: dict[str, float] = field(default_factory=dict)
     current_stage: str = ""
     parent: "Run | None" = None

@@ -16,6 +16,14 @@ _RECHECK_S = 0.05
 _NO_MEMORY = "The service has no memory to spare. Try again shortly."
 
 
+class NoRoomError(Exception):
+    """Running work needs more memory than is free. It must let go of all that it has, and wait for this."""
+
+    def __init__(self, working_bytes: int) -> None:
+        super().__init__(working_bytes)
+        self.working_bytes = working_bytes
+
+
 @dataclass(eq=False)
 class Claim:
     """One holder's share of the memory budget: its upload, and its work once its headers are read."""
@@ -97,13 +105,14 @@ class Admission:
             claim.upload_bytes += more_bytes
 
     def wait_for_memory(self, claim: Claim, working_bytes: int, check: Callable[[], None]) -> None:
-        """Takes the memory for the work. `check` is called while it waits, and raises to give up.
+        """Takes the memory for the work, in place of any that it had.
 
-        Requests start in order of arrival, except that urgent ones pass the others, and small ones pass all.
+        `check` is called while it waits, and raises to give up. Requests start in order of arrival, except
+        that urgent ones pass the others, and small ones pass all.
         """
         with self._changed:
             self._refuse_oversize(claim, working_bytes)
-            self._last_working_bytes[claim.urgent] = working_bytes
+            self._last_working_bytes[claim.urgent], claim.working_bytes = working_bytes, 0
             self._waiting.append(claim)
             try:
                 while not self._may_start(claim, working_bytes):
@@ -113,6 +122,18 @@ class Admission:
             finally:
                 self._waiting.remove(claim)
                 self._changed.notify_all()
+
+    def extend(self, claim: Claim, announced_bytes: int, more_bytes: int) -> None:
+        """Lets running work take more than it announced, or at once raises `NoRoomError` or `LimitError`.
+
+        It never waits: two requests that each held memory and waited for more would wait for ever.
+        """
+        with self._changed:
+            if (working_bytes := announced_bytes + more_bytes) > claim.working_bytes:
+                self._refuse_oversize(claim, working_bytes)
+                if not self._fits(claim, working_bytes - claim.working_bytes):
+                    raise NoRoomError(working_bytes)
+                claim.working_bytes = working_bytes
 
     def leave(self, claim: Claim) -> None:
         """See `Claim.release`."""

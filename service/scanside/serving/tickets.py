@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from scanside.errors import BusyError, DeviceError, InputError, LimitError, StoppedError
@@ -15,7 +16,7 @@ from scanside.jobs.tables import Summary
 from scanside.options import Options
 from scanside.runtime.memory import in_mib
 from scanside.runtime.run import Run
-from scanside.serving.admission import Claim
+from scanside.serving.admission import Claim, NoRoomError
 from scanside.serving.lifecycle import Lifecycle
 from scanside.settings import settings
 
@@ -102,9 +103,18 @@ class Ticket:
             self.run.raise_if_stopped()
 
         def work(prepared: Prepared) -> Reply:
-            self.claim.admission.wait_for_memory(self.claim, prepared.memory_bytes, wait)
-            self.run.set_urgent(self.job.urgent)
-            result = prepared.solve(self.run)
+            admission, needed_bytes = self.claim.admission, prepared.memory_bytes
+            self.run.claim = partial(admission.extend, self.claim, prepared.memory_bytes)
+            while True:
+                admission.wait_for_memory(self.claim, needed_bytes, wait)
+                self.run.set_urgent(self.job.urgent)
+                try:
+                    result = prepared.solve(self.run)
+                    break
+                except NoRoomError as error:
+                    needed_bytes = error.working_bytes
+                    _release_frames(error)
+                prepared = self.job.prepare(self._parts, options)  # Lets go of what the first try had loaded.
             with self.run.stage("encode"):
                 reply = finish(result)
             self.summary = result.summary
