@@ -59,8 +59,7 @@ def shim_beside_long_work(count=600):
 def memory_at_all_doors(duration_s=10, budget_bytes=256 * 2**20):
     """Six HTTP clients, a stalled upload that announced most of the budget, a scanner and two MRD streams."""
     knee = samples.knee((256, 256, 12))
-    # Motion correction alone would claim more than this budget.
-    times, stream = {"tsl_ms": list(knee.tsl_ms), "motion": "none"}, mrd_stream(knee.images)
+    times, stream = {"tsl_ms": list(knee.tsl_ms)}, mrd_stream(knee.images)
     with open_site([("t1rho", times)], memory_budget_bytes=budget_bytes) as site:
         process, resident_bytes, served = psutil.Process(site.server.process.pid), [], set()
         series = scans.folder_of(dicom_files(knee, ImagesInAcquisition=12 * 6), site.folder / "series")
@@ -80,7 +79,7 @@ def memory_at_all_doors(duration_s=10, budget_bytes=256 * 2**20):
             if b"ERROR" not in b"".join(site.over_mrd(times, stream)):
                 served.add("mrd")
 
-        calls = [knee_call(knee, motion="none")] * 4 + [shim_call(one_slice())] * 2
+        calls = [knee_call(knee)] * 4 + [shim_call(one_slice())] * 2
         with (
             open_request(site.server, calls[0].path, calls[0].headers, b"--", length=budget_bytes * 3 // 4),
             repeating(watch, over_mrd, over_mrd, *(lambda call=call: post(call) for call in calls)),

@@ -31,7 +31,7 @@ def run():
     if measured.DATA.is_dir():
         scans["the measured knee"] = (measured.knee(), 2)
     for what, ((images, tsl_ms), most) in scans.items():
-        call = partial(fit_t1rho, images, tsl_ms, motion="none")
+        call = partial(fit_t1rho, images, tsl_ms)
         yield (
             row := compare(what, call, "noise=gaussian", partial(call, noise="gaussian"), cost_at_most=most)
         )

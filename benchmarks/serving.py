@@ -66,7 +66,7 @@ def shim_latency(count=500):
 
 def overload(duration_s=8.0, capacity=4, budget_bytes=256 * MIB):
     """Four times as many clients as the queue has places, which send again at once whatever the reply."""
-    call = knee_call(samples.knee((256, 256, 6)), motion="none")  # Its claim would pass this budget.
+    call = knee_call(samples.knee((256, 256, 6)))
     with running(max_requests=capacity, memory_budget_bytes=budget_bytes) as server:
         process = psutil.Process(server.process.pid)
         at_rest_bytes = process.memory_info().rss

@@ -9,7 +9,7 @@ import pytest
 from scanside.runtime.pool import Pool
 from scanside.runtime.run import Run
 from scanside.t1rho.fit import fit
-from scanside.t1rho.motion import align, working_bytes
+from scanside.t1rho.motion import align
 from scanside.t1rho.motion.deformation import deform
 from scanside.t1rho.motion.grid import Grid
 from scanside.t1rho.motion.patches import intensity
@@ -42,14 +42,21 @@ def test_a_tibia_that_moved_alone_is_followed(move):
     plain, result = (layers.fit(moved, motion) for motion in ("none", "auto"))
     before, after = (layers.medians_ms(each) / layers.still_ms - 1 for each in (plain, result))
     assert np.abs(before[2:]).min() > 0.12
-    assert after[[0, 1, 3]] == pytest.approx(0, abs=0.05)
-    # This tibia's only edges across the joint are its fading layers, which feign a drift of up to 0.25 mm.
-    assert abs(after[2]) < min(0.18, 0.65 * abs(before[2]))
+    assert after == pytest.approx(0, abs=0.05)
     report = json.loads(json.dumps(result.summary["motion"], allow_nan=False))
     assert (report["corrected"], report["images"][2]["kind"]) == ([2, 3], "bones")
     femur, tibia = sorted(report["images"][2]["bones"], key=lambda bone: bone["centre_voxel"][1])
     assert femur["shift"] == pytest.approx([0, 0, 0], abs=0.15)
     assert tibia["rotation_deg"] == pytest.approx(move[3:], abs=0.2)
+
+
+@pytest.mark.parametrize("first", [1, 3])
+def test_half_a_millimetre_across_the_joint_is_seen_whenever_it_comes(first):
+    knee = SimulatedKnee((256, 256, 1), [0, 10, 30, 60])
+    layers = Layers(np.abs(knee.series()), knee.tsl_ms, knee.voxel_mm, knee.layers())
+    moved = np.abs(knee.series(tibia_moves=np.outer(np.arange(4) >= first, [0.1, 0.49, 0, 0, 0, 0])))
+    assert layers.worst_layer(moved, "none") > 0.1
+    assert layers.worst_layer(moved) < 0.03
 
 
 def test_the_measured_tibia_is_followed_across_the_joint(knee_3d):
@@ -108,7 +115,7 @@ def test_a_forced_deformation_does_not_wear_a_lesion_away():
 def test_a_deformation_does_not_fold_even_without_its_prior(monkeypatch):
     monkeypatch.setattr("scanside.t1rho.motion.deformation._SAMPLES_PER_PATCH", 1e6)
     fixed, unrelated = (intensity(SimulatedLiver(seed=seed).series()[..., 0]) for seed in (0, 1))
-    grid, _ = Grid.of(fixed.shape, LIVER.voxel_mm)
+    grid = Grid(fixed.shape, LIVER.voxel_mm)
     with np.errstate(all="ignore"):
         found = deform(Reference(fixed, grid, Run()).stages(unrelated[::-1].copy()), Transform(grid))
     (xx, xy), (yx, yy) = map(np.gradient, found.displacement(grid.lattice())[:2, ..., 0])
@@ -118,10 +125,11 @@ def test_a_deformation_does_not_fold_even_without_its_prior(monkeypatch):
 def test_threads_change_no_bit_and_the_claim_covers_the_memory():
     images = np.abs(KNEE.series(tibia_moves=in_last_two([2, 1, 0, 0, 0, 0])))
     one = align(images, KNEE.tsl_ms, "deformable", Run(Pool(1)))
+    claims = []
     tracemalloc.start()
-    shared = align(images, KNEE.tsl_ms, "deformable", Run())
+    shared = align(images, KNEE.tsl_ms, "deformable", Run(claim=claims.append))
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert np.array_equal(one.images, shared.images)
     assert one.report == shared.report
-    assert peak < images.nbytes + working_bytes(images.shape, images.dtype, "deformable")
+    assert peak < max(claims)

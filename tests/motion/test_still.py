@@ -1,6 +1,7 @@
 """`auto` leaves a still series exactly as it is."""
 
 import json
+import sys
 import tracemalloc
 
 import numpy as np
@@ -14,6 +15,7 @@ from scanside.t1rho.options import T1rhoOptions
 from tests import measured as measured_sets
 from tests.motion import subjects
 from tests.motion.subjects import TSL_MS, SimulatedKnee
+from tests.t1rho.noisy import decays, disc, scanned, threefold
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -57,6 +59,45 @@ def assert_untouched(images, tsl_ms, voxel_mm=None):
 def test_measured_series_are_cleared_by_the_check_alone(measured, monkeypatch, name):
     monkeypatch.delattr("scanside.t1rho.motion.Series")
     assert_same_maps(*MEASURED[name]())
+
+
+def assert_cleared_by_the_check(images, tsl_ms, voxel_mm=None):
+    claims = []
+    result = align(images, tsl_ms, "auto", Run(claim=claims.append), voxel_mm=voxel_mm)
+    assert claims == []
+    assert [warning for warning in result.warnings if "in the plane only" not in warning] == []
+
+
+def test_slices_that_repeat_are_no_further_evidence(measured):
+    images, tsl_ms, voxel_mm = MEASURED["knee"]()
+    assert_cleared_by_the_check(np.tile(images, (1, 1, 20, 1)), tsl_ms, voxel_mm)
+
+
+@pytest.mark.parametrize(("zero_fill", "slices"), [(2, 12), (2, 1), (3, 12), (4, 2)])
+def test_zero_filled_noise_is_not_taken_for_anatomy(zero_fill, slices):
+    shape = 192, 192, slices
+    images = scanned(decays(50.0 * disc(shape), 45, TSL_MS), threefold(shape, "bump") / 2, 4, zero_fill)
+    assert_cleared_by_the_check(images, TSL_MS)
+    images[..., 3] = np.roll(images[..., 3], 9, 0)
+    assert align(images, TSL_MS, "auto", Run()).report["corrected"] == [3]
+
+
+def test_the_check_takes_as_few_calls_for_a_large_series_as_for_a_small_one():
+    def calls(images):
+        events = []
+        align(images, TSL_MS, "auto", run := Run())
+        sys.setprofile(lambda frame, event, _: events.append(event))
+        align(images, TSL_MS, "auto", run)
+        sys.setprofile(None)
+        return events.count("call") + events.count("c_call")
+
+    plane = np.abs(SimulatedKnee((256, 256, 1)).series())
+    assert max(calls(plane), calls(np.tile(plane, (2, 2, 4, 1)))) < 500
+
+
+def test_tissue_that_is_not_exponential_is_not_moved_to_make_it_so(measured):
+    images, tsl_ms, voxel_mm = MEASURED["knee"]()
+    assert_untouched(images[371:499, 304:432], tsl_ms, voxel_mm)
 
 
 @pytest.mark.external

@@ -219,15 +219,17 @@ def working_bytes(
     labelled: bool = False,
     protocol: Protocol | None = None,
 ) -> int:
-    """About the most memory that a fit of such images takes, beside the images themselves."""
+    """About the most memory that a fit of such images takes, beside the images themselves.
+
+    Correcting motion takes more, which it claims from the `Run` when a series may have moved.
+    """
     voxels, is_complex = math.prod(shape[:-1]), np.dtype(dtype).kind == "c"
     signal = 4 * shape[-1] * (1 + is_complex)
     models = options.signal_models if protocol is None else options.models_for(protocol)
-    stacks = (options.motion != "none") + bool(options.skip) + (not is_read_in_place(np.dtype(dtype)))
-    moving = motion.working_bytes(shape, dtype, options.motion)
+    stacks = bool(options.skip) + (not is_read_in_place(np.dtype(dtype)))
     maps = 4 * len(map_names(models, is_complex=is_complex, uncertainty=options.uncertainty)) + 4
     maps += 4 * options.pools
     tile = max(3 * TILE_VOXELS, 128 * shape[1]) if options.method == "rnls" else 2 * TILE_VOXELS
     in_flight = min(voxels, shared_pool().threads * tile) * (8 * signal + _TILE_BYTES_PER_VOXEL)
     regions = _REGION_BYTES_PER_VOXEL * (labelled or options.valid_ms is not None)
-    return voxels * (maps + stacks * signal + regions) + in_flight + moving
+    return voxels * (maps + stacks * signal + regions) + in_flight

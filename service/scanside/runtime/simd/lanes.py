@@ -103,6 +103,17 @@ def stack_lanes(_: object, rows: Any, columns: Any) -> Any:
 
 
 @_intrinsic
+def lanes_at(_: object, array: Any, index: Any) -> Any:
+    """The `LANES` items of a flat, contiguous float32 array from `index` on."""
+
+    def generate(context: BaseContext, builder: ir.IRBuilder, _: object, values: Any) -> ir.Value:
+        item = builder.gep(context.make_array(array)(context, builder, values[0]).data, [values[1]])
+        return builder.load(builder.bitcast(item, _VECTOR.as_pointer()), align=4)
+
+    return _lanes(array, types.intp), generate
+
+
+@_intrinsic
 def prefetch(_: object, array: Any, index: Any) -> Any:
     """Starts to bring an item of a flat array into the cache."""
 

@@ -1,19 +1,17 @@
 """Finds and corrects motion between the images of a series. docs/motion.md gives the method."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
-from scipy import ndimage
+import scipy
+from numpy.typing import ArrayLike
 
 from scanside.runtime.run import Run
 from scanside.t1rho.motion.check import check
 from scanside.t1rho.motion.grid import Booleans, Grid
 from scanside.t1rho.motion.patches import Image, Patches
-from scanside.t1rho.motion.pyramid import matching_bytes
 from scanside.t1rho.motion.report import Findings, Report
 from scanside.t1rho.motion.resample import resample
 from scanside.t1rho.motion.series import Series
@@ -25,9 +23,6 @@ Mode = Literal["auto", "rigid", "deformable", "none"]
 _SURROUNDINGS_MM = 8.0
 _ROUGH_ERROR_VOXELS = 0.3
 """A standard error. Tissue at a bone's border adds a bias, and the whole can be a voxel."""
-_PYRAMID_BYTES = 3
-_WARP_BYTES = 24
-"""Per voxel: of each image while motion is measured, and of the one that is being resampled."""
 
 
 @dataclass(frozen=True)
@@ -62,16 +57,14 @@ def align(
     `protocol` may be just the spin-lock times. `on_doubt` is called as soon as
     the quick check has failed to clear the series.
     """
-    stack = np.expand_dims(images, tuple(range(images.ndim - 1, 3)))
-    grid, unit = Grid.of(stack.shape[:3], voxel_mm)
+    stack = images[(..., *[None] * (4 - images.ndim), slice(None))]
+    grid = Grid(stack.shape[:3], voxel_mm)
     if not isinstance(protocol, Protocol):
         protocol = Protocol(np.asarray(protocol, float))
     times = protocol.elapsed_ms
     groups = range(len(times)) if excitations is None else excitations
-    first_echoes = {groups[index]: int(index) for index in np.argsort(times, kind="stable")[::-1]}
-    findings = Findings(
-        mode, grid, unit, times.tolist(), int(times.argmin()), [first_echoes[g] for g in groups]
-    )
+    first_echoes = {groups[index]: int(index) for index in times.argsort(kind="stable")[::-1]}
+    findings = Findings(mode, grid, times.tolist(), int(times.argmin()), [first_echoes[g] for g in groups])
     inside = misaligned = None
     if mode != "none" and grid.dimensions and len(first_echoes) > 1:
         region = None if mask is None else mask.reshape(stack.shape[:3])
@@ -93,19 +86,10 @@ def align(
 
 
 def warm_up() -> None:
-    """Compiles the kernels of the correction. The check has none."""
-    x, y, z, n = np.ogrid[:24, :24, :10, :2]
-    align(np.sin((x + n) / 2) * np.cos(y / 3) + np.cos(z), [0, 1], "rigid", Run())
-
-
-def working_bytes(shape: tuple[int, ...], dtype: DTypeLike, mode: Mode) -> int:
-    """About the most memory that `align` takes for such images, beside the float32 copy that it returns."""
-    if mode == "none":
-        return 0
-    voxels, count, parts = math.prod(shape[:-1]), shape[-1], 1 + (np.dtype(dtype).kind == "c")
-    return max(
-        voxels * count * _PYRAMID_BYTES + matching_bytes(voxels, count - 1), voxels * parts * _WARP_BYTES
-    )
+    """Compiles the kernels, and loads the libraries, of the check and of each kind of correction."""
+    x, y, z, n = np.ogrid[:24, :24, :10, :3]
+    moved = x + n * (y > 11)
+    align(np.sin(moved / 2) * np.cos(y / 3) + np.cos(z) + 3 - n / 4, [0, 1, 2], "deformable", Run())
 
 
 def _measure(
@@ -118,7 +102,7 @@ def _measure(
 ) -> Booleans | None:
     """Fills in the findings, and returns the voxels that will stay misaligned, if any."""
     grid, mode, times = findings.grid, findings.mode, np.array(findings.tsl_ms)
-    order = [findings.reference, *sorted(set(findings.leaders) - {findings.reference})]
+    order = sorted(sorted(set(findings.leaders)), key=findings.tsl_ms.__getitem__)
     findings.transforms = {findings.reference: Transform(grid)}
     if mode == "auto" and (cleared := check(stack, times, order, grid)):
         moves, findings.patches = cleared
@@ -129,7 +113,7 @@ def _measure(
     within = None
     if mode == "rigid" and mask is not None and mask.any():
         reach = (_SURROUNDINGS_MM / grid.voxel_mm).astype(int) * grid.long_axes
-        within = ndimage.maximum_filter(mask, 2 * reach + 1)
+        within = scipy.ndimage.maximum_filter(mask, 2 * reach + 1)
     series = Series(stack, protocol, order, grid, run, within)
     rigid = series.register()
     found = {index: each.transform for index, each in rigid.items()}
@@ -153,7 +137,7 @@ def _measure(
 
 def _voxels_of(patches: Patches, chosen: Booleans) -> Booleans:
     """The voxels within a node and a half of the chosen patches."""
-    nodes = ndimage.maximum_filter(patches.scatter(chosen.astype(float)) > 0, 3)
+    nodes = scipy.ndimage.maximum_filter(patches.scatter(chosen.astype(float)) > 0, 3)
     axes = zip(patches.grid.lattice(), patches.lattice, strict=True)
     return np.asarray(nodes[np.ix_(*(np.abs(voxels[:, None] - at).argmin(1) for voxels, at in axes))])
 

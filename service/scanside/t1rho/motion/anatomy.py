@@ -6,18 +6,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import ndimage, signal
+import scipy
 
 from scanside.errors import InputError
 from scanside.runtime.run import Run
 from scanside.t1rho.motion.bones import MOST_JOINTS, add_bone
 from scanside.t1rho.motion.grid import FEWEST_VOXELS, Doubles, Floats, Grid, Integers, Lattice, slabs
+from scanside.t1rho.motion.memory import matching_bytes
 from scanside.t1rho.motion.patches import Image, intensity
-from scanside.t1rho.motion.pyramid import Reference, Stage, matching_bytes
+from scanside.t1rho.motion.pyramid import Reference, Stage
 from scanside.t1rho.motion.report import Report, describe
 from scanside.t1rho.motion.rigid import coarse_to_fine, determined_directions, polish
 from scanside.t1rho.motion.sampling import sample_points
-from scanside.t1rho.motion.transform import Transform
+from scanside.t1rho.motion.transform import Transform, mapped
 from scanside.volume import Affine
 
 _CLEAR = 2.5
@@ -66,7 +67,7 @@ def carry_overlays(
     The scan may have any contrast and grid. It moves rigidly, and bone by bone where those lie differently.
     Raises `InputError` if no registration is clearly right.
     """
-    grid, unit = Grid.of(image.values.shape, voxel_mm)
+    grid = Grid(image.values.shape, voxel_mm)
     if not grid.dimensions:
         raise InputError(f"anatomy: registering it takes images of {FEWEST_VOXELS} voxels along two axes.")
     to_anatomy = _index_map("anatomy", image, anatomy)
@@ -89,7 +90,7 @@ def carry_overlays(
         }
         patches = match.patches
         moves = [grid.move_of(placement @ _matrix(grid, move)) for move in transform.moves]
-        report = describe(Transform(grid, np.array(moves), transform.joints), patches)
+        (report,) = describe([Transform(grid, np.array(moves), transform.joints)], patches)
         agreement = round(_coinciding(stages[-2], transform), 3)
         strays = match.misaligned(patches.regions, 1.0).mean()
 
@@ -110,13 +111,17 @@ def carry_overlays(
         warnings.append(
             f"With fewer than {FEWEST_VOXELS} slices, anatomy was registered in the images' plane only."
         )
-    return Carried(carried, report | {"unit": unit, "agreement": agreement}, warnings)
+    return Carried(carried, report | {"unit": grid.unit, "agreement": agreement}, warnings)
 
 
 def working_bytes(scan_shape: Sequence[int], image_shape: Sequence[int]) -> int:
     """About the most memory that `carry_overlays` takes, beside the arrays that it is given and returns."""
     voxels = math.prod(image_shape)
-    return _SCAN_BYTES * math.prod(scan_shape) + _IMAGE_BYTES * voxels + matching_bytes(voxels, 1)
+    return (
+        _SCAN_BYTES * math.prod(scan_shape)
+        + _IMAGE_BYTES * voxels
+        + matching_bytes(voxels, 1, 1, with_bones=True)
+    )
 
 
 def _index_map(part: str, source: Scan, target: Scan) -> Affine:
@@ -138,7 +143,7 @@ def _smoothed(values: Image, to_anatomy: Affine) -> Floats:
     sigmas = np.sqrt(
         np.maximum(footprint**2 - 1, 0) / 12
     )  # The variance of a box, less that of its own voxel.
-    return np.asarray(ndimage.gaussian_filter(intensity(values), sigmas))
+    return np.asarray(scipy.ndimage.gaussian_filter(intensity(values), sigmas))
 
 
 def _register(
@@ -186,7 +191,7 @@ def _with_bones(reference: Reference, stages: list[Stage], transform: Transform,
 def _coinciding(stage: Stage, transform: Transform) -> float:
     """The share of the reference's edges that the scan clearly has in the same place, in either contrast."""
     match = stage.match(transform)
-    shown = (match.information[0] != 0) & match.template.anatomy
+    shown = (match.information[0] != 0) & match.smooth
     hits = np.count_nonzero(np.abs(match.agreement[0, shown]) > _CLEAR_AGREEMENT)
     return int(hits) / max(int(shown.sum()), _FEWEST_PATCHES)
 
@@ -209,14 +214,14 @@ def _search(reference: Reference, scan: Floats, to_anatomy: Affine, run: Run) ->
     def edges(values: Floats, index_map: Affine, lattice: Lattice) -> Doubles:
         coarse = _on_lattice(_smoothed(values, index_map * [*strides, 1]), index_map, lattice, run)
         strength = np.sqrt(
-            ndimage.gaussian_gradient_magnitude(coarse, 0.6, axes=np.flatnonzero(grid.long_axes))
+            scipy.ndimage.gaussian_gradient_magnitude(coarse, 0.6, axes=np.flatnonzero(grid.long_axes))
         )
         strength = np.nan_to_num(strength - np.nanmean(strength))
-        return np.asarray(strength - ndimage.gaussian_filter(strength, 3.0 * grid.long_axes), float)
+        return np.asarray(strength - scipy.ndimage.gaussian_filter(strength, 3.0 * grid.long_axes), float)
 
     fixed = edges(reference.image, np.eye(4), own)
-    scores = signal.correlate(edges(scan, to_anatomy, whole), fixed, method="fft")
-    peaks = np.argwhere(scores == ndimage.maximum_filter(scores, 5))
+    scores = scipy.signal.correlate(edges(scan, to_anatomy, whole), fixed, method="fft")
+    peaks = np.argwhere(scores == scipy.ndimage.maximum_filter(scores, 5))
     placements = []
     for peak in peaks[np.argsort(-scores[tuple(peaks.T)])[:_SEARCH_STARTS]]:
         placement = np.eye(4)
@@ -228,11 +233,7 @@ def _search(reference: Reference, scan: Floats, to_anatomy: Affine, run: Run) ->
 
 
 def _matrix(grid: Grid, move: Doubles) -> Affine:
-    return np.vstack([np.column_stack(grid.voxel_map(move)), np.eye(4)[3]])
-
-
-def _mapped(index_map: Affine, points: Doubles) -> Doubles:
-    return np.asarray(index_map[:3, :3] @ points.reshape(3, -1) + index_map[:3, 3:])
+    return np.eye(4) + np.eye(4, 3) @ grid.affines(move)
 
 
 def _on_lattice(scan: Floats, index_map: Affine, lattice: Lattice, run: Run) -> Floats:
@@ -242,8 +243,8 @@ def _on_lattice(scan: Floats, index_map: Affine, lattice: Lattice, run: Run) -> 
     padded = np.pad(scan, 1, mode="edge")  # For the taps of the outermost voxels.
 
     def place(slab: slice) -> None:
-        points = _mapped(index_map, np.stack(np.meshgrid(x[slab], y, z, indexing="ij")))
-        placed[slab] = sample_points(padded, points + 1, np.ones(3, bool)).reshape(-1, len(y), len(z))
+        points = mapped(index_map[:3], np.reshape(np.meshgrid(x[slab], y, z, indexing="ij"), (3, -1)))
+        placed[slab] = sample_points(padded, points + 1).reshape(-1, len(y), len(z))
 
     run.map(place, slabs(placed.shape))
     return placed
@@ -256,7 +257,7 @@ def _carry(values: Image, index_map: Affine, transform: Transform, lattice: Latt
 
     def carry(slab: slice) -> None:
         points = np.stack(np.meshgrid(x[slab], y, z, indexing="ij")) + transform.displacement((x[slab], y, z))
-        nearest = np.floor(_mapped(index_map, points) + 0.5).astype(np.intp)
+        nearest = np.floor(mapped(index_map[:3], points.reshape(3, -1)) + 0.5).astype(np.intp)
         within = ((nearest >= 0) & (nearest < np.array(values.shape)[:, None])).all(0)
         carried[slab].reshape(-1)[within] = values[tuple(nearest[:, within])]
 

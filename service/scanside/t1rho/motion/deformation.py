@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator, cg
+import scipy
 
 from scanside.t1rho.motion.grid import Floats, Grid
 from scanside.t1rho.motion.pyramid import Stage
@@ -74,9 +74,9 @@ def _gauss_newton_step(match: Match, coefficients: Floats, variance: Floats) -> 
     strides = patches.strides[long_axes, None]
     weight = _SAMPLES_PER_PATCH / patches.overlap
     # r² / (1 - r²) times the structure tensor: unlike the measured Hessian, it is never negative.
-    curvature = np.expm1(match.information[0]) * np.nan_to_num(match.template.structure)
+    curvature = np.expm1(match.information[0]) * np.nan_to_num(match.structure[long_axes][:, long_axes])
     hessian = patches.scatter(weight * curvature / strides / strides[:, None])
-    gradient = patches.scatter(weight * match.gradient[0].T / strides)
+    gradient = patches.scatter(weight * match.gradient[0, long_axes] / strides)
     precision = 1 / variance[long_axes]
 
     def product(flat: Floats) -> Floats:
@@ -86,14 +86,14 @@ def _gauss_newton_step(match: Match, coefficients: Floats, variance: Floats) -> 
 
     diagonal = along_axes([matrix**2 for matrix in adjoint], np.einsum("ii...->i...", hessian)) + precision
     system, jacobi = (
-        LinearOperator((precision.size,) * 2, matvec, dtype=np.float32)
+        scipy.sparse.linalg.LinearOperator((precision.size,) * 2, matvec, dtype=np.float32)
         for matvec in (product, lambda flat: flat / diagonal.ravel())
     )
     downhill = -(along_axes(adjoint, gradient) + precision * coefficients[long_axes])
     step = np.zeros_like(coefficients)
-    step[long_axes] = cg(system, downhill.ravel(), rtol=0.01, maxiter=_SOLVER_STEPS, M=jacobi)[0].reshape(
-        precision.shape
-    )
+    step[long_axes] = scipy.sparse.linalg.cg(
+        system, downhill.ravel(), rtol=0.01, maxiter=_SOLVER_STEPS, M=jacobi
+    )[0].reshape(precision.shape)
     shifts = patches.gather(along_axes(basis, step[long_axes])) / strides
     return step, float(np.sqrt((shifts**2).sum(0).mean()))
 

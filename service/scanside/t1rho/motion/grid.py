@@ -5,12 +5,10 @@ centre. It takes a point of the reference image to where that tissue lies in the
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.spatial.transform import Rotation
 
 Doubles = NDArray[np.float64]
 Floats = NDArray[np.float32]
@@ -24,45 +22,31 @@ FEWEST_VOXELS = 10
 _SLAB_VOXELS = 2**17
 _COARSEST_VOXELS = 24
 _FEWEST_COARSE_VOXELS = 12
+_IDENTITY = np.eye(3)
 # `_CROSS @ v` is the matrix of the cross product with `v`.
 _CROSS = np.cross(np.eye(3)[:, None], -np.eye(3)[None])
 
 
-@dataclass(frozen=True, eq=False)
 class Grid:
-    """The shape of a volume and the size of its voxels, each along x, y and z."""
+    """The shape of a volume and the size of its voxels, each along x, y and z.
 
-    shape: Integers
-    voxel_mm: Doubles
+    Where the sizes are missing or impossible, voxels count as cubes, and the `unit` of length is `voxel`.
+    """
 
-    @classmethod
-    def of(cls, shape: Sequence[int], voxel_mm: Sequence[float] | None) -> tuple["Grid", str]:
-        """The grid, and its unit of length: `mm`, or `voxel` where the sizes are missing or impossible."""
+    def __init__(self, shape: Sequence[int], voxel_mm: Sequence[float] | None) -> None:
         sizes = np.array([*(() if voxel_mm is None else voxel_mm), 1.0, 1.0, 1.0][:3])
-        if voxel_mm is None or not np.all((sizes > 0) & np.isfinite(sizes)):
-            return cls(np.array(shape), np.ones(3)), "voxel"
-        return cls(np.array(shape), sizes), "mm"
-
-    @cached_property
-    def long_axes(self) -> Booleans:
+        is_known = voxel_mm is not None and all((sizes > 0) & np.isfinite(sizes))
+        self.shape: Integers = np.array(shape)
+        self.voxel_mm: Doubles = sizes if is_known else np.ones(3)
+        self.unit = "mm" if is_known else "voxel"
+        self.centre = (self.shape - 1) / 2
+        """Of rotation, in voxels."""
+        self.long_axes = self.shape >= FEWEST_VOXELS
         """The axes along which motion is followed."""
-        return self.shape >= FEWEST_VOXELS
-
-    @cached_property
-    def dimensions(self) -> int:
+        self.dimensions = count if (count := int(sum(self.long_axes))) > 1 else 0
         """Of the motion that can be followed: 3, 2 (in the plane) or 0."""
-        count = int(self.long_axes.sum())
-        return count if count > 1 else 0
-
-    @cached_property
-    def free(self) -> Booleans:
+        self.free: Booleans = np.array([*self.long_axes, *~self.long_axes | (self.dimensions == 3)])
         """Which of a move's six numbers can be measured."""
-        return np.concatenate([self.long_axes, ~self.long_axes | (self.dimensions == 3)])
-
-    @cached_property
-    def centre(self) -> Doubles:
-        """The centre of rotation, in voxels."""
-        return (self.shape - 1) / 2
 
     def lattice(self, strides: Integers | int = 1) -> Lattice:
         """The centres of the voxels, or of every `strides`-th."""
@@ -81,22 +65,24 @@ class Grid:
                 return levels
             levels.append(strides * np.where(room & (cell_mm < 1.5 * cell_mm[room].min()), 2, 1))
 
-    def voxel_map(self, move: Doubles) -> tuple[Doubles, Doubles]:
-        """The matrix and offset that take a reference voxel's index to its position in the moved image."""
-        matrix = _rotation(move) * self.voxel_mm / self.voxel_mm[:, None]
-        return matrix, self.centre + move[:3] / self.voxel_mm - matrix @ self.centre
+    def affines(self, moves: Doubles) -> Doubles:
+        """For `(..., 6)` moves, the `(..., 3, 4)` maps from a voxel's indices and 1 to its displacement."""
+        matrix = _turned(moves) * self.voxel_mm / self.voxel_mm[:, None]
+        offset = moves[..., :3] / self.voxel_mm - matrix @ self.centre
+        return np.concatenate([matrix, offset[..., None]], axis=-1)
 
     def move_of(self, affine: Doubles) -> Doubles:
-        """The reverse of `voxel_map`, from a `(4, 4)` matrix."""
+        """The move of a `(4, 4)` matrix that takes a voxel's indices to its moved position."""
         matrix, offset = affine[:3, :3], affine[:3, 3]
-        turn = Rotation.from_matrix(matrix * self.voxel_mm[:, None] / self.voxel_mm).as_rotvec()
+        in_mm = matrix * self.voxel_mm[:, None] / self.voxel_mm
+        turn = scipy.spatial.transform.Rotation.from_matrix(in_mm).as_rotvec()
         return np.concatenate([(matrix @ self.centre + offset - self.centre) * self.voxel_mm, turn])
 
     def jacobian(self, voxels: Doubles) -> Doubles:
-        """How far each of `(points, 3)` goes, in voxels, per unit of a small move: `(points, 3, 6)`."""
-        jacobian = np.empty((len(voxels), 3, 6))
-        jacobian[:, :, :3] = np.eye(3)
-        jacobian[:, :, 3:] = np.tensordot((self.centre - voxels) * self.voxel_mm, _CROSS, (1, 2))
+        """How far each of `(3, points)` goes, in voxels, per unit of a small move: `(6, 3, points)`."""
+        jacobian = np.empty((6, *voxels.shape))
+        jacobian[:3] = _IDENTITY[..., None]
+        jacobian[3:] = _CROSS @ ((voxels - self.centre[:, None]) * self.voxel_mm[:, None])
         return jacobian / self.voxel_mm[:, None]
 
 
@@ -109,13 +95,13 @@ def slabs(shape: tuple[int, ...]) -> list[slice]:
 def chained(first: Doubles, second: Doubles) -> Doubles:
     """The move that does `first` and then `second`. Its rotation is right to second order."""
     turn = first[3:] + second[3:] + np.cross(second[3:], first[3:]) / 2
-    return np.concatenate([_rotation(second) @ first[:3] + second[:3], turn])
+    return np.concatenate([_turned(second) @ first[:3] + first[:3] + second[:3], turn])
 
 
-def _rotation(move: Doubles) -> Doubles:
-    """Rodrigues' formula, with sinc so that it holds at an angle of 0."""
-    half_turns, cross = np.linalg.norm(move[3:]) / np.pi, _CROSS @ move[3:]
-    rotation: Doubles = (
-        np.eye(3) + np.sinc(half_turns) * cross + np.sinc(half_turns / 2) ** 2 / 2 * cross @ cross
-    )
-    return rotation
+def _turned(moves: Doubles) -> Doubles:
+    """The rotation matrix less the identity, by Rodrigues' formula."""
+    turns = moves[..., 3:]
+    angle = np.sqrt(np.vecdot(turns, turns) + 1e-30)[..., None, None]
+    cross = np.matvec(_CROSS, turns[..., None, :]) / angle
+    turned: Doubles = np.sin(angle) * cross + (1 - np.cos(angle)) * cross @ cross
+    return turned

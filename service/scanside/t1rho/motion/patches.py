@@ -1,13 +1,14 @@
 """Small blocks of the reference image that hold edges. Motion is measured on these alone."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
-from scipy import ndimage
 
+from scanside.runtime.kernels import kernel
+from scanside.runtime.simd.lanes import LANES
+from scanside.runtime.simd.pointers import NUMBER_TYPES, read_numbers
 from scanside.t1rho.motion.grid import Booleans, Doubles, Floats, Grid, Integers, Lattice
 
 Image = NDArray[np.number]
@@ -18,41 +19,62 @@ _BLOCK_WIDTH = 7
 _BLOCK_DEPTH = 4
 _CLOSEST_SPACING = 0.55
 """Of a patch's width."""
+_SPACINGS = _CLOSEST_SPACING * 1.05 ** np.arange(200)[:, None]
 _REGIONS_PER_AXIS = 4
+_REGIONS = np.arange(_REGIONS_PER_AXIS**2)[:, None]
+_BANDS = np.vstack(
+    [
+        np.eye(_REGIONS_PER_AXIS, dtype=np.float32)[:, each[:, 0]]
+        for each in divmod(_REGIONS, _REGIONS_PER_AXIS)[::-1]
+    ]
+)
+_MOVES, _NO_OFFSET = np.eye(6), np.zeros(1, np.intp)
+_DIGITS = 2 ** np.array([[40], [20], [0]])
 _FEWEST_PATCHES = 4
 _EVENNESS = 0.7
 """An edge counts relative to this power of the strongest one nearby, so faint anatomy gets patches too."""
 
 
-@dataclass(frozen=True, eq=False)
 class Patches:
     """Patches at some nodes of a regular lattice, on one level of the image pyramid.
 
-    A level's *cells* are `strides` voxels wide, and a patch is `size` cells wide.
+    A level's *cells* are `strides` voxels wide, and a patch is `size` cells wide. Along each axis, `starts`
+    has the cells at which a patch may start, and `nodes` each patch's index into those.
     """
 
-    grid: Grid
-    strides: Integers
-    size: Integers
-    starts: tuple[Integers, ...]
-    """Along each axis, the cells at which a patch may start."""
-    nodes: tuple[Integers, ...]
-    """Along each axis, each patch's index into `starts`."""
-
-    def __len__(self) -> int:
-        return len(self.nodes[0])
-
-    @cached_property
-    def corners(self) -> Integers:
-        """Each patch's first cell: `(patches, 3)`."""
-        return np.stack(
-            [starts[nodes] for starts, nodes in zip(self.starts, self.nodes, strict=True)], axis=1
+    def __init__(
+        self,
+        grid: Grid,
+        strides: Integers,
+        size: Integers,
+        starts: Sequence[Integers],
+        nodes: Sequence[Integers],
+    ) -> None:
+        self.grid, self.strides, self.size, self.starts, self.nodes = grid, strides, size, starts, nodes
+        self.count = len(nodes[0])
+        self.corners = np.array([starts[axis][nodes[axis]] for axis in range(3)])
+        """`(3, patches)`: each patch's first cell."""
+        self.centres: Doubles = (self.corners + size[:, None] / 2) * strides[:, None] - 0.5
+        """`(3, patches)`, in voxels."""
+        tiles = self.corners // size[:, None] * _DIGITS
+        self.overlap, self.overlap_in_plane = (
+            self.count / len(set((axes @ tiles).tolist())) for axes in (size > 0, size > min(size))
         )
+        """About how many patches share each cell in use, and each line of them through the slices."""
 
-    @cached_property
-    def centres(self) -> Doubles:
-        """`(patches, 3)`, in voxels."""
-        return (self.corners + self.size / 2) * self.strides - 0.5
+        cells = grid.jacobian(self.centres) * (grid.long_axes / strides)[:, None]
+        rows = cells[grid.free].reshape(-1, 3 * self.count)
+        # A rotation also turns each patch about its own centre, which keeps this matrix definite.
+        moves = _MOVES[:, grid.free]
+        metric = rows @ rows.T / self.count + moves[3:].T @ moves[3:]
+        whitening = np.linalg.inv(np.linalg.cholesky(metric))
+        self.modes = np.asarray(moves @ whitening.T, float)
+        """`(6, modes)`: independent moves, each of which displaces the patches by one cell, RMS.
+
+        The shifts along each axis come first, then turns about the patches' centroid.
+        """
+        self.jacobian = (whitening @ rows).astype(np.float32).reshape(-1, 3, self.count)
+        """`(modes, 3, patches)`: cells of displacement per unit of each mode."""
 
     @cached_property
     def lattice(self) -> Lattice:
@@ -61,59 +83,28 @@ class Patches:
         return tuple((starts + size / 2) * stride - 0.5 for starts, size, stride in axes)
 
     @cached_property
-    def cell_jacobian(self) -> Doubles:
-        """Cells of displacement per unit of a small move: `(patches, long axes, 6)`."""
-        return (self.grid.jacobian(self.centres) / self.strides[:, None])[:, self.grid.long_axes]
-
-    @cached_property
-    def modes(self) -> Doubles:
-        """`(6, modes)`: independent moves, each of which displaces the patches by one cell, RMS.
-
-        The shifts along each axis come first, then turns about the patches' centroid.
-        """
-        free = self.grid.free
-        rows = self.cell_jacobian[:, :, free].reshape(-1, free.sum())
-        # A rotation also turns each patch about its own centre, which keeps this matrix definite.
-        metric = rows.T @ rows / len(self) + np.diag(np.repeat([0.0, 1.0], 3)[free])
-        modes = np.zeros((6, free.sum()))
-        modes[free] = np.linalg.inv(np.linalg.cholesky(metric)).T
-        return modes
-
-    @cached_property
-    def jacobian(self) -> Doubles:
-        """Cells of displacement per unit of each mode: `(patches, long axes, modes)`."""
-        return self.cell_jacobian @ self.modes
-
-    @cached_property
-    def overlap(self) -> float:
-        """About how many patches share each cell in use. Those that overlap are not independent evidence."""
-        tiles = np.ravel_multi_index(tuple((self.corners // self.size).T), tuple(self.grid.shape))
-        return len(tiles) / len(set(tiles.tolist()))
-
-    @cached_property
-    def regions(self) -> Doubles:
+    def regions(self) -> Floats:
         """`(16, patches)`, 1 for members: compact, equal shares, cut along the two widest axes."""
-        second, first = np.argsort(np.ptp(self.centres, axis=0) * self.grid.voxel_mm)[1:]
-        band = np.argsort(np.argsort(self.corners[:, first], kind="stable")) * _REGIONS_PER_AXIS // len(self)
-        rank = np.argsort(np.lexsort((self.corners[:, second], band)))
-        return np.eye(_REGIONS_PER_AXIS**2)[:, rank * _REGIONS_PER_AXIS**2 // len(self)]
+        _, second, first = ((self.centres.max(1) - self.centres.min(1)) * self.grid.voxel_mm).argsort()
+        band = self.corners[first].argsort(kind="stable").argsort() * _REGIONS_PER_AXIS // self.count
+        rank = np.lexsort((self.corners[second], band)).argsort()
+        return np.asarray(rank * _REGIONS_PER_AXIS**2 // self.count == _REGIONS, np.float32)
 
-    @cached_property
-    def bands(self) -> Doubles:
+    @property
+    def bands(self) -> Floats:
         """`(8, patches)`, 1 for members: the four rows of the regions, and their four columns."""
-        table = self.regions.reshape(_REGIONS_PER_AXIS, _REGIONS_PER_AXIS, -1)
-        return np.vstack([table.sum(0), table.sum(1)])
+        return _BANDS @ self.regions
 
-    def tiles(self, size: int) -> Doubles:
+    def tiles(self, size: int) -> Floats:
         """`(tiles, patches)`, 1 for members: blocks of the lattice that have about `size` nodes each."""
         side = round(size ** (1 / self.grid.dimensions))
         blocks = np.where(self.grid.long_axes, side, self.grid.shape)
         _, tile = np.unique(np.transpose(self.nodes) // blocks, axis=0, return_inverse=True)
-        return np.asarray(np.arange(tile.max() + 1)[:, None] == tile, float)
+        return np.asarray(np.arange(tile.max() + 1)[:, None] == tile, np.float32)
 
     def subset(self, chosen: Booleans) -> "Patches":
         """The patches for which `chosen` is true."""
-        return Patches(self.grid, self.strides, self.size, self.starts, tuple(n[chosen] for n in self.nodes))
+        return Patches(self.grid, self.strides, self.size, self.starts, [n[chosen] for n in self.nodes])
 
     def gather(self, volumes: Floats) -> Floats:
         """From values on the lattice, `(..., x, y, z)`, to those of the patches, `(..., patches)`."""
@@ -125,24 +116,77 @@ class Patches:
         volumes[..., self.nodes[0], self.nodes[1], self.nodes[2]] = values
         return volumes
 
-    def significance(self, gains: Doubles) -> float:
+    def significance(self, gains: Doubles | Floats) -> float:
         """The mean of some patches' gains over its standard error: a paired t statistic."""
         independent = len(gains) / self.overlap
         if independent < _FEWEST_PATCHES:
             return 0.0
         return float(gains.mean() / (gains.std() + 1e-30) * np.sqrt(independent))
 
-    def cut(self, level: Image) -> Floats:
-        """The patches' magnitudes, uninterpolated: from `(x, y, z, images)` to `(images, *size, patches)`."""
-        places = np.array(level.shape[:3]) - self.size + 1
-        shape, steps = (*places, *self.size, level.shape[3]), level.strides[:3] + level.strides
-        windows = as_strided(level, shape, steps, writeable=False)
-        return intensity(windows[tuple(self.corners.T)].transpose(4, 1, 2, 3, 0))
+    def regional_gain(self, gains: Floats) -> Floats:
+        """The mean of `(..., patches)` gains, if only the regions that gain as a whole took part."""
+        return np.asarray(np.maximum(gains @ self.regions.T, 0).sum(-1) / self.count)
+
+    def cut(self, level: Image, images: Sequence[int]) -> Floats:
+        """The patches' magnitudes in some images of `(x, y, z, n)`, uninterpolated. See `readable`.
+
+        They are `(images, blocks, *size, LANES)`, for the kernels. The last patch fills up the last block.
+        """
+        (sx, sy, sz), (dx, dy, dz, step) = self.size, level.strides
+        within = np.arange(sx)[:, None, None] * dx + np.arange(sy)[:, None] * dy + np.arange(sz) * dz
+        samples = _read(level, np.multiply(images, step), level.strides[:3] @ self.corners, within.ravel())
+        return samples.reshape(len(images), -1, sx, sy, sz, LANES)
+
+    def blanked(self, reference: Floats, images: Floats) -> Booleans:
+        """Per image and patch of a `cut`, whether the reference has the same zeros.
+
+        They are a mask or a padding, whose edge never moves.
+        """
+        zeros, voxels = reference == 0, (-4, -3, -2)
+        if not zeros.any():
+            return np.zeros((len(images), self.count), bool)
+        same: Booleans = zeros.any(voxels) & (zeros == (images == 0)).all(voxels)
+        return same.reshape(len(images), -1)[:, : self.count]
 
 
 def intensity(values: Image) -> Floats:
     """Real values, or the magnitudes of complex ones, as contiguous float32."""
-    return np.ascontiguousarray(np.abs(values) if np.iscomplexobj(values) else values, np.float32)
+    return np.ascontiguousarray(np.abs(values) if values.dtype.kind == "c" else values, np.float32)
+
+
+def readable(images: Image) -> Image:
+    """The images, or a float32 copy if kernels cannot read their type in place."""
+    return images if images.real.dtype in NUMBER_TYPES else intensity(images)
+
+
+def _read(array: Image, images: Integers, boxes: Integers, within: Integers) -> Floats:
+    """`(images, blocks, within, LANES)`: the magnitudes at the sums of three offsets, in bytes."""
+    out = np.empty((len(images), -(-len(boxes) // LANES), len(within) * LANES), np.float32)
+    numbers = array.real
+    address, number_type = numbers.__array_interface__["data"][0], NUMBER_TYPES.index(numbers.dtype)
+    _read_boxes(out, number_type, address + images, array.itemsize - numbers.itemsize, boxes, within)
+    return out
+
+
+@kernel
+def _read_boxes(
+    out: Floats, number_type: int, addresses: Integers, imaginary: int, boxes: Integers, within: Integers
+) -> None:
+    starts, offsets = np.empty(LANES, np.int64), np.empty(out.shape[2], np.int64)
+    others = np.empty(len(offsets), np.float32)
+    for block in range(out.shape[1]):
+        for lane in range(LANES):
+            starts[lane] = boxes[min(block * LANES + lane, len(boxes) - 1)]
+        for cell in range(len(within)):
+            for lane in range(LANES):
+                offsets[np.uintp(cell * LANES + lane)] = starts[lane] + within[cell]
+        for image in range(len(out)):
+            values = out[image, block]
+            read_numbers(values, number_type, addresses[image], offsets)
+            if imaginary:
+                read_numbers(others, number_type, addresses[image] + imaginary, offsets)
+                for at in range(len(values)):
+                    values[at] = np.sqrt(values[at] * values[at] + others[at] * others[at])
 
 
 def choose_patches(
@@ -155,49 +199,60 @@ def choose_patches(
     """
     size = _patch_size(grid, strides)
     border = grid.long_axes.astype(np.intp)  # Room for the taps of the interpolation.
-    first, last = border, np.maximum(np.array(reference.shape) - size - border, border)
+    first, last = border, np.maximum(reference.shape - size - border, border)
     if within is not None:
         spans = [np.flatnonzero(within.any(tuple({0, 1, 2} - {axis})))[[0, -1]] for axis in range(3)]
         first, last = np.clip(np.transpose(spans) // strides - size // 2, first, last)
     starts = _lattice(first, last, size, places)
-    centres = np.ix_(*(along + half for along, half in zip(starts, size // 2, strict=True)))
-    allowed = np.ones(tuple(map(len, starts)), bool)
-    if within is not None:
-        inside = within[tuple(along * stride for along, stride in zip(centres, strides, strict=True))]
-        allowed = inside if inside.any() else allowed
+    x, y, z = (
+        starts[0][:, None, None] + size[0] // 2,
+        starts[1][:, None] + size[1] // 2,
+        starts[2] + size[2] // 2,
+    )
+    allowed = np.ones((x.size, y.size, z.size), bool)
+    if within is not None and (inside := within[x * strides[0], y * strides[1], z * strides[2]]).any():
+        allowed = inside
 
     # Each axis picks its share, so that there are edges of every direction.
-    chosen = np.zeros(allowed.size, bool)
-    reach = max(allowed.shape) // _REGIONS_PER_AXIS + 1
-    for axis in np.flatnonzero(grid.long_axes):
-        ahead, behind = (
-            intensity(reference[(*centres[:axis], centres[axis] + step, *centres[axis + 1 :])])
-            for step in (1, -(size[axis] // 3))
-        )
-        edges = np.abs(ahead - behind)
-        nearby = ndimage.maximum_filter(np.nan_to_num(edges), reach)
-        edges = np.where(allowed.ravel() & ~chosen, (edges / nearby**_EVENNESS).ravel(), np.nan)
-        share = min(count // grid.dimensions, edges.size - 1)
-        chosen[np.argpartition(-edges, share)[: share + 1]] = True  # NaN comes last.
-    chosen = chosen.reshape(allowed.shape) & allowed
-    return Patches(grid, strides, size, starts, np.nonzero(chosen if chosen.any() else allowed))
+    dx, dy, dz = steps = np.array(reference.strides)
+    sides = np.array([steps, -(size // 3) * steps])[:, grid.long_axes].ravel()
+    values = _read(reference, _NO_OFFSET, (x * dx + y * dy + z * dz).ravel(), sides)
+    ahead, behind = values.reshape(-1, 2, grid.dimensions, LANES).transpose(1, 2, 0, 3)
+    edges = np.abs(ahead - behind).reshape(grid.dimensions, -1)[:, : allowed.size].copy()
+    edges = edges.reshape(-1, *allowed.shape)
+    edges /= _strongest_nearby(edges, max(allowed.shape) // _REGIONS_PER_AXIS + 1) ** _EVENNESS
+    free, share = allowed.flatten(), min(count // grid.dimensions, allowed.size - 1)
+    for along in -edges.reshape(grid.dimensions, -1):
+        along[~free] = np.nan  # NaN comes last.
+        free[along.argpartition(share)[: share + 1]] = False
+    chosen = allowed & ~free.reshape(allowed.shape)
+    return Patches(grid, strides, size, starts, (chosen if chosen.any() else allowed).nonzero())
 
 
-def blanked(reference: Floats, images: Floats) -> Booleans:
-    """Per image and patch, whether both have the same zeros: a mask or a padding, whose edge never moves."""
-    zeros = reference == 0
-    voxels = (-4, -3, -2)
-    same: Booleans = zeros.any(voxels) & (zeros == (images == 0)).all(voxels)
-    return same
+@kernel
+def _strongest_nearby(volumes: Floats, reach: int) -> Floats:
+    """The largest value in a box `reach` wide about each node of `(volumes, x, y, z)`. NaN counts as 0."""
+    values, step = volumes.ravel(), volumes.size // len(volumes)
+    for length in volumes.shape[1:]:
+        step //= length
+        largest = np.zeros(len(values), np.float32)
+        for start in range(0, len(values), length * step):
+            for offset in range(-(reach // 2), reach - reach // 2):
+                for at in range(start + max(-offset, 0) * step, start + (length - max(offset, 0)) * step):
+                    own, other = largest[np.uintp(at)], values[np.uintp(at + offset * step)]
+                    largest[np.uintp(at)] = other if other > own else own
+        values = largest
+    return values.reshape(volumes.shape)
 
 
-def _lattice(first: Integers, last: Integers, size: Integers, places: int) -> tuple[Integers, ...]:
+def _lattice(first: Integers, last: Integers, size: Integers, places: int) -> list[Integers]:
     """Starts from `first` to `last`, about `places` in all, and equally far apart in patch widths."""
-    widths = (last - first) / size
-    spacings = _CLOSEST_SPACING * 1.05 ** np.arange(200)[:, None]
-    counts = np.minimum(np.ceil(widths / spacings), last - first).astype(np.intp) + 1
-    counts = counts[np.argmax(counts.prod(1) <= places)]
-    return tuple(np.linspace(*span).round().astype(np.intp) for span in zip(first, last, counts, strict=True))
+    gaps = np.minimum(np.ceil((last - first) / size / _SPACINGS), last - first)
+    gaps = gaps[((gaps + 1).prod(1) <= places).argmax()]
+    steps = (last - first) / np.maximum(gaps, 1)
+    return [
+        np.rint(first[axis] + steps[axis] * np.arange(gaps[axis] + 1)).astype(np.intp) for axis in range(3)
+    ]
 
 
 def _patch_size(grid: Grid, strides: Integers) -> Integers:

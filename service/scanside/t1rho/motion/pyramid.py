@@ -1,17 +1,16 @@
 """The reference's patches at each resolution, and an image held against them."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
 
-from scanside.runtime.pool import shared_pool
 from scanside.runtime.run import Run
 from scanside.t1rho.motion.grid import Booleans, Floats, Grid
-from scanside.t1rho.motion.patches import Patches, blanked, choose_patches
-from scanside.t1rho.motion.sampling import sample_patches, sample_turned, shrink
-from scanside.t1rho.motion.similarity import Match, Template
+from scanside.t1rho.motion.patches import Patches, choose_patches
+from scanside.t1rho.motion.sampling import sample_patches, shrink
+from scanside.t1rho.motion.similarity import Match
 from scanside.t1rho.motion.transform import Transform
 
 Outcome = TypeVar("Outcome")
@@ -21,17 +20,6 @@ Outcome = TypeVar("Outcome")
 _COARSE_PATCHES = 500, 1500
 _FINE_PATCHES = 800, 4000
 _FINAL_PATCHES = 3500, 9000
-# Samples in the final patches or about a joint, and bytes for each.
-_MOST_SAMPLES, _MOST_SAMPLES_PER_VOXEL = 2**20, 8
-_SHARED_BYTES, _HELD_BYTES, _WORKING_BYTES = 60, 32, 70
-
-
-def matching_bytes(voxels: int, images: int) -> int:
-    """About the most memory that the patches of so many images take, beside the images and their pyramids."""
-    samples = min(_MOST_SAMPLES, _MOST_SAMPLES_PER_VOXEL * voxels)
-    return samples * (
-        _SHARED_BYTES + _HELD_BYTES * images + _WORKING_BYTES * min(shared_pool().threads, images)
-    )
 
 
 def for_images(run: Run, work: Callable[[int], Outcome], indices: Iterable[int]) -> dict[int, Outcome]:
@@ -44,34 +32,36 @@ def for_images(run: Run, work: Callable[[int], Outcome], indices: Iterable[int])
 class Stage:
     """One image against one set of the reference's patches."""
 
-    template: Template
+    patches: Patches
+    reference: Floats
     level: Floats
-    """The image, at the patches' resolution."""
+    """The reference and the image, at the patches' resolution."""
+    template: Floats
+    """The reference's samples."""
     ignored: Booleans
     """`(1, patches)`."""
     run: Run
 
-    @property
-    def patches(self) -> Patches:
-        """Where the images are compared."""
-        return self.template.patches
-
     def match(self, transform: Transform) -> Match:
         """The measure once the image is moved back by `transform`."""
         self.run.check()
-        return self.template.match(sample_patches(self.level, self.patches, transform)[None], self.ignored)
-
-    def exact_match(self, rigid: Transform) -> Match:
-        """The same for a rigid move at full resolution, with the patches turned too."""
-        self.run.check()
-        return self.template.match(
-            sample_turned(self.level, self.patches, rigid.moves[0])[None], self.ignored
-        )
+        samples = sample_patches(self.level, self.patches, transform)
+        return Match.of(self.patches, self.template, samples[None], self.ignored)
 
     def subset(self, chosen: Booleans) -> "Stage":
         """The same on some of the patches."""
-        template = Template(self.patches.subset(chosen), self.template.samples.compress(chosen, -1))
-        return Stage(template, self.level, self.ignored[:, chosen], self.run)
+        patches = self.patches.subset(chosen)
+        template = sample_patches(self.reference, patches, Transform(patches.grid))
+        return replace(self, patches=patches, template=template, ignored=self.ignored[:, chosen])
+
+
+def match_all(stages: Iterable[Stage], transforms: Iterable[Transform]) -> Match:
+    """One chained `Match` of several images on the same patches, each moved back by its own transform."""
+    first, *_ = listed = list(stages)
+    pairs = list(zip(listed, transforms, strict=True))
+    samples = first.run.map(lambda pair: sample_patches(pair[0].level, first.patches, pair[1]), pairs)
+    ignored = np.concatenate([stage.ignored for stage in listed])
+    return Match.of(first.patches, first.template, np.array(samples), ignored, chained=True)
 
 
 class Reference:
@@ -80,14 +70,15 @@ class Reference:
     def __init__(self, image: Floats, grid: Grid, run: Run, within: Booleans | None = None) -> None:
         self.image, self.grid, self._run = image, grid, run
         self._pyramid = grid.pyramid()
-        levels = shrink(image, self._pyramid)
+        self._levels = levels = shrink(image, self._pyramid)
 
         @np.errstate(all="ignore")
-        def prepare(stage: tuple[int, int, int]) -> tuple[int, Template, Floats]:
+        def prepare(stage: tuple[int, int, int]) -> tuple[int, Patches, Floats, Floats | None]:
             depth, count, places = stage
             patches = choose_patches(levels[depth], grid, self._pyramid[depth], count, places, within)
-            template = Template(patches, sample_patches(levels[depth], patches, Transform(grid)))
-            return depth, template, patches.cut(levels[depth][..., None])
+            template = sample_patches(levels[depth], patches, Transform(grid))
+            plain = patches.cut(levels[depth][..., None], [0])[0]
+            return depth, patches, template, None if plain.all() else plain
 
         coarse = [(depth, *_COARSE_PATCHES) for depth in range(len(levels) - 1, 0, -1)]
         self._templates = run.map(prepare, [*coarse, (0, *_FINE_PATCHES), (0, *_FINAL_PATCHES)])
@@ -95,7 +86,9 @@ class Reference:
     def stages(self, image: Floats) -> list[Stage]:
         """The stages of an image's registration, coarse to fine. The last two are at full resolution."""
         levels, stages = shrink(image, self._pyramid), []
-        for depth, template, uninterpolated in self._templates:
-            ignored = blanked(uninterpolated, template.patches.cut(levels[depth][..., None]))
-            stages.append(Stage(template, levels[depth], ignored, self._run))
+        for depth, patches, template, with_zeros in self._templates:
+            ignored = np.zeros((1, patches.count), bool)
+            if with_zeros is not None:
+                ignored = patches.blanked(with_zeros, patches.cut(levels[depth][..., None], [0]))
+            stages.append(Stage(patches, self._levels[depth], levels[depth], template, ignored, self._run))
         return stages

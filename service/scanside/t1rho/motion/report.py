@@ -1,7 +1,9 @@
 """What the user is told about motion: `summary["motion"]`, and the warnings."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import cast
 
 import numpy as np
 from pydantic import JsonValue
@@ -9,12 +11,14 @@ from pydantic import JsonValue
 from scanside.t1rho.motion.bones import bone_members
 from scanside.t1rho.motion.grid import FEWEST_VOXELS, Doubles, Grid
 from scanside.t1rho.motion.patches import Patches
-from scanside.t1rho.motion.transform import Transform
+from scanside.t1rho.motion.transform import Transform, mapped
 from scanside.wording import listed
 
 Report = dict[str, JsonValue]
 
-_FIELDS = ("kind", "shift", "rotation_deg", "displacement", "displacement_voxels", "largest", "bones")
+_UNKNOWN: Report = dict.fromkeys(
+    ("kind", "shift", "rotation_deg", "displacement", "displacement_voxels", "largest", "bones")
+)
 
 
 @dataclass
@@ -23,7 +27,6 @@ class Findings:
 
     mode: str
     grid: Grid
-    unit: str
     tsl_ms: list[float]
     reference: int
     leaders: list[int]
@@ -50,7 +53,7 @@ class Findings:
             "reference": self.reference,
             "reference_tsl_ms": self.tsl_ms[self.reference],
             "dimensions": 0 if self.patches is None else self.grid.dimensions,
-            "unit": self.unit,
+            "unit": self.grid.unit,
             "corrected": [*self.corrected],
             "voxels_outside": self.voxels_outside,
             "voxels_misaligned": self.voxels_misaligned,
@@ -69,11 +72,12 @@ class Findings:
             )
         if self.corrected and self.patches is not None:
             moved = [self.transforms[self.leaders[index]] for index in self.corrected]
-            furthest = max(_lengths(transform, self.patches)[0].max() for transform in moved)
+            furthest = max(cast(float, self._described[self.leaders[i]]["largest"]) for i in self.corrected)
+            unit = "mm" if self.grid.unit == "mm" else "voxels"
             how = ", with bones that moved on their own" * any(transform.joints for transform in moved)
             how += ", with deformation" * any(transform.deformation is not None for transform in moved)
             warnings.append(
-                f"Motion of up to {furthest:.2f} {'mm' if self.unit == 'mm' else 'voxels'} was corrected in "
+                f"Motion of up to {furthest:.2f} {unit} was corrected in "
                 f"{self._named(self.corrected)}{how}. The maps are on the grid of "
                 f"{self._named([self.reference])}."
             )
@@ -102,54 +106,63 @@ class Findings:
             )
         return warnings
 
+    @cached_property
+    def _described(self) -> dict[int, Report]:
+        if self.patches is None:
+            return dict.fromkeys(self.transforms, _UNKNOWN)
+        return dict(zip(self.transforms, describe([*self.transforms.values()], self.patches), strict=True))
+
     def _image(self, index: int) -> Report:
         leader = self.leaders[index]
-        transform = self.transforms.get(leader)
         if index in self.corrected:
             state = "corrected"
         elif leader == self.reference:
             state = "reference" if index == leader else "echo"
         else:
-            state = "unmeasured" if transform is None else "still"
-        return {"tsl_ms": self.tsl_ms[index], "state": state, **describe(transform, self.patches)}
+            state = "still" if leader in self.transforms else "unmeasured"
+        return {"tsl_ms": self.tsl_ms[index], "state": state, **self._described.get(leader, _UNKNOWN)}
 
     def _named(self, indices: Iterable[int]) -> str:
         times = [self.tsl_ms[index] for index in indices]
         return f"the image{'s' * (len(times) > 1)} at {listed(times)}"
 
 
-def describe(transform: Transform | None, patches: Patches | None) -> Report:
-    """A transform's kind, its moves, and how far it takes the patches. All None where there is none."""
-    if transform is None or patches is None:
-        return dict.fromkeys(_FIELDS)
-    mm, voxels = _lengths(transform, patches)
+def describe(transforms: Sequence[Transform], patches: Patches) -> list[Report]:
+    """Each transform's kind, its moves, and how far it takes the patches."""
+    moves = np.array([transform.moves[0] for transform in transforms])
+    shifts = mapped(patches.grid.affines(moves), patches.centres)
+    for place, transform in enumerate(transforms):
+        if transform.joints or transform.deformation is not None:
+            shifts[place] = transform.shifts(patches)
+    squares = shifts**2
+    square_mm, mean = patches.grid.voxel_mm**2 @ squares, np.full(patches.count, 1 / patches.count)
+    lengths = np.sqrt([square_mm @ mean, np.ones(3) @ squares @ mean, square_mm.max(1)]).T
+    numbers = _rounded(np.concatenate([moves[:, :3], np.degrees(moves[:, 3:]), lengths], axis=1))
+    return [
+        {
+            "kind": "deformable" if each.deformation is not None else "bones" if each.joints else "rigid",
+            "shift": row[:3],
+            "rotation_deg": row[3:6],
+            "displacement": row[6],
+            "displacement_voxels": row[7],
+            "largest": row[8],
+            "bones": _bones(each, patches) if each.joints else [],
+        }
+        for each, row in zip(transforms, numbers, strict=True)
+    ]
+
+
+def _bones(transform: Transform, patches: Patches) -> list[JsonValue]:
     bones: list[JsonValue] = []
-    if transform.joints:
-        for move, members in zip(transform.moves, bone_members(transform, patches), strict=True):
-            if members.any():
-                centre = patches.centres[members].mean(0)
-                matrix, offset = transform.grid.voxel_map(move)
-                shift = (matrix @ centre + offset - centre) * transform.grid.voxel_mm
-                turn = _rounded(np.degrees(move[3:]))
-                bones.append(
-                    {"centre_voxel": _rounded(centre), "shift": _rounded(shift), "rotation_deg": turn}
-                )
-    kind = "deformable" if transform.deformation is not None else "bones" if transform.joints else "rigid"
-    move = transform.moves[0]
-    lengths = _rounded(np.array([np.sqrt(np.mean(mm**2)), np.sqrt(np.mean(voxels**2)), mm.max()]))
-    values = (kind, _rounded(move[:3]), _rounded(np.degrees(move[3:])), *lengths, bones)
-    return dict(zip(_FIELDS, values, strict=True))
+    for move, members in zip(transform.moves, bone_members(transform, patches), strict=True):
+        if members.any():
+            centre = patches.centres[:, members].mean(1)
+            shift = transform.grid.affines(move) @ [*centre, 1] * transform.grid.voxel_mm
+            rows = _rounded(np.array([centre, shift, np.degrees(move[3:])]))
+            bones.append(dict(zip(("centre_voxel", "shift", "rotation_deg"), rows, strict=True)))
+    return bones
 
 
-def _lengths(transform: Transform, patches: Patches) -> tuple[Doubles, Doubles]:
-    """How far each patch goes, in mm and in voxels."""
-    if transform.joints or transform.deformation is not None:
-        shifts = patches.gather(transform.displacement(patches.lattice)).T.astype(float)
-    else:
-        matrix, offset = transform.grid.voxel_map(transform.moves[0])
-        shifts = patches.centres @ matrix.T + offset - patches.centres
-    return np.sqrt(shifts**2 @ transform.grid.voxel_mm**2), np.linalg.norm(shifts, axis=1)
-
-
-def _rounded(values: Doubles) -> list[JsonValue]:
-    return [round(value, 4) + 0.0 for value in values.tolist()]  # Adding 0 drops the sign of -0.
+def _rounded(rows: Doubles) -> list[list[JsonValue]]:
+    listed_rows: list[list[JsonValue]] = (rows.round(4) + 0.0).tolist()  # Adding 0 drops the sign of -0.
+    return listed_rows

@@ -5,12 +5,14 @@ estimates its errors. In 3D it would take 12³ taps a voxel. So the warp is fact
 voxels along one axis only, as in Catmull and Smith, "3-D transformations of images in scanline order" (1980).
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from scanside.runtime.kernels import inline, kernel
 from scanside.runtime.run import Run
+from scanside.runtime.simd.lanes import LANES, Lanes, lanes_at, totals
 from scanside.t1rho.motion.grid import Booleans, Floats, slabs
 from scanside.t1rho.motion.patches import Image
 from scanside.t1rho.motion.transform import Transform
@@ -21,10 +23,11 @@ _PHASES = 1024
 
 
 def _lanczos() -> Floats:
+    """A vector of weights for each phase between two voxels."""
     distance = np.arange(_PHASES)[:, None] / _PHASES + (_REACH - 1) - np.arange(_TAPS)
     weights = np.sinc(distance) * np.sinc(distance / _REACH)
-    normalised: Floats = (weights / weights.sum(1, keepdims=True)).astype(np.float32)
-    return normalised
+    normalised = (weights / weights.sum(1, keepdims=True)).astype(np.float32)
+    return np.pad(normalised, [(0, 0), (0, LANES - _TAPS)]).ravel()
 
 
 _WEIGHTS = _lanczos()
@@ -50,8 +53,18 @@ def resample(image: Image, transform: Transform, run: Run) -> tuple[Image, Boole
             in_view[slab] &= (shifts > -0.5 - voxels) & (shifts < image.shape[axis] - 0.5 - voxels)
 
     def along(axis: int, work: Callable[[Floats, Floats], None], values: Floats) -> None:
-        lines, shifts = np.moveaxis(values, axis, 2), np.moveaxis(field[axis], axis, 2)
-        run.map(lambda slab: work(lines[slab], shifts[slab]), slabs(lines.shape))
+        """`work` on `(outer, along the axis, inner)` pieces, which are copied if they lie far apart."""
+        shape = math.prod(values.shape[:axis]), values.shape[axis], -1
+        lines, shifts = values.reshape(shape), field[axis].reshape(shape)
+
+        def on_piece(piece: tuple[slice, ...]) -> None:
+            work(compact := np.ascontiguousarray(lines[piece]), np.ascontiguousarray(shifts[piece]))
+            lines[piece] = compact
+
+        if len(lines) > 1:
+            run.map(on_piece, [(slab,) for slab in slabs(lines.shape)])
+        else:
+            run.map(on_piece, [np.s_[:, :, slab] for slab in slabs(lines.shape[::-1])])
 
     def warp(part: Image) -> Floats:
         moved = np.array(part, np.float32, order="C")
@@ -72,19 +85,19 @@ def resample(image: Image, transform: Transform, run: Run) -> tuple[Image, Boole
 
 @kernel
 def _push_forward(lines: Floats, shifts: Floats) -> None:
-    """In place, moves each `lines[i, j, k]` to `k + shifts[i, j, k]`, interpolating linearly."""
-    count = lines.shape[2]
+    """In place, moves each `lines[i, k, j]` to `k + shifts[i, k, j]`, interpolating linearly."""
+    count = lines.shape[1]
     values, places = np.empty(count, np.float32), np.empty(count, np.float32)
     for i in range(lines.shape[0]):
-        for j in range(lines.shape[1]):
+        for j in range(lines.shape[2]):
             for k in range(count):
-                values[k], places[k] = lines[i, j, k], k + shifts[i, j, k]
+                values[k], places[k] = lines[i, k, j], k + shifts[i, k, j]
             left = 0
             for k in range(count):
                 while left < count - 2 and places[left + 1] < k:
                     left += 1
                 part = (np.float32(k) - places[left]) / max(places[left + 1] - places[left], np.float32(1e-3))
-                lines[i, j, k] = values[left] + part * (values[left + 1] - values[left])
+                lines[i, k, j] = values[left] + part * (values[left + 1] - values[left])
 
 
 @inline
@@ -100,30 +113,39 @@ def _bridge_gaps(line: Floats, count: int) -> None:
             known = index
 
 
+@inline
+def _weighted(padded: Floats, weights: Floats, place: int) -> Lanes:
+    return lanes_at(padded, place // _PHASES) * lanes_at(weights, place % _PHASES * LANES)
+
+
 @kernel
 def _warp_lines(lines: Floats, shifts: Floats, weights: Floats) -> None:
-    """In place, `lines[i, j, k]` becomes its line's value at `k + shifts[i, j, k]`."""
-    count = lines.shape[2]
-    padded = np.empty(count + 2 * _REACH + 1, np.float32)
-    line = padded[_REACH:]
-    finite = np.empty(count, np.bool_)
+    """In place, `lines[i, k, j]` becomes its line's value at `k + shifts[i, k, j]`."""
+    count = lines.shape[1]
+    padded, moved = np.zeros(count + _REACH + LANES, np.float32), np.empty(count + 4, np.float32)
+    places = np.zeros(count + 4, np.uint32)  # In phases, from one voxel before the line.
+    line, finite = padded[_REACH:], np.empty(count, np.bool_)
     for i in range(lines.shape[0]):
-        for j in range(lines.shape[1]):
+        for j in range(lines.shape[2]):
+            for k in range(count):
+                line[k], moved[k] = lines[i, k, j], shifts[i, k, j]
             whole = True
             for k in range(count):
-                line[k] = lines[i, j, k]
-                finite[k] = np.isfinite(line[k])
+                position = min(max(k + np.float64(moved[k]), -0.5), count - 0.501)
+                places[k], finite[k] = np.int32((position + 1) * _PHASES + 0.5), np.isfinite(line[k])
                 whole &= finite[k]
             if not whole:
                 _bridge_gaps(line, count)
             for k in range(_REACH):
                 padded[_REACH - 1 - k] = line[k]
                 line[count + k] = line[count - 1 - k]
+            for k in range(0, count, 4):
+                moved[k], moved[k + 1], moved[k + 2], moved[k + 3] = totals(
+                    _weighted(padded, weights, places[k]),
+                    _weighted(padded, weights, places[k + 1]),
+                    _weighted(padded, weights, places[k + 2]),
+                    _weighted(padded, weights, places[k + 3]),
+                )
             for k in range(count):
-                position = min(max(k + shifts[i, j, k], -0.5), count - 0.501)
-                cell, phase = divmod(np.uintp((position + 1) * _PHASES + 0.5), np.uintp(_PHASES))
-                even = odd = np.float32(0)
-                for tap in range(0, _TAPS, 2):
-                    even += weights[phase, tap] * padded[cell + np.uintp(tap)]
-                    odd += weights[phase, tap + 1] * padded[cell + np.uintp(tap + 1)]
-                lines[i, j, k] = even + odd if whole or finite[int(position + 0.5)] else np.nan
+                is_known = whole or finite[(places[k] - _PHASES // 2) // _PHASES]
+                lines[i, k, j] = moved[k] if is_known else np.nan

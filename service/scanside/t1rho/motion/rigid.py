@@ -56,7 +56,7 @@ def polish(stage: Stage, transform: Transform, *, discount: bool = False) -> Tra
     """Makes exact a rigid move that is already within a voxel. `discount` asks for `Match.discounted`."""
 
     def match_at(moved: Transform) -> Match:
-        match = stage.exact_match(moved)
+        match = stage.match(moved)
         return match.discounted() if discount else match
 
     return _descend(match_at, transform, _EXACT_CELLS)
@@ -84,11 +84,10 @@ def determined_directions(
     One is determined if the match is worse by `least` standard errors a little way along it. In the others,
     such as a disc's turn about its axis, or any in pure noise, the transform is chance.
     """
-    match_at = stage.match if transform.joints else stage.exact_match
-    match = match_at(transform)
+    match = stage.match(transform)
     modes = stage.patches.modes @ np.linalg.eigh(match.rigid_hessian[0]).eigenvectors
     probes = (replace(transform, moves=transform.moves + _PROBE_CELLS * mode) for mode in modes.T)
-    return modes, np.array([match.advantage(match_at(probe)) > least for probe in probes])
+    return modes, np.array([match.advantage(stage.match(probe)) > least for probe in probes])
 
 
 def _projection(stage: Stage, transform: Transform) -> Doubles | None:

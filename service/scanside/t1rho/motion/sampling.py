@@ -5,13 +5,15 @@ from itertools import pairwise
 import numpy as np
 
 from scanside.runtime.kernels import inline, kernel
+from scanside.runtime.simd.lanes import LANES, LaneArray, as_lanes, keep_loops_plain, larger, smaller
 from scanside.t1rho.motion.grid import Booleans, Doubles, Floats, Grid, Integers, Lattice
 from scanside.t1rho.motion.patches import Patches
 from scanside.t1rho.motion.transform import Transform
 
-Weights = tuple[np.float32, np.float32, np.float32]
-
-_ZERO, _HALF, _ONE, _NAN = map(np.float32, (0, 0.5, 1, np.nan))
+_RUNS_PER_LINE = 32
+_NO_SHEAR = np.zeros((3, 3))
+_JITTER = np.random.default_rng(0).uniform(-0.5, 0.5, (4001, 3)).T
+Triple = tuple[int, int, int]
 
 
 def shrink(image: Floats, pyramid: list[Integers]) -> list[Floats]:
@@ -29,89 +31,115 @@ def shrink(image: Floats, pyramid: list[Integers]) -> list[Floats]:
 def sample_patches(
     level: Floats, patches: Patches, transform: Transform, nudge: Doubles | float = 0
 ) -> Floats:
-    """A level's values in the moved patches: `(*size, patches)`, slightly smoothed, and NaN outside it.
+    """A level's values in the moved patches, slightly smoothed, and NaN outside it. See `Patches.cut`.
 
-    Each patch goes where its centre does. Its own turn and strain are slight, and left out. `nudge`,
-    `(patches, 3)`, is a further shift in cells.
+    Each patch goes where its centre does, and turns with the first bone. Any further strain is slight, and
+    left out. `nudge`, `(3, patches)`, is a further shift in cells.
     """
-    shifts = patches.gather(transform.displacement(patches.lattice)).T / patches.strides
-    samples = np.empty((*patches.size, len(patches)), np.float32)
-    _sample(level, np.ascontiguousarray(patches.corners + shifts + nudge), patches.grid.long_axes, samples)
-    return samples
+    strides = patches.strides[:, None]
+    corners = patches.corners + transform.shifts(patches) / strides + nudge
+    shear = transform.affines[0][:, :3] * strides.T / strides
+    return _sampled(level, corners, shear, patches.size.tolist(), patches.grid.long_axes)
 
 
-def sample_turned(level: Floats, patches: Patches, move: Doubles) -> Floats:
-    """Like `sample_patches` at full resolution, but slower: each patch also turns with the rigid `move`."""
-    matrix, offset = patches.grid.voxel_map(move)
-    within = matrix @ np.indices(patches.size.tolist()).reshape(3, -1)
-    points = within.T[:, None] + (patches.corners @ matrix.T + offset)
-    return sample_points(level, points.reshape(-1, 3).T, patches.grid.long_axes).reshape(*patches.size, -1)
+def sample_lines(image: Floats, lattice: Lattice, axis: int, transform: Transform) -> Floats:
+    """An image's values at the moved nodes, `(x, y, z)`, of a lattice that has every voxel along `axis`.
 
-
-def sample_lattice(image: Floats, lattice: Lattice, transform: Transform) -> Floats:
-    """An image's values at the moved nodes, `(x, y, z)`, each of which has its own fixed `jitter`."""
-    points = np.stack(np.meshgrid(*lattice, indexing="ij")) + transform.displacement(lattice)
-    jittered = points.reshape(3, -1) + jitter(points[0].size, transform.grid).T
-    return sample_points(image, jittered, transform.grid.long_axes).reshape(points.shape[1:])
+    Short runs along that axis move as patches do, each with its own fixed `jitter`.
+    """
+    grid, length = transform.grid, len(lattice[axis])
+    size = np.where(np.arange(3) == axis, -(-length // _RUNS_PER_LINE), 1)
+    starts = [nodes[::step] for nodes, step in zip(lattice, size, strict=True)]
+    shifts = transform.displacement(
+        tuple(nodes + (step - 1) / 2 for nodes, step in zip(starts, size, strict=True))
+    )
+    count = shifts[0].size
+    corners = (np.meshgrid(*starts, indexing="ij") + shifts).reshape(3, -1) + jitter(count, grid)
+    samples = _sampled(image, corners, transform.affines[0][:, :3], size.tolist(), grid.long_axes)
+    runs = np.moveaxis(samples, 4, 1).reshape(-1, size[axis])[:count].reshape(*shifts.shape[1:], -1)
+    lines = np.moveaxis(runs, 3, axis + 1).reshape(np.multiply(shifts.shape[1:], size))
+    return lines[(slice(None),) * axis + (slice(length),)]
 
 
 def jitter(count: int, grid: Grid) -> Doubles:
-    """Offsets of up to half a voxel, `(count, 3)`, the same on every call.
+    """Offsets of up to half a voxel, `(3, count)`, the same on every call.
 
     Interpolation smooths noise most between voxels. At such offsets, that favours no transform over another.
     """
-    return np.random.default_rng(0).uniform(-0.5, 0.5, (count, 3)) * grid.long_axes
+    return np.tile(_JITTER, count // _JITTER.shape[1] + 1)[:, :count] * grid.long_axes[:, None]
 
 
-def sample_points(image: Floats, points: Doubles, axes: Booleans) -> Floats:
-    """An image's values at `(3, points)`: smoothed along `axes`, and the nearest voxel's along the others."""
-    samples = np.empty((1, 1, 1, points.shape[1]), np.float32)
-    _sample(image, np.ascontiguousarray(points.T), axes, samples)
-    return samples.ravel()
+def sample_points(image: Floats, points: Doubles) -> Floats:
+    """An image's values at `(3, points)`, slightly smoothed."""
+    return _sampled(image, points, _NO_SHEAR, [1, 1, 1], np.ones(3, bool)).ravel()[: points.shape[1]]
 
 
-@inline
-def _taps(position: float, last: int, moves: bool) -> tuple[int, Weights]:
-    """A quadratic B-spline, whose blur is nearly the same at every offset: its first tap and its weights.
-
-    The weights are NaN unless the centre tap lies from 1 to `last`.
-    """
-    nearest = np.floor(position + 0.5)
-    if not moves:
-        return int(min(max(nearest, 0), last + 1)), (_ONE, _ZERO, _ZERO)
-    if not 1 <= nearest <= last:
-        return 0, (_NAN, _NAN, _NAN)
-    part = np.float32(position - nearest)
-    behind, ahead = _HALF * (_HALF - part) * (_HALF - part), _HALF * (_HALF + part) * (_HALF + part)
-    return int(nearest) - 1, (behind, _ONE - behind - ahead, ahead)
-
-
-@inline
-def _blend(values: Floats, at: int, step: int, weights: Weights) -> np.float32:
-    # Unsigned indices spare the test for a negative one.
-    behind, middle, ahead = values[np.uintp(at)], values[np.uintp(at + step)], values[np.uintp(at + 2 * step)]
-    return np.float32(weights[0] * behind + weights[1] * middle + weights[2] * ahead)
+def _sampled(level: Floats, corners: Doubles, shear: Doubles, size: list[int], axes: Booleans) -> Floats:
+    samples = np.empty((-(-corners.shape[1] // LANES), *size, LANES), np.float32)
+    # One type of each argument, so that the kernel is compiled once.
+    level = level.view()
+    level.flags.writeable = False
+    _sample(level, np.ascontiguousarray(corners), np.ascontiguousarray(shear), axes, samples)
+    return samples
 
 
 @kernel
-def _sample(level: Floats, corners: Doubles, moves: Booleans, out: Floats) -> None:
-    """Interpolates each block of `out`, `(*size, blocks)`, along z, y and x in turn."""
-    values, samples = level.reshape(-1), out.reshape(-1, len(corners))
-    nx, ny, nz = level.shape
-    sx, sy, sz = out.shape[:3]
-    x_moves, y_moves, z_moves = moves[0], moves[1], moves[2]
-    wide_x, wide_y = sx + 2 * x_moves, sy + 2 * y_moves
-    row, planes = np.empty(wide_y * sz, np.float32), np.empty(wide_x * sy * sz, np.float32)
-    for block in range(len(corners)):
-        x, by_x = _taps(corners[block, 0], nx - sx - 1, x_moves)
-        y, by_y = _taps(corners[block, 1], ny - sy - 1, y_moves)
-        z, by_z = _taps(corners[block, 2], nz - sz - 1, z_moves)
-        for i in range(wide_x):
-            for k in range(sz):
-                for j in range(wide_y):
-                    at = ((x + i) * ny + y + j) * nz + z + k
-                    row[np.uintp(j * sz + k)] = _blend(values, at, 1 * z_moves, by_z)
-            for cell in range(sy * sz):
-                planes[np.uintp(i * sy * sz + cell)] = _blend(row, cell, sz * y_moves, by_y)
-        for cell in range(sx * sy * sz):
-            samples[cell, block] = _blend(planes, cell, sy * sz * x_moves, by_x)
+def _sample(level: Floats, corners: Doubles, shear: Doubles, moves: Booleans, out: Floats) -> None:
+    """Fills `out`, `(blocks, *size, LANES)`, with the level's values in boxes that start at `corners`.
+
+    The interpolant is a quadratic B-spline along each axis that `moves`, whose blur is nearly the same at
+    every offset. Each lane's window of voxels is gathered, and then smoothed along one axis after the other.
+    """
+    keep_loops_plain()
+    values, samples, size = level.reshape(-1), as_lanes(out), out.shape[1:4]
+    wide = size[0] + 2 * moves[0], size[1] + 2 * moves[1], size[2] + 2 * moves[2]
+    steps = wide[1] * wide[2], wide[2], 1
+    gathered = np.empty((wide[0] * steps[0], LANES), np.float32)
+    offsets, firsts = np.empty((3, LANES), np.float32), np.empty(LANES, np.uintp)
+    window, parts = as_lanes(gathered), as_lanes(offsets)
+    _, ny, nz = level.shape
+    for block in range(len(out)):
+        for lane in range(LANES):
+            box, first = min(block * LANES + lane, corners.shape[1] - 1), 0
+            for axis in range(3):
+                nearest, last = np.floor(corners[axis, box] + 0.5), level.shape[axis] - wide[axis]
+                start = nearest - moves[axis]
+                offsets[axis, lane] = corners[axis, box] - nearest if 0 <= start <= last else np.nan
+                first = first * level.shape[axis] + (int(min(start, last)) if start > 0 and last > 0 else 0)
+            firsts[lane] = first
+        for i in range(wide[0]):
+            for j in range(wide[1]):
+                for k in range(wide[2]):
+                    cell = np.uintp(i * steps[0] + j * steps[1] + k)
+                    voxel = np.uintp((min(i, len(level) - 1) * ny + min(j, ny - 1)) * nz + min(k, nz - 1))
+                    for lane in range(LANES):
+                        gathered[cell, lane] = values[firsts[lane] + voxel]
+        for axis in range(3):
+            if moves[axis]:
+                extents = size[0] if axis > 0 else wide[0], size[1] if axis > 1 else wide[1], wide[2]
+                _smooth(window, steps, extents, axis, parts, shear)
+        for i in range(size[0]):
+            for j in range(size[1]):
+                for k in range(size[2]):
+                    samples[block, i, j, k] = window[i * steps[0] + j * steps[1] + k]
+
+
+@inline
+def _smooth(
+    window: LaneArray, steps: Triple, extents: Triple, axis: int, parts: LaneArray, shear: Doubles
+) -> None:
+    """In place, interpolates each line along `axis` at its own offset: the lane's, plus the shear's."""
+    one, other, step = (axis + 1) % 3, (axis + 2) % 3, steps[axis]
+    for i in range(extents[one]):
+        for j in range(extents[other]):
+            turn = shear[axis, one] * (i - (extents[one] - 1) / 2)
+            turn += shear[axis, other] * (j - (extents[other] - 1) / 2)
+            # The spline's middle piece serves a little beyond its own half voxel. NaN passes the product.
+            part = smaller(larger(parts[axis] + turn, -1.0), 1.0) + 0.0 * parts[axis]
+            behind, ahead = 0.5 * (0.5 - part) * (0.5 - part), 0.5 * (0.5 + part) * (0.5 + part)
+            cell = i * steps[one] + j * steps[other]
+            for _ in range(extents[axis] - 2):
+                middle = window[np.uintp(cell + step)]
+                sides = behind * (window[np.uintp(cell)] - middle)
+                window[np.uintp(cell)] = middle + sides + ahead * (window[np.uintp(cell + 2 * step)] - middle)
+                cell += step

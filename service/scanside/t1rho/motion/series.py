@@ -4,18 +4,21 @@ Edges propose each step: a rigid move, then one more bone, or a deformation. The
 of tissue that fade at different rates can feign a voxel or two of motion.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from scanside.runtime.run import Run
-from scanside.t1rho.motion.bones import MOST_JOINTS, add_bone
+from scanside.t1rho.motion.bones import FEWEST_PATCHES, MOST_JOINTS, add_bone, bone_members
 from scanside.t1rho.motion.check import matters
 from scanside.t1rho.motion.decay import CLEARLY_BETTER, Decays, Gain, Transforms, decay_groups
 from scanside.t1rho.motion.deformation import deform
 from scanside.t1rho.motion.grid import Booleans, Doubles, Grid, chained
+from scanside.t1rho.motion.memory import claim_memory
 from scanside.t1rho.motion.patches import Image, intensity
-from scanside.t1rho.motion.pyramid import Reference, for_images
+from scanside.t1rho.motion.pyramid import Reference, for_images, match_all
 from scanside.t1rho.motion.rigid import register
 from scanside.t1rho.motion.similarity import SIGNIFICANT, Match
 from scanside.t1rho.motion.transform import Transform
@@ -31,7 +34,7 @@ _CERTAIN_VOXELS = 3.0
 """More than contrast can feign."""
 _REFUTED = -4.0
 """Standard errors of the decays' gain."""
-_WORTH_A_LOOK = 0.01
+_WORTH_A_LOOK = 0.008
 _LEAST_BONE_GAIN = 0.012
 _LEAST_DEFORMATION_GAIN = 0.03
 """Shares of the decays' misfit. A flexible model gains a little by chance."""
@@ -74,6 +77,8 @@ class Series:
     ) -> None:
         self._times_ms, self._order, self._run, self._within = protocol.elapsed_ms, order, run, within
         self._protocol = protocol
+        self._claim = partial(claim_memory, stack, run)
+        self._claim(with_bones=False)
         self._images = for_images(self._run, lambda index: intensity(stack[..., index]), order)
         self._reference = Reference(self._images[order[0]], grid, run, within)
         self._stages = for_images(
@@ -119,7 +124,7 @@ class Series:
         if self._decays.gain(plain, kept).significance > _REFUTED:
             kept = plain
         slight = more(0, CLEARLY_BETTER)
-        voxels = np.array([found[index].voxels if index in slight else 0 for index in self._order])
+        voxels = np.array([found[index].voxels if index in slight else 0 for index in self._order[1:]])
         if matters(voxels, self._times_ms[self._order]):
             return slight if self._decays.gain(slight, kept).significance > CLEARLY_BETTER else kept
         return kept
@@ -136,16 +141,25 @@ class Series:
 
         `found` has every image's rigid move, kept or not. If `forced`, each of those images is deformed.
         """
+        known = dict.fromkeys(found, self._at_rest) | {**kept}
+        is_settled = not known or not self._deserve_a_look(known, _WORTH_A_LOOK)
         for _ in range(MOST_JOINTS):
-            starts = {**found, **kept}
-            if not starts or (kept and not self._deserve_a_look(starts)):
+            if is_settled:
                 break
-            rival = self._better(self._deformed(starts), starts, kept, _LEAST_DEFORMATION_GAIN)
-            known = {index: kept.get(index, self._at_rest) for index in starts}
-            chosen = self._better(self._jointed(known), known, kept, _LEAST_BONE_GAIN)
-            if chosen is kept or self._gain(rival, chosen).significance > SIGNIFICANT:
-                kept = rival
-                break
+            self._claim(with_bones=True)
+            # A slight rigid move may be a compromise between two bones, of which one never moved.
+            plain = {
+                index: each if each.joints or self._voxels(each.moves[0]) > _PLAIN_VOXELS else self._at_rest
+                for index, each in known.items()
+            }
+            chosen = self._better(self._jointed(plain), plain, kept, _LEAST_BONE_GAIN)
+            known |= chosen
+            is_settled = chosen is not kept and not self._deserve_a_look(known, 2 * _WORTH_A_LOOK)
+            if not is_settled:
+                starts = {**found, **kept}
+                rival = self._better(self._deformed(starts), starts, kept, _LEAST_DEFORMATION_GAIN)
+                if chosen is kept or self._gain(rival, chosen).significance > SIGNIFICANT:
+                    chosen, is_settled = rival, True
             kept = chosen
         if forced:
             plain = {index: each for index, each in {**found, **kept}.items() if each.deformation is None}
@@ -161,9 +175,10 @@ class Series:
         if not (transforms or lost or self._shows_motion):
             return {}
         groups = np.vstack([self.patches.tiles(_TILE_PATCHES), self.patches.regions])
-        poor = np.ones(len(self.patches), bool)
+        poor = np.ones(self.patches.count, bool)
         if self._decays is not None:
-            misfit, energy = replace(self._decays, patches=self.patches).misfit(transforms)
+            decays = replace(self._decays, patches=self.patches)
+            misfit, energy = decays.misfit(transforms), decays.energy(transforms)
             typical = np.median(misfit[np.isfinite(misfit)]) if np.isfinite(misfit).any() else np.inf
             poor = misfit > np.maximum(_POOR_OVER_TYPICAL * typical, _POOR_RESIDUAL**2 * energy)
 
@@ -192,19 +207,16 @@ class Series:
         significance = float(np.abs(step / widened).max())
         return Rigid(transform, float(np.abs(step).max()), significance, float(np.linalg.norm(errors)))
 
-    def _deserve_a_look(self, transforms: Transforms) -> bool:
-        """Whether a quick deformation helps the decays, or some region of an image is out of place."""
-
-        def has_stray_region(index: int) -> bool:
-            return bool(self._stages[index][-2].match(transforms[index]).has_stray_region()[0])
-
-        quick = for_images(
-            self._run, lambda index: deform(self._stages[index][-2:-1], transforms[index]), transforms
-        )
-        gain = self._gain(quick, transforms)
-        if self._decays is not None and gain.share > _WORTH_A_LOOK and gain.significance > CLEARLY_BETTER:
-            return True
-        return any(for_images(self._run, has_stray_region, transforms).values())
+    def _deserve_a_look(self, transforms: Transforms, least_gain: float) -> bool:
+        """Whether a nudge would help the decays of some regions, or the edges of one are out of place."""
+        if self._decays is not None:
+            nudged = self._decays.nudged_gains(transforms, list(transforms))
+            if self._decays.patches.regional_gain(nudged).max() > least_gain:
+                return True
+        # The fine stage's patches are the more easily pulled, by motion and by fading layers alike.
+        rising = sorted(transforms, key=self._times_ms.item)
+        stages = (self._stages[index][-1 if self._decays else -2] for index in rising)
+        return bool(match_all(stages, map(transforms.__getitem__, rising)).strays().any())
 
     def _deformed(self, starts: Transforms) -> dict[int, Transform]:
         return for_images(
@@ -213,35 +225,53 @@ class Series:
 
     def _jointed(self, known: Transforms) -> dict[int, Transform]:
         """With one more bone, for the images in which it moved against its surroundings."""
-        decays = None
-        if self._decays and decay_groups(self._protocol, [self._order[0], *known]):
-            decays = replace(self._decays, patches=self.patches)
-        jointed = add_bone(self._reference.image, self._stages, known, decays, self._run)
-        # A bone whose move is slight stays at rest, unless the decays prove that move.
-        for bone in (0, -1) if decays else ():
-            steadied = {
-                index: transform.with_move(np.zeros(6), bone)
-                for index, transform in jointed.items()
-                if self._voxels(transform.moves[bone]) < _PLAIN_VOXELS
-            }
-            if self._gain(jointed | steadied, jointed).significance > -CLEARLY_BETTER:
-                jointed |= steadied
-        apart = {index: self._voxels(each.moves[-1] - each.moves[0]) for index, each in jointed.items()}
+        decays = self._decays if decay_groups(self._protocol, [self._order[0], *known]) else None
+        on_final = decays and replace(decays, patches=self.patches)
+        jointed: Transforms = add_bone(self._reference.image, self._stages, known, on_final, self._run)
+        for bone in (0, -1):
+            jointed = jointed if decays is None else self._steadied(jointed, bone, decays)
+        apart = {
+            index: np.linalg.norm(self._in_modes(each.moves[-1] - each.moves[0]))
+            for index, each in jointed.items()
+        }
         if max(apart.values()) < _PLAIN_VOXELS:
             return {}
         return {index: each for index, each in jointed.items() if apart[index] > _LEAST_BONE_VOXELS}
 
+    def _steadied(self, jointed: Transforms, bone: int, decays: Decays) -> Transforms:
+        """Gives a bone a simpler history than the edges did, unless the decays clearly refute that.
+
+        Its fading layers feign a drift of up to half a voxel. But a bone stays at rest, and seldom moves
+        more than once.
+        """
+
+        def unless_refuted(moves: Mapping[int, Doubles], slack: float) -> Transforms:
+            simpler = {**jointed, **{i: jointed[i].with_move(move, bone) for i, move in moves.items()}}
+            loss = decays.gain(jointed, simpler)
+            return jointed if loss.significance > CLEARLY_BETTER and loss.share > slack else simpler
+
+        moves = {index: jointed[index].moves[bone] for index in sorted(jointed)}
+        slight = [index for index, move in moves.items() if self._voxels(move) < _PLAIN_VOXELS]
+        jointed = unless_refuted(dict.fromkeys(slight, np.zeros(6)), _LEAST_BONE_GAIN)
+        members = bone_members(next(iter(jointed.values())), decays.patches)[bone]
+        if members.sum() < FEWEST_PATCHES or not any(each.moves[bone].any() for each in jointed.values()):
+            return jointed
+        in_bone = replace(decays, patches=decays.patches.subset(members))
+        return unless_refuted(in_bone.single_step(moves), 0)
+
     def _better(self, proposed: Transforms, starts: Transforms, kept: Transforms, least: float) -> Transforms:
         """`kept` with those `proposed` transforms that help, or `kept` itself if they gain under `least`."""
 
-        def sharpens(index: int) -> bool:
-            return self._match(index, proposed).advantage(self._match(index, starts)) > CLEARLY_BETTER
+        def sharpening(index: int) -> float:
+            return self._match(index, proposed).advantage(self._match(index, starts))
 
         chosen = {**kept, **proposed}
-        for index, is_sharper in for_images(self._run, sharpens, proposed).items():
+        for index, by_edges in for_images(self._run, sharpening, proposed).items():
             without = {i: each for i, each in chosen.items() if i != index}
             without |= {i: each for i, each in kept.items() if i == index}
-            if self._gain(chosen, without).significance <= (0 if is_sharper else CLEARLY_BETTER):
+            needed = 0 if by_edges > CLEARLY_BETTER else CLEARLY_BETTER
+            # Tissue that is not quite exponential can favour a move that blurs the edges.
+            if by_edges < -CLEARLY_BETTER or self._gain(chosen, without).significance <= needed:
                 chosen = without
         # Neither a rigid move that was not worth correcting, nor the undoing of one, may count as a gain.
         rigid = {**kept, **{index: starts[index] for index in proposed if index in chosen}}

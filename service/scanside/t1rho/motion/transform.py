@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from scanside.t1rho.motion.grid import Doubles, Floats, Grid, Lattice
+from scanside.t1rho.motion.patches import Patches
 
 _NARROWEST_VOXELS = 1.0
 _WIDTH_PER_CLOSING = 2.0
@@ -46,7 +48,7 @@ class Joint:
             elif len(self.lattice[axis]) > 1:
                 opening -= jump * np.gradient(self.heights, self.lattice[axis], axis=axis)
         widths = np.maximum(-_WIDTH_PER_CLOSING * opening, _NARROWEST_VOXELS)
-        widths = ndimage.uniform_filter(ndimage.maximum_filter(widths, 5), 3)
+        widths = scipy.ndimage.uniform_filter(scipy.ndimage.maximum_filter(widths, 5), 3)
         share: Floats = np.clip(self.depth(lattice) / self._spread(widths, lattice) + 0.5, 0, 1)
         return share
 
@@ -79,9 +81,20 @@ class Transform:
         moves[bone] = move
         return replace(self, moves=moves)
 
+    @cached_property
+    def affines(self) -> Doubles:
+        """Each move's `Grid.affines`."""
+        return self.grid.affines(self.moves)
+
+    def shifts(self, patches: Patches) -> Doubles:
+        """`u` at the centre of each patch, `(3, patches)`, in voxels."""
+        if self.joints or self.deformation is not None:
+            return patches.gather(self.displacement(patches.lattice)).astype(float)
+        return mapped(self.affines[0], patches.centres)
+
     def displacement(self, lattice: Lattice) -> Floats:
         """`u` at each node, `(3, x, y, z)`, in voxels."""
-        first, *others = (np.column_stack(self.grid.voxel_map(move)) - np.eye(3, 4) for move in self.moves)
+        first, *others = self.affines
         shares = [
             joint.share(lattice, other - first) for joint, other in zip(self.joints, others, strict=True)
         ]
@@ -100,6 +113,11 @@ class Transform:
                 coefficients = self.deformation[axis]
                 component += along_axes(cosines(self.grid, lattice, coefficients.shape), coefficients)
         return field
+
+
+def mapped(affines: Doubles, points: Doubles) -> Doubles:
+    """`(..., 3, 4)` affine maps applied to `(3, points)`."""
+    return affines[..., :3] @ points + affines[..., 3:]
 
 
 def cosines(grid: Grid, lattice: Lattice, counts: Sequence[int]) -> list[Doubles]:
