@@ -43,7 +43,7 @@ _LEAST_GROUP_AGREEMENT = 0.2
 _CHANCE_AGREEMENT = 0.33
 """Without regard to sign, since noisy edges whose contrast has inverted cancel the others."""
 _SMOOTHER_THAN_NOISE = 2.5
-_OCTAVES = _SMOOTHER_THAN_NOISE * np.array([1, 2, 4, 8, 16, np.inf])
+_OCTAVES = _SMOOTHER_THAN_NOISE * np.array([1, 2, 4, 8, np.inf])
 _FEWEST_WITH_ANATOMY = 6
 _NOISE_PATCH_WEIGHT = 0.05
 _LEAST_FACING = 0.02
