@@ -110,7 +110,7 @@ def scaling(stacks):
 
 
 def _calls(device):
-    """On one thread, in a process of its own. The GPU is the tests' stand-in, whose own calls do not count."""
+    """On one thread, in a process of its own. The GPU is the tests' stand-in, whose calls do not count."""
     os.environ.update(SCANSIDE_THREADS="1", SCANSIDE_DEVICE=device)
     stand_in = None
     if device == "cuda":

@@ -10,7 +10,7 @@ from numba.core import cgutils
 from numba.core.base import BaseContext
 from numba.extending import intrinsic
 
-from scanside.runtime.simd.tracing import FLOAT, INDEX
+from scanside.runtime.simd.tracing import FLOAT, INDEX, keep_as_written
 
 NUMBER_TYPES = tuple(
     dict.fromkeys(
@@ -20,6 +20,8 @@ NUMBER_TYPES = tuple(
     )
 )
 """Those that `read_numbers` converts."""
+# The loops of the first few are worth the time that unrolling takes to compile.
+_COMMON_TYPES = 4
 
 _intrinsic: Callable[[Callable[..., Any]], Any] = intrinsic
 
@@ -75,6 +77,9 @@ def read_numbers(_: object, out: Any, number_type: Any, address: Any, offsets: A
                     number if number.type == FLOAT else context.cast(builder, number, kind, types.float32)
                 )
                 builder.store(number, builder.gep(target, [loop.index]))
+                body = builder.block
+            if case >= _COMMON_TYPES:
+                keep_as_written(body.terminator)
             builder.branch(done)
         builder.position_at_end(done)
 

@@ -100,7 +100,7 @@ class Trace:
             join.add_incoming(later, builder.block)
         branch = builder.cbranch(again, inside, after)
         if self.lanes > 1:
-            branch.set_metadata("llvm.loop", _no_unrolling(builder.module))
+            keep_as_written(branch)
         builder.position_at_end(after)
         return state
 
@@ -144,12 +144,15 @@ class Trace:
         return rebuilt(otherwise, (Value(self, join) for join in joins))
 
 
-def _no_unrolling(module: ir.Module) -> ir.MDValue:
-    """Unrolled vector loops take longer to compile, and LLVM reorders them until they spill their sums."""
-    hint = module.add_metadata(["llvm.loop.unroll.disable"])
+def keep_as_written(back_edge: ir.Instruction) -> None:
+    """Stops LLVM unrolling or vectorising a loop, which takes long and can reorder sums until they spill."""
+    module = back_edge.module
+    hints = [
+        module.add_metadata([hint]) for hint in ("llvm.loop.unroll.disable", "llvm.loop.disable_nonforced")
+    ]
     loop = ir.MDValue(module, [], str(len(module.metadata)))
-    loop.operands = (loop, hint)
-    return loop
+    loop.operands = (loop, *hints)
+    back_edge.set_metadata("llvm.loop", loop)
 
 
 def new_function(module: ir.Module, kind: ir.FunctionType, name: str) -> ir.IRBuilder:
