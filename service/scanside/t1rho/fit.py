@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from scanside.errors import InputError, StoppedError
+from scanside.runtime.blas import one_blas_thread
 from scanside.runtime.networks import load_network
 from scanside.runtime.pool import shared_pool
 from scanside.runtime.run import Run
@@ -98,7 +99,8 @@ def fit(
     align = partial(
         motion.align, mask=inside, voxel_mm=voxel_mm, excitations=echoes, on_doubt=early.cancelled.set
     )
-    aligned, found = run.both(partial(align, images, protocol, options.motion, run), fit_as_given)
+    with one_blas_thread:  # Once, for all the stages.
+        aligned, found = run.both(partial(align, images, protocol, options.motion, run), fit_as_given)
     if aligned.inside is not None or aligned.misaligned is not None:
         found = None  # It was fitted without these masks.
     if aligned.inside is not None:

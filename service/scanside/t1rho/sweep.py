@@ -28,8 +28,13 @@ def fit_tiles(stack: Stack, fitter: Fitter, noise: Noise, run: Run) -> FlatMaps:
     spans = -(-stack.size // span)
     workspace = fitter.workspace(noise, _TILE_VOXELS, min(spans, run.pool.threads))
     inside = _NO_MASK if stack.inside is None else stack.inside
-    sigmas = noise.as_map()
-    run.share(_fit_spans, spans, span, stack.source, inside, sigmas, workspace, maps.values, maps.codes)
+    arguments = span, stack.source, inside, noise.as_map(), workspace, maps.values, maps.codes
+
+    # The kernel reads the images and the tables by address. After Ctrl-C a worker may outlive this call.
+    def take_turn(turn: Turn, _kept_alive: object = (stack, fitter)) -> None:
+        _fit_spans(turn, *arguments)
+
+    run.share(take_turn, spans)
     return maps
 
 

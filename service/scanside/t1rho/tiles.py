@@ -118,6 +118,7 @@ class Stack:
         self.shape: tuple[int, ...] = images.shape[:-1]
         self.size = math.prod(self.shape)
         self.axes = axes or sorted(range(len(self.shape)), key=lambda axis: -abs(images.strides[axis]))
+        self._places = [*map(self.axes.index, range(len(self.shape)))]
         self._ordered = images.transpose(*self.axes, -1)
         self._signals = None
         with suppress(ValueError):  # A view with gaps, such as a crop, cannot be flattened in place.
@@ -169,11 +170,11 @@ class Stack:
     def index(self, positions: NDArray[np.intp]) -> tuple[NDArray[np.intp], ...]:
         """The NumPy index into the grid of the voxels at these positions."""
         ordered = np.unravel_index(positions, self._ordered.shape[:-1])
-        return tuple(ordered[place] for place in np.argsort(self.axes))
+        return tuple(ordered[place] for place in self._places)
 
     def volume(self, flat: NDArray[Any]) -> NDArray[Any]:
         """The reverse of `flat`, as a view."""
-        return flat.reshape(self._ordered.shape[:-1]).transpose(np.argsort(self.axes))
+        return flat.reshape(self._ordered.shape[:-1]).transpose(self._places)
 
     def spans_of(self, step: int) -> list[slice]:
         """All positions, `step` at a time."""
