@@ -85,6 +85,16 @@ def test_a_second_process_compiles_nothing():
     assert outputs[1].strip() == "0"
 
 
+def test_the_warm_up_readies_every_kernel_of_a_default_fit():
+    script = (
+        "from scanside.t1rho.fit import warm_up; from numba.core.dispatcher import Dispatcher\n"
+        "from tests.gpu.cases import scan_with_uneven_noise; from tests.t1rho.studies import fitted\n"
+        "warm_up(); Dispatcher.compile = None; images, tsl_ms = scan_with_uneven_noise()\n"
+        "fitted(images, tsl_ms, labels=images[..., 0] > images.mean())"
+    )
+    subprocess.check_call([sys.executable, "-c", script])
+
+
 def test_one_voxel_at_a_time_gives_the_same_as_a_vector(monkeypatch):
     expected = maps_of("biexp")
     monkeypatch.setattr(fitter, "compiled", lambda program, packed, **rest: compiled(program, 1, **rest))

@@ -208,8 +208,12 @@ def warm_up() -> None:
         times = np.array(load_network(f"t1rho-{name}").card.serves.get("tsl_ms") or [0.0, 2, 10, 30, 60])
         options = T1rhoOptions.parse({"model": name})
         fit(images := np.exp(-times / 40).reshape(1, 1, -1), times, options, Run())
-        noisy = images + 0.01 * np.random.default_rng(0).random((4, 4, len(times)))
-        fit(noisy, times, options.model_copy(update={"noise_coils": 8}), Run())
+        # Uneven noise and a region call for the last of the survey's kernels.
+        noisy = images + np.linspace(0.01, 0.1, 32)[:, None] * np.random.default_rng(0).random(
+            (32, 32, len(times))
+        )
+        floored = options.model_copy(update={"noise_coils": 8, "motion": "none"})
+        fit(noisy, times, floored, Run(), labels=np.ones((32, 32)))
         choice.warm_up(Fitter(Protocol(times), options, is_complex=False), _fit_tiles)
 
 

@@ -55,8 +55,7 @@ def _split_bounds(text: str) -> dict[str, str]:
 
 
 class T1rhoOptions(Options):
-    """The range of each map, as `t1rho_ms=1:300,beta=0.3:1`. `paper` takes the HDNLS paper's, which stop at
-    300 ms, below the time of fluid."""
+    """What to fit, and how. Each field's docstring is its help text at every door."""
 
     model: Annotated[ModelName, AnyCase] = "mono"
     """The signal model: `mono`, `stretched`, `biexp` or `mono-offset`. `auto` gives each voxel the simplest
@@ -68,8 +67,8 @@ class T1rhoOptions(Options):
     """The cap on iterations: 10 for `ultrafast`, 50 for `superfast`, 200 for `standard` (300 with the
     stretched model) and 500 for `relaxed`. Most voxels need under five."""
     bounds: dict[str, Range] | Literal["paper"] | None = None
-    """Per map, as `t1rho_ms=1:300,beta=0.3:1`; or `paper`, for the HDNLS paper's, which stop at 300 ms.
-    Fluid exceeds that."""
+    """The range of each map, as `t1rho_ms=1:300,beta=0.3:1`. `paper` takes the HDNLS paper's, which stop at
+    300 ms, below the time of fluid."""
     noise: Annotated[Literal["auto", "gaussian", "rician"], AnyCase] = "auto"
     """`auto` measures the noise floor of magnitudes, and removes it where the images show one. `gaussian`
     removes none, and `rician` that of one channel."""
