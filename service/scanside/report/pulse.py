@@ -116,9 +116,10 @@ def _draw_waveforms(title: str, length_ms: float, charts: list[Chart], row: SubF
     row.suptitle(title, fontsize=11, fontweight="bold")
     places = row.subplots(len(charts), sharex=True)
     for axes, chart in zip(places, charts, strict=True):
-        edges = np.linspace(0, length_ms, len(chart.values) + 1)
+        # As lines, since Matplotlib takes each corner of its `stairs` for a curve, and is slow to bound them.
+        ends = np.linspace(0, length_ms, len(chart.values) + 1).repeat(2)[1:-1]
         for (name, colour, _), line in zip(chart.steps(), chart.values.T, strict=True):
-            axes.stairs(line, edges, baseline=None, color=colour, label=name)
+            axes.plot(ends, line.repeat(2), color=colour, label=name, linewidth=1)
         axes.set_ylabel(chart.label, fontsize=9)
         axes.spines[["top", "right"]].set_visible(False)
     for axes, chart in ((places[0], charts[0]), (places[-1], charts[-1])):
