@@ -16,12 +16,12 @@ from numpy.lib.stride_tricks import as_strided
 
 from scanside.runtime.gpu import driver
 from scanside.runtime.gpu.layout import Kind
-from scanside.runtime.simd.cpu import compiled
+from scanside.runtime.simd.cpu import compiled, two_registers
 from scanside.runtime.simd.cuda import Indexed
+from scanside.t1rho.fitter import fit_kernel
 from scanside.t1rho.gpu import chunks, plan
 from scanside.t1rho.kernels.perceptron import predict
 from scanside.t1rho.kernels.scaling import normalise
-from scanside.t1rho.program import fit_voxel
 
 
 def memory_at(address, size):
@@ -165,15 +165,11 @@ def install(monkeypatch, kind=Driver, host_bytes=2**16):
     monkeypatch.setattr(plan, "DEVICE_BYTES", 4 * host_bytes)
     monkeypatch.setattr(chunks, "_FEWEST_CHUNK_VOXELS", host_bytes // 128)
     if kind is Driver:
-
-        def fit_tile(*arrays, variant):
-            compiled(fit_voxel, packed=any(model.packed for model in variant.models), variant=variant)(
-                *arrays
-            )
-
         monkeypatch.setattr(plan, "normalise", compiled(normalise))
         monkeypatch.setattr(
-            plan, "predict", lambda *arrays, widths: compiled(predict, 16, widths=widths)(*arrays)
+            plan,
+            "predict",
+            lambda *arrays, widths: compiled(predict, two_registers(), widths=widths)(*arrays),
         )
-        monkeypatch.setattr(plan, "fit_voxel", fit_tile)
+        monkeypatch.setattr(plan, "fit_voxel", lambda *arrays, variant: fit_kernel(variant)(*arrays))
     return stand_in

@@ -66,7 +66,7 @@ def maps_of(model, **options):
 def test_a_program_gives_the_same_on_numpy_as_compiled(model, monkeypatch):
     expected = maps_of(model, method="nls")
 
-    def on_numpy(program, packed, **constants):
+    def on_numpy(program, lanes, packed, **constants):
         return np.errstate(all="ignore")(lambda *arrays: program(*arrays, **constants))
 
     monkeypatch.setattr(fitter, "compiled", on_numpy)
@@ -97,7 +97,9 @@ def test_the_warm_up_readies_every_kernel_of_a_default_fit():
 
 def test_one_voxel_at_a_time_gives_the_same_as_a_vector(monkeypatch):
     expected = maps_of("biexp")
-    monkeypatch.setattr(fitter, "compiled", lambda program, packed, **rest: compiled(program, 1, **rest))
+    monkeypatch.setattr(
+        fitter, "compiled", lambda program, lanes, packed, **rest: compiled(program, 1, **rest)
+    )
     for name, values in maps_of("biexp").items():
         assert np.mean(np.isclose(values, expected[name], rtol=1e-3)) > 0.99, name
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from scanside.runtime.simd.algebra import Vector
-from scanside.runtime.simd.cpu import Bound, Floats, compiled, rows, table
+from scanside.runtime.simd.cpu import LANES, Bound, Compiled, Floats, compiled, rows, table, two_registers
 from scanside.runtime.simd.tracing import leaves, rebuilt
 from scanside.t1rho.kernels.descent import Solution, blank_solution
 from scanside.t1rho.kernels.floor import floor_table
@@ -34,10 +34,12 @@ def map_names(models: Sequence[SignalModel], *, is_complex: bool, uncertainty: b
     return (*estimates, *(f"{name}_se" for name in estimates if uncertainty), "nrmsr")
 
 
-def write_sigma(row: Floats, noise: Noise, count: int) -> None:
-    """Fills the `SIGMA` row of a tile that has `count` voxels before its padding."""
-    assert not isinstance(noise.sigma, SigmaMap), "Give the noise at the tile's voxels."
-    row[:count], row[count:] = math.nan if noise.sigma is None else noise.sigma, math.nan
+def fit_kernel(variant: Variant) -> Compiled:
+    """`fit_voxel` for the CPU. Near a noise floor, any model's voxels differ in their iteration counts."""
+    packed = any(model.packed for model in variant.models)
+    # A long iteration at four registers per value spills most of them, and runs a tenth slower.
+    lanes = two_registers() if packed else LANES
+    return compiled(fit_voxel, lanes, packed or variant.above_floor, variant=variant)
 
 
 @cache
@@ -69,7 +71,6 @@ class Fitter:
         self.networks = [starter for starter in self.starters if starter]
         self.names = map_names(self.models, is_complex=is_complex, uncertainty=options.uncertainty)
         self.codes = ("model_choice", "status") if len(self.models) > 1 else ("status",)
-        self._packed = any(model.packed for model in self.models)
         self._per_model = tuple(map(self._model_tables, self.models))
         self._tables: dict[tuple[float, int | None], Tables] = {}
 
@@ -129,7 +130,7 @@ class Fitter:
             given.append(start if starter else ())
             if starter:
                 programs.append(starter.program.bound(start, parts[0], starter.tables))
-        fit = compiled(fit_voxel, packed=self._packed, variant=self.variant(noise))
+        fit = fit_kernel(self.variant(noise))
         programs.append(fit.bound(out, (scales, parts), (), tuple(given), self.tables(noise)))
         return Workspace(memory, np.concatenate(programs), tops[len(parts)], tops[-2])
 
@@ -168,10 +169,12 @@ class Fitter:
         variant: Variant,
         cap: int | None = None,
     ) -> None:
-        write_sigma(tile.scales[SIGMA], noise, tile.count)
-        kernel = compiled(fit_voxel, packed=self._packed, variant=variant)
+        assert not isinstance(noise.sigma, SigmaMap), "Give the noise at the tile's voxels."
+        tile.scales[SIGMA] = math.nan
+        if noise.sigma is not None:
+            tile.scales[SIGMA, : tile.count] = noise.sigma
         around = (pooled.scales, pooled.parts) if pooled else ()
-        kernel(out, (tile.scales, tile.parts), around, tuple(starts), self.tables(noise, cap))
+        fit_kernel(variant)(out, (tile.scales, tile.parts), around, tuple(starts), self.tables(noise, cap))
 
     def _starts(self, tile: Tile) -> list[Floats | tuple[()]]:
         return [starter(tile.parts[0]) if starter else () for starter in self.starters]

@@ -87,13 +87,11 @@ class Compiled:
 
 
 @cache
-def compiled(
-    program: Program, lanes: int | None = None, packed: bool = False, **constants: Hashable
-) -> Compiled:
+def compiled(program: Program, lanes: int = LANES, packed: bool = False, **constants: Hashable) -> Compiled:
     """`program(*arrays, **constants)` as a kernel of the arrays.
 
     `packed` gathers the slow voxels of each `repeat`, which pays where their iteration counts differ widely.
-    `lanes` overrides the width that suits the processor. Neither changes a result.
+    `lanes` is the width of a vector. Neither changes a result.
     """
 
     def describe(_: object, arguments: Nest) -> Nest:
@@ -102,10 +100,8 @@ def compiled(
         def generate(context: BaseContext, builder: ir.IRBuilder, _: object, values: Nest) -> ir.Value:
             arrays = unpacked(context, builder, arguments, values[0])
             entry = new_function(builder.module, _entry_type(context), "entry")
-            # A long iteration at four registers per value spills most of them, and runs a tenth slower.
-            inner = Trace(entry, lanes or (two_registers() if packed else LANES))
             voxels, seen = _loaded(context, entry, arrays)
-            sweep(context, inner, voxels, tracer(program, constants, seen), packed)
+            sweep(context, Trace(entry, lanes), voxels, tracer(program, constants, seen), packed)
             context.call_conv.return_native_none(entry)
             words = [INDEX(size), entry.function, *(word for array in leaves(arrays) for word in array)]
             words = [word if word.type == INDEX else builder.ptrtoint(word, INDEX) for word in words]
@@ -130,7 +126,7 @@ def compiled(
         return bound
 
     bind.__name__ = program.__name__
-    return Compiled(kernel(bind, may_fuse=False), lanes or LANES)  # The tracer has chosen what to fuse.
+    return Compiled(kernel(bind, may_fuse=False), lanes)  # The tracer has chosen what to fuse.
 
 
 @inline

@@ -12,19 +12,18 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
 
 from llvmlite import ir
-from numba import types
 from numba.core import cgutils
 from numba.core.base import BaseContext
 
 from scanside.runtime.simd.language import Number, read, write
 from scanside.runtime.simd.tracing import (
     CACHE_LINE,
+    FLAG,
     FLOAT,
     INDEX,
     Column,
@@ -34,13 +33,13 @@ from scanside.runtime.simd.tracing import (
     Table,
     Trace,
     Value,
+    keep_as_written,
     leaves,
     new_function,
     rebuilt,
 )
 
 _STRAGGLING_SHARE = 0.32
-_FLOATS, _INDICES, _INTEGER = types.CPointer(types.float32), types.CPointer(types.int64), types.int64
 
 
 def sweep(
@@ -59,7 +58,7 @@ def sweep(
     size = builder.mul(builder.load(bytes_per_voxel := cgutils.alloca_once(builder, INDEX)), voxels)
     block = context.nrt.allocate(builder, builder.add(size, INDEX(CACHE_LINE)))
     gap = builder.and_(builder.neg(builder.ptrtoint(block, INDEX)), INDEX(CACHE_LINE - 1))
-    tile = _Tile(context, voxels, builder.bitcast(builder.gep(block, [gap]), FLOAT.as_pointer()))
+    tile = _Tile(voxels, builder.bitcast(builder.gep(block, [gap]), FLOAT.as_pointer()))
     finished = False
     while not finished:
         before = builder.block
@@ -80,7 +79,6 @@ class _EndOfPass(Exception):
 class _Tile:
     """What lasts from one pass over the tile to the next."""
 
-    context: BaseContext
     voxels: ir.Value
     results: ir.Value
     """Float32 `(rows, voxels)`: each stage's rows in turn."""
@@ -127,7 +125,7 @@ class _Pass(Trace):
             here, queue = (builder.alloca(self.wide(FLOAT), height) for _ in range(2))
             cgutils.memset(builder, queue, builder.mul(height, INDEX(4 * self.lanes)), 0)
             here, queue = (builder.bitcast(each, FLOAT.as_pointer()) for each in (here, queue))
-            cgutils.memset(builder, owners := builder.alloca(INDEX, self.lanes), INDEX(8 * self.lanes), 0xFF)
+            owners = builder.alloca(INDEX, self.lanes)  # The voxel in each lane of the queue.
 
         def iterate(memory: ir.Value, leave: ir.Value) -> None:
             arguments = [memory, leave]
@@ -144,17 +142,43 @@ class _Pass(Trace):
                         vector[builder.add(top, row.index)] = array[row.index]
             iterate(here, INDEX(stragglers))
             write(results, tuple(vector[row] for row in kept))
-            signature = types.void(_FLOATS, _INDICES, _INTEGER, _FLOATS, _INTEGER, _INTEGER)
-            arguments = (queue, owners, lanes, here, height, self.voxel)
-            self.tile.context.compile_internal(builder, _enqueue, signature, arguments)
+            self._enqueue(here, queue, height, owners)
         is_last = builder.icmp_signed("==", builder.add(self.voxel, lanes), self.tile.voxels)
-        iterate(queue, builder.select(is_last, INDEX(0), INDEX(self.lanes - stragglers)))
-        signature = types.void(
-            _FLOATS, _INDICES, _INTEGER, _FLOATS, _INTEGER, types.UniTuple(_INTEGER, len(kept))
+        leave, queued = (
+            builder.select(is_last, INDEX(0), INDEX(self.lanes - stragglers)),
+            self._vector(queue)[0] > 0,
         )
-        rows = cgutils.pack_array(builder, [*map(INDEX, kept)])
-        arguments = (queue, owners, lanes, results.data, self.tile.voxels, rows)
-        self.tile.context.compile_internal(builder, _retire, signature, arguments)
+        with builder.if_then(builder.icmp_signed(">", self.count(queued), leave)):
+            iterate(queue, leave)
+            with self._each_lane(queued & ~(self._vector(queue)[0] > 0)) as lane:
+                voxel = builder.load(builder.gep(owners, [lane]))
+                result = replace(results, trace=Trace(builder, 1), voxel=voxel)
+                write(result, tuple(self._lane(queue, lane)[row] for row in kept))
+
+    def _enqueue(self, here: ir.Value, queue: ir.Value, height: ir.Value, owners: ir.Value) -> None:
+        """Copies the unfinished lanes of the vector `here` to free lanes of the queue."""
+        builder = self.builder
+        taken = cgutils.alloca_once(builder, INDEX)
+        builder.store(self.bits(self._vector(queue)[0] > 0), taken)
+        with self._each_lane(self._vector(here)[0] > 0) as lane:
+            free = builder.cttz(builder.not_(before := builder.load(taken)), FLAG(True))
+            builder.store(builder.or_(before, builder.add(before, INDEX(1))), taken)
+            builder.store(builder.add(self.voxel, lane), builder.gep(owners, [free]))
+            with cgutils.for_range(builder, height) as row:
+                self._lane(queue, free)[row.index] = self._lane(here, lane)[row.index]
+
+    @contextmanager
+    def _each_lane(self, flag: Value) -> Iterator[ir.Value]:
+        """Emits a loop over the lanes in which `flag` is set."""
+        builder = self.builder
+        left = cgutils.alloca_once(builder, INDEX)
+        builder.store(self.bits(flag), left)
+        with cgutils.for_range(builder, self.count(flag)):
+            bits = builder.load(left)
+            builder.store(builder.and_(bits, builder.sub(bits, INDEX(1))), left)
+            yield builder.cttz(bits, FLAG(True))
+            body = builder.block
+        keep_as_written(body.terminator)
 
     def _function(self, step: Step[State], state: State, data: Nest) -> ir.Function:
         """Iterates a vector in memory until few enough lanes are left. Stages that are alike share it."""
@@ -186,23 +210,5 @@ class _Pass(Trace):
     def _vector(self, memory: ir.Value) -> Column:
         return Column(self, memory, None, INDEX(self.lanes), INDEX(0))
 
-
-def _enqueue(queue: Any, owners: Any, lanes: int, vector: Any, height: int, voxel: int) -> None:
-    """Copies the vector's unfinished lanes to free lanes of the queue. `owners` has their voxels, or −1."""
-    free = 0
-    for lane in range(lanes):
-        if vector[lane] > 0:
-            while owners[free] >= 0:
-                free += 1
-            owners[free] = voxel + lane
-            for row in range(height):
-                queue[row * lanes + free] = vector[row * lanes + lane]
-
-
-def _retire(queue: Any, owners: Any, lanes: int, results: Any, voxels: int, kept: tuple[int, ...]) -> None:
-    """Stores the `kept` rows of the queue's finished lanes, and frees those lanes."""
-    for lane in range(lanes):
-        if (owners[lane] >= 0) & (queue[lane] == 0):
-            for place, row in enumerate(kept):
-                results[place * voxels + owners[lane]] = queue[row * lanes + lane]
-            owners[lane] = -1
+    def _lane(self, memory: ir.Value, lane: ir.Value) -> Column:
+        return Column(Trace(self.builder, 1), memory, None, INDEX(self.lanes), lane)

@@ -80,10 +80,13 @@ class Trace:
         first = self.builder.insert_element(self.operand(0.0), scalar, INT(0))
         return Value(self, self.builder.shuffle_vector(first, first, self.constant(INT, 0)))
 
+    def bits(self, flag: Value) -> ir.Value:
+        """An `INDEX` with a bit for each lane in which `flag` is set."""
+        return self.builder.zext(self.builder.bitcast(flag.code, ir.IntType(self.lanes)), INDEX)
+
     def count(self, flag: Value) -> ir.Value:
-        """The number of lanes in which `flag` is set, as an `INDEX`."""
-        bits = self.builder.zext(self.builder.bitcast(flag.code, ir.IntType(self.lanes)), INDEX)
-        return self.builder.ctpop(bits) if self.lanes > 1 else bits
+        """The number of those lanes."""
+        return self.builder.ctpop(self.bits(flag)) if self.lanes > 1 else self.bits(flag)
 
     def loop(self, body: Callable[[ir.Value, State], tuple[State, ir.Value]], state: State) -> State:
         """Runs `body(index, state)` once, and again for as long as the flag that it returns is set."""
