@@ -118,3 +118,23 @@ def test_false_zeros_are_left_out_where_motion_correction_moves_them(lost):
     fitted = (knee.labels > 0) & np.isfinite(result.t1rho_ms)
     assert result.motion.corrected == [2] and fitted.sum() > 2000
     assert np.mean(np.abs(result.t1rho_ms[fitted] / sound.t1rho_ms[fitted] - 1) > 0.1) < 0.005
+
+
+@pytest.mark.parametrize(
+    ("tsl_ms", "te_ms", "t2_share"), [([0, 20, 60], [30], 0.7), ([0, 10, 40, 80], [13, 26, 52], 0.88)]
+)
+def test_a_second_run_of_times_must_lie_on_the_firsts_curve(tsl_ms, te_ms, t2_share):
+    times = np.array(tsl_ms + te_ms)
+    is_t2 = np.arange(len(times)) >= len(tsl_ms)
+    mixed, plain = (
+        AMPLITUDE[..., None] * np.exp(-times / TRUTH[..., None] / np.where(is_t2, share, 1))
+        for share in (t2_share, 1)
+    )
+    refused("not one decay.*t2_prep_ms", fit, mixed, times)
+    assert_right_where_fitted(fit(plain, times), TRUTH > 0)
+    assert_right_where_fitted(fit(mixed, times * ~is_t2, t2_prep_ms=times * is_t2), TRUTH > 0)
+
+
+def test_a_repeat_of_the_times_may_have_its_own_gain():
+    result = fit(np.concatenate([IMAGES, 0.95 * IMAGES], axis=-1), np.tile(TSL_MS, 2))
+    assert_right_where_fitted(result, TRUTH > 0)

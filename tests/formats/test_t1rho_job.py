@@ -16,6 +16,7 @@ from scipy.io import loadmat
 
 from scanside import T1rhoResult
 from scanside.formats.files.spreadsheet import write_csv
+from scanside.formats.t1rho.label_names import parse_label_names
 from tests.formats.reading import fit, refused
 from tests.formats.scans import (
     TSL_MS,
@@ -227,3 +228,11 @@ def test_a_folder_may_have_a_point_in_its_name(result, tmp_path):
     result.save(f"{tmp_path}/results.v2/")
     result.save(tmp_path / "results.v2", force=True)
     assert (tmp_path / "results.v2" / "t1rho_ms.nii.gz").exists()
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["INDEX\tNAME\n2\tfemur, deep", 'index ,"name",color\n2,"femur, deep",red', "name;index\nfemur, deep;2"],
+)
+def test_a_table_of_label_names_is_read_however_a_spreadsheet_saved_it(text):
+    assert parse_label_names(text) == {2: "femur, deep"}

@@ -16,6 +16,8 @@ from scanside.errors import InputError
 from scanside.wording import listed
 
 _FEWEST_IMAGES = 5
+_STRIDE = 2_654_435_761
+"""A large prime, whose multiples scatter over any grid without a repeat."""
 _SAMPLED_VOXELS, _FEWEST_VOXELS = 2000, 16
 _TISSUE_PERCENTILE, _BRIGHT_SHARE = 98, 0.25
 # The RMS of the relative residuals that is refused, and its least size in standard errors of the mean.
@@ -32,14 +34,19 @@ def refuse_mixed_decays(
     """Raises `InputError` if the bright tissue of `images`, `(*grid, n)`, follows no one curve."""
     if len(tsl_ms) < _FEWEST_IMAGES or len(signals := _bright_signals(images, inside)) < _FEWEST_VOXELS:
         return
-    mean = signals.mean(axis=0)
-    scale = np.maximum(np.abs(mean), _FAINT * np.abs(mean).max())
+    mean, span = np.ones(len(signals)) @ signals / len(signals), max(tsl_ms) - min(tsl_ms)
+    times, scale = (tsl_ms - min(tsl_ms)) / span, np.maximum(np.abs(mean), _FAINT * max(np.abs(mean)))
+    if min(mean) > 0:  # Most series pass here, which saves loading SciPy.
+        powers = times[:, None] ** np.arange(3)
+        off = (np.exp(powers @ np.linalg.lstsq(powers, np.log(mean))[0]) - mean) / scale
+        if off @ off < len(off) * _MOST_SCATTER**2:
+            return
     # Tissues differ along the first two principal components, and the rest is noise.
     rest = np.linalg.svd(signals - mean, compute_uv=False)[2:]
     variance = rest @ rest / ((len(signals) - 3) * (len(tsl_ms) - 3))
     error = math.sqrt(variance / len(signals) * np.mean(scale**-2))
     allowed = max(_MOST_SCATTER, _STANDARD_ERRORS * error)
-    if (scatter := _scatter((tsl_ms - tsl_ms.min()) / np.ptp(tsl_ms), mean, scale, allowed)) > allowed:
+    if (scatter := _scatter(times, mean, scale)) > allowed:
         raise InputError(
             f"images: are not one decay: at {listed(tsl_ms)}, the tissue's mean signal strays {scatter:.0%} "
             "from the nearest falling curve. If some images have a T2 preparation, as in MAPSS, give "
@@ -56,29 +63,22 @@ def _bright_signals(images: NDArray[Any], inside: NDArray[np.bool_] | None) -> N
     if inside is not None and count > voxels:
         chosen = np.flatnonzero(inside)[:: 1 + voxels // _SAMPLED_VOXELS]
     else:
-        chosen = np.random.default_rng(0).choice(math.prod(grid), count, replace=False, shuffle=False)
+        chosen = np.arange(count) * _STRIDE % math.prod(grid)
     index = np.unravel_index(chosen, grid)
     signals = images[index] if inside is None else images[index][inside[index]]
     signals = (np.abs(signals) if images.dtype.kind == "c" else signals).astype(np.float64)
     signals = signals[(np.abs(signals) < np.finfo(np.float32).max).all(axis=1)]
-    level = signals.mean(axis=1)
-    if not level.any():
-        return np.empty((0, images.shape[-1]))
-    typical = np.percentile(np.abs(level[level != 0]), _TISSUE_PERCENTILE)
+    level = signals.sum(axis=1) / images.shape[-1]
+    if not len(levels := np.sort(np.abs(level[level != 0]))):
+        return signals[:0]
+    typical = levels[(len(levels) - 1) * _TISSUE_PERCENTILE // 100]
     # Each voxel counts the same, so that a few wild ones cannot decide.
     bright = np.abs(level) > _BRIGHT_SHARE * typical
     return np.asarray(signals[bright] / level[bright, None])
 
 
-def _scatter(
-    times: NDArray[np.float64], mean: NDArray[np.float64], scale: NDArray[np.float64], enough: float
-) -> float:
-    """The least RMS of residual / `scale`, without the worst image; or the first that is under `enough`."""
-    if mean.min() > 0:  # Most series pass here, which saves loading SciPy.
-        powers = np.vander(times, 3)
-        curve = np.exp(powers @ np.linalg.lstsq(powers, np.log(mean))[0])
-        if (scatter := math.sqrt(np.mean(((curve - mean) / scale) ** 2))) < enough:
-            return scatter
+def _scatter(times: NDArray[np.float64], mean: NDArray[np.float64], scale: NDArray[np.float64]) -> float:
+    """The least RMS of residual / `scale`, without the worst image."""
     from scipy.optimize import nnls
 
     # Exponentials or, for decays that start flat, slow Gaussians. Mixing the two could follow a zigzag.

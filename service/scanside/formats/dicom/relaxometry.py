@@ -29,7 +29,7 @@ def read_series(
     frames: Sequence[Frame], numbers: Sequence[int], timing: Timing, reading: Reading
 ) -> Recording:
     """The scan's images by recorded time; or, with no times or with two preparations, as acquired."""
-    chosen = choose_scan(group_series(frames, numbers), numbers, timing.count, reading)
+    chosen = choose_scan(group_series(frames, numbers), numbers, timing, reading)
     owners = {frame: series for series in chosen for frame in series.frames}
     frames = list(owners)
     clock, source = _clock(frames, timing)
@@ -59,6 +59,8 @@ def read_series(
             f"images: the {' and '.join(arranged)} images have different times. Send both in full."
         )
     _check_scan(chosen, frames, reading)
+    if not timing.given:
+        _refuse_lost_times(chosen)
     frequencies = [frequency_in(frame.facts) for frame in images]
     if source and not (numbers or timing.given):
         _check_one_scan(chosen, times, frequencies, [owners[frame] for frame in images], as_acquired, reading)
@@ -127,6 +129,34 @@ def _check_scan(chosen: list[Series], frames: Sequence[Frame], reading: Reading)
         )
     if False in scaled:
         reading.warn("These Philips images lack their scale slope, so they were taken to share one gain.")
+
+
+def _refuse_lost_times(chosen: list[Series]) -> None:
+    """A copy that stopped early loses the last times, if the images are numbered volume by volume."""
+    series, *others = chosen
+    count, expected = len(series.frames), series.first.expected
+    # Some vendors count a phase image for each magnitude.
+    if (
+        others
+        or count >= expected
+        or expected % len(series.places)
+        or expected == 2 * count
+        or len(series.places) < 2
+    ):
+        return
+    if max(frame.instance for frame in series.frames) == count and not shows_every_time(series):
+        raise IncompleteError(
+            f"images: the last times may be missing: series {series.number} was acquired with {expected} "
+            f"images, and its first {count} were sent. Send the whole series, or list these times in tsl_ms."
+        )
+
+
+def shows_every_time(series: Series) -> bool:
+    """Whether one file holds the series, or its numbers run through one slice's times into the next slice."""
+    frames = sorted(series.frames, key=lambda frame: (frame.instance, frame.index))
+    depth = len(frames) // len(series.places)
+    in_one_file = len(frames) == series.first.pixels.frames > 1
+    return in_one_file or len(Series(frames[:depth]).places) == 1 < min(depth, len(series.places))
 
 
 def _check_one_scan(

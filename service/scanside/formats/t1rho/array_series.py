@@ -22,6 +22,7 @@ from scanside.formats.t1rho.times import ECHO_TIME, SPIN_LOCK_TIME, same_times
 from scanside.volume import Grid
 
 _TIME_AXIS = StackAxis("time_axis", "times", count_is_checked=True)
+_NO_FACTS = SeriesFacts(0, Exam(("", "")), "", "", 0.0, is_derived=False, is_3d=False)
 _BIDS_MAP = re.compile(r"sub-[^/]*_(?:[TRSM][012](?:star)?|PD|Chi|TB1|RB1)map$")
 
 
@@ -116,7 +117,7 @@ def read_arrays(inputs: RequestFiles, numbers: Sequence[int], timing: Timing, ax
         times=known[0] if known else None,
         facts=facts,
         frequencies=[hz for found, count in each for hz in _frequencies(found, count)],
-        echoes=[_echo(found) for found, count in each for _ in range(count)],
+        echoes=[echo for found, count in each for echo in [_echo(found)] * count],
         series=series,
         names=[found.holder.stem for found in leading] if leading[1:] else (),
         is_one_array=len(leading) == 1,
@@ -169,6 +170,8 @@ def _chosen(
     arrays: list[Found], numbers: Sequence[int], timing: Timing, inputs: RequestFiles
 ) -> tuple[list[Found], list[int]]:
     """The scan's files, and its series' numbers. A file whose sidecar names no series is always kept."""
+    if len(arrays) == 1 and not (arrays[0].holder.sidecar or numbers):
+        return arrays, []
     acquired = [found for found in arrays if _is_acquired(found)]
     numbered = {_echo(found)[0] for found in acquired}
     named = [found for found in arrays if _echo(found)[0] in set(numbers) - numbered]
@@ -190,7 +193,7 @@ def _chosen(
     unnamed = [found for found in unnamed if not _is_field_map(found)]
     if unnamed and all(series.is_field_map for series in available):
         return unnamed, []
-    chosen = choose_scan(available, numbers, timing.count, inputs.reading)
+    chosen = choose_scan(available, numbers, timing, inputs.reading)
     files = [found for series in chosen for found in series.files]
     if not numbers:  # The order in which they were sent stands.
         files = [found for found in kept if found in files or found in unnamed]
@@ -211,6 +214,9 @@ def _in_order(files: list[Found], as_acquired: bool, timing: Timing, inputs: Req
 
 
 def _facts(sidecar: Mapping[str, object]) -> SeriesFacts:
+    if not sidecar:
+        return _NO_FACTS
+
     def text(*keys: str) -> str:
         return next((str(sidecar[key])[:64] for key in keys if key in sidecar), "")
 

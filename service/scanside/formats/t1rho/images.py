@@ -37,6 +37,8 @@ class Images:
     """As the files record it: one number, or one per image where they differ."""
     excitations: tuple[int, ...] | None
     """Equal for images that the headers show to be echoes of one excitation."""
+    acquired: list[int]
+    """The images' indices in the order of acquisition, as far as the files show it."""
     series: list[int]
     """The numbers of the series that were read, where the files give them."""
     origin: Origin | None
@@ -62,7 +64,8 @@ def read_images(
     The other arguments are the request's options of those names, with `tsl_tag` and `time_axis`.
     """
     given = sent_times(inputs) if tsl_ms is None else Times(tuple(tsl_ms), "tsl_ms")
-    timing = Timing(given, tag, t2_prep_ms, has_frequencies=len(spin_lock_hz or ()) > 1)
+    per_image = t2_prep_ms if len(t2_prep_ms or ()) > 1 else None
+    timing = Timing(given, tag, per_image, len(spin_lock_hz or ()) > 1, len(t2_prep_ms or ()) == 1)
     if frames := inputs.frames(tag):
         from scanside.formats.dicom.relaxometry import read_series
 
@@ -81,8 +84,16 @@ def read_images(
         check_names(scan.names, times.ms, inputs.main.ordered_by_name, inputs.reading)
     times = with_t2_preparations(times, timing, may_be_mapss(scan.facts, len(scan.series)), inputs.reading)
     frequencies = None if spin_lock_hz else frequencies_of(scan.frequencies, times.ms)
+    acquired = sorted(range(len(scan.echoes)), key=scan.echoes.__getitem__)
     return Images(
-        scan.stack, times, paired_by_order, frequencies, _excitations(scan), scan.series, scan.origin
+        scan.stack,
+        times,
+        paired_by_order,
+        frequencies,
+        _excitations(scan),
+        acquired,
+        scan.series,
+        scan.origin,
     )
 
 

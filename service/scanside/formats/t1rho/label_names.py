@@ -13,8 +13,8 @@ _ITK_SNAP_LINE = re.compile(r'\s*(\d{1,9})(?:\s+[\d.]+){6}\s+"(.*)"\s*')
 def parse_label_names(text: str) -> dict[int, str]:
     """Names by label, without the background's. Raises `ValueError` for text in none of the three forms."""
     lines = [line for line in text.splitlines() if line.strip() and not line.lstrip().startswith("#")]
-    if lines and {"index", "name"} <= set(lines[0].split("\t")):
-        pairs = [(row["index"] or "", row["name"] or "") for row in csv.DictReader(lines, delimiter="\t")]
+    if table := _table(lines):
+        pairs = [(row["index"] or "", row["name"] or "") for row in table]
     elif lines and all(matches := [_ITK_SNAP_LINE.fullmatch(line) for line in lines]):
         pairs = [(match[1], match[2]) for match in matches if match]
     else:
@@ -31,6 +31,18 @@ def parse_label_names(text: str) -> dict[int, str]:
             raise ValueError(f"names label {number} twice. Give each one name")
         names[int(number)] = name
     return tidied(names)
+
+
+def _table(lines: list[str]) -> "csv.DictReader[str] | None":
+    """The rows, if the first line has the columns `index` and `name`, as a spreadsheet may have saved it."""
+    for delimiter in "\t,;":
+        columns = [
+            cell.strip().lower()
+            for cell in next(csv.reader([line[:1000] for line in lines[:1]], delimiter=delimiter), [])
+        ]
+        if {"index", "name"} <= set(columns):
+            return csv.DictReader(lines[1:], columns, delimiter=delimiter)
+    return None
 
 
 def tidied(names: dict[int, str]) -> dict[int, str]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from scanside.errors import InputError
 from scanside.formats.limits import Reading
 from scanside.formats.parts.series_choice import SeriesFacts
-from scanside.formats.t1rho.times import Times, TimeTag, same_times
+from scanside.formats.t1rho.times import ECHO_TIME, Times, TimeTag, same_times
 from scanside.wording import listed
 
 _T1RHO = r"t1.?rho|t1r(?![a-z])"
@@ -24,11 +24,18 @@ class Timing:
     t2_prep_ms: Sequence[float] | None = None
     has_frequencies: bool = False
     """Whether it lists a spin-lock frequency for each image."""
+    is_one_preparation: bool = False
+    """Whether it gives one T2 preparation for all the images."""
 
     @property
     def count(self) -> int | None:
         """How many times it gives."""
         return len(self.given.ms) if self.given else None
+
+    @property
+    def names_echo_time(self) -> bool:
+        """Whether its tag says that `EchoTime` is the time to fit."""
+        return self.tag is not None and self.tag.name == ECHO_TIME
 
     @property
     def has_columns(self) -> bool:
@@ -42,12 +49,13 @@ class Timing:
 
 def names_spin_lock(facts: SeriesFacts) -> bool:
     """Whether the series calls itself T1ρ, so that its `EchoTime` is a spin-lock time."""
-    return bool(re.search(f"{_T1RHO}|mapss", _name(facts)))
+    return bool(re.search(f"{_T1RHO}|mapss|spin.?lock|(?<![a-z])tsl", _name(facts)))
 
 
 def may_be_mapss(facts: SeriesFacts, series_count: int) -> bool:
     """Whether the scan is one series that calls itself both T1ρ and T2, or MAPSS and not T1ρ alone."""
-    name = _name(facts)
+    if not (name := _name(facts).strip()):
+        return False
     has_both = re.search(r"t2(?![\d*])", name) if re.search(_T1RHO, name) else "mapss" in name
     return series_count < 2 and bool(has_both)
 
@@ -89,6 +97,11 @@ def with_t2_preparations(times: Times, timing: Timing, is_mapss: bool, reading: 
             reading.warn(
                 f"By its name and order this is MAPSS, so {listed(times.ms[: restarts[0]])} were taken as "
                 f"spin locks and {listed(rest)} as T2 preparations. If not, give tsl_ms and t2_prep_ms."
+            )
+        elif restarts and not (timing.given or timing.is_one_preparation):
+            raise InputError(
+                f"t2_prep_ms: by its name the series may be MAPSS, but its times, {listed(times.ms)}, do not "
+                "show which images have a T2 preparation. Give it for each, or 0 if none has."
             )
     if t2_ms is None or len(t2_ms) != len(times.ms) or (timing.given and timing.t2_prep_ms is not None):
         return times

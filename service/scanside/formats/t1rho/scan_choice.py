@@ -13,7 +13,7 @@ from scanside.formats.parts.series_choice import (
     refuse_several_patients,
     the_only,
 )
-from scanside.formats.t1rho.preparations import frequency_in
+from scanside.formats.t1rho.preparations import Timing, frequency_in
 
 _MOST_SERIES = 500
 
@@ -27,12 +27,11 @@ def field_maps_error() -> InputError:
 
 
 def choose_scan(
-    available: Sequence[AnySeries], numbers: Sequence[int], count: int | None, reading: Reading
+    available: Sequence[AnySeries], numbers: Sequence[int], timing: Timing, reading: Reading
 ) -> list[AnySeries]:
     """The series that `numbers` names, or else those of the only scan, with their phase series.
 
-    `count` is how many times the request gives, if any. A scan is one series that images its slices several
-    times, or several series that do so once each.
+    A scan is one series that images its slices several times, or several series that do so once each.
     """
     offered = named_series(available, numbers) if numbers else available
     usable = [series for series in offered if not series.is_field_map]
@@ -50,7 +49,7 @@ def choose_scan(
             f"images: there are {len(usable)} series. Send one study, or choose by number with series."
         )
     leading = [series for series in usable if series.is_leading] or usable
-    if not (candidates := _candidates(leading, count)):
+    if not (candidates := _candidates(leading, timing)):
         refuse_several_patients("images", usable)
         raise IncompleteError(
             f"images: no series has its slices at several times. There is {listing_of_each(usable)}. "
@@ -70,12 +69,14 @@ def choose_scan(
     return chosen
 
 
-def _candidates(leading: Sequence[AnySeries], count: int | None) -> list[list[AnySeries]]:
+def _candidates(leading: Sequence[AnySeries], timing: Timing) -> list[list[AnySeries]]:
+    count = timing.count
     singles = [series for series in leading if not (series.has_repeats or series.is_localiser)]
 
     def by_name(one: AnySeries, other: AnySeries) -> bool:
         # The grid is not asked, so that a series that was moved is reported as an error and not dropped.
         marked = one.records_spin_lock and other.records_spin_lock and one.shares_grid_with(other)
+        marked &= not timing.names_echo_time  # Every series records that.
         return marked or _protocol_name(one) == _protocol_name(other) != ""
 
     def by_grid(one: AnySeries, other: AnySeries) -> bool:

@@ -23,6 +23,8 @@ _FEWEST_SAMPLES = 16
 _STANDARD_ERRORS = 6
 _CLEAR_RISE = 0.05
 _CHANNEL_CONTRAST = 1.3
+_CLEAR_DEPARTURES = {1: 0.12, 2: 0.03}
+"""Of the signal, from the decay of the others, for one image and for two: more than measured series show."""
 _TISSUE_PERCENTILE = 98
 _CLEAR_SIGNAL = 0.1
 """Of the tissue's level."""
@@ -66,7 +68,8 @@ class Screening:
     @cached_property
     def _planes(self) -> NDArray[np.float64]:
         """`(voxels, slices, images)`: magnitudes."""
-        sample = self._stack[np.ix_(*self._places)][..., self._order]
+        xs, ys, zs = self._places
+        sample = self._stack[xs[:, None, None], ys[:, None], zs][..., self._order]
         return np.asarray(np.abs(sample * 1.0), np.float64).reshape(-1, *sample.shape[2:])
 
     @cached_property
@@ -79,8 +82,13 @@ class Screening:
         return self.images if self.images.ndim == 4 else self.images[:, :, None]
 
     @np.errstate(all="ignore")
-    def screened(self, paired_by_order: bool) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
-        """The images to fit, and the voxels to leave out because an image has no true value there."""
+    def screened(
+        self, paired_by_order: bool, acquired: Sequence[int] = ()
+    ) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
+        """The images to fit, and the voxels to leave out because an image has no true value there.
+
+        Given the images' indices as they were `acquired`, it also looks for a second kind of preparation.
+        """
         if len(self._order) < 2 or len(self._sample) < _FEWEST_SAMPLES:
             return self.images, None
         self._refuse_copies()
@@ -89,6 +97,7 @@ class Screening:
         false, gaps = self._false_values(), None
         whole = self._sample if false is None else self._sample[self._sample.all(axis=1)]
         self._check_decay(whole, refuse=paired_by_order)
+        self._refuse_second_run(whole, [index for index in acquired if index in self._order])
         images = self.images
         if false is not None:
             # A mask alone would stay behind when motion correction moves such a value to another voxel.
@@ -119,7 +128,7 @@ class Screening:
 
     def _looks_like_channels(self) -> bool:
         """Whether, as in a coil's maps, each of several images is much the brightest over a smooth region."""
-        planes, (xs, ys, zs) = np.nan_to_num(self._planes, posinf=0), self._places
+        planes, (xs, ys, zs) = np.where(self._planes < np.inf, self._planes, 0), self._places
         peaks = planes.max(axis=-1)
         bright = peaks > _CLEAR_SIGNAL * peaks.max()
         outshone = bright & (peaks > _CHANNEL_CONTRAST * planes[..., 0])
@@ -138,7 +147,9 @@ class Screening:
         """Signal falls with time. With `refuse`, a clear rise is an error, and otherwise a warning."""
         if len(sample) < _FEWEST_SAMPLES or not self.is_one_decay:
             return
-        rises = np.diff(sample)
+        rises = sample[:, 1:] - sample[:, :-1]
+        if all(np.ones(len(sample)) @ rises <= 0):
+            return
         noise = _STANDARD_ERRORS * rises.std(axis=0) / math.sqrt(len(sample))
         clear = rises.mean(axis=0) > np.maximum(_CLEAR_RISE * sample.mean(axis=0)[:-1], noise)
         for step in np.flatnonzero(clear & (np.diff(self._times) > 0))[:1]:
@@ -153,6 +164,41 @@ class Screening:
                 f"Signal should fall with time, but {cause}. Check the order of the times, or skip that one."
             )
 
+    def _refuse_second_run(self, sample: NDArray[np.float64], acquired: list[int]) -> None:
+        """MAPSS runs through its spin locks, and then through T2 preparations, which decay at another rate.
+
+        Under one preparation, the log of the mean signal bends one way. So between two times it lies between
+        their chord and the chords on either side, and the second run must too.
+        """
+        times = np.array(self.times_ms, float)[acquired]
+        (restarts,) = (times[1:] < times[:-1]).nonzero()
+        if len(restarts) != 1 or len(sample) < _FEWEST_SAMPLES or restarts[0] < 2:
+            return
+        split, level = restarts[0] + 1, sample.mean(axis=1)
+        first, second = times[:split], times[split:]
+        bright = sample[level > np.percentile(level, _TISSUE_PERCENTILE) / 2]
+        if len(bright) < _FEWEST_SAMPLES:
+            return
+        shares = bright[:, [self._order.index(index) for index in acquired]] / bright.mean(axis=1)[:, None]
+        logs = np.log(mean := shares.mean(axis=0))
+        errors = (shares.std(axis=0) / mean)[split:] / math.sqrt(len(shares))
+        chords = np.clip(np.searchsorted(first, second) + np.array([[-2], [-1], [0]]), 0, split - 2)
+        slopes = np.diff(logs[:split]) / np.diff(first)
+        off = logs[split:] - logs[chords] - slopes[chords] * (second - first[chords])
+        if second[0] == first[0]:  # A run that starts again from the top has a gain of its own.
+            off -= logs[split] - logs[0]
+        is_within = (second > first[0]) & (second <= first[-1])
+        # One odd image in a long series is more likely a faulty one, which the fit's status reports.
+        needed = 1 if is_within.sum() == 1 and split == 3 else 2
+        least = np.maximum(_CLEAR_DEPARTURES[needed], _STANDARD_ERRORS * errors)
+        if any(((side * off > least).all(axis=0) & is_within).sum() >= needed for side in (1, -1)):
+            raise InputError(
+                f"images: are not one decay: those at {listed(second.tolist())} do not lie on the curve of "
+                f"those at {listed(first.tolist())}. If they have a T2 preparation, as in MAPSS, give "
+                "t2_prep_ms for each image; if another frequency, give spin_lock_hz. Else leave faulty "
+                "images out with skip, or fit them anyway with t2_prep_ms=0."
+            )
+
     def _false_values(self) -> NDArray[np.bool_] | None:
         """A lost slice, a threshold or a registration's padding leaves 0; too much gain, the ceiling."""
         sample, ceiling = self._sample, self._sample.max()
@@ -162,7 +208,7 @@ class Screening:
             (0, self._false_zeros(), "are 0 where the other images show signal"),
             (ceiling, at_ceiling, f"are clipped at {ceiling:g}"),
         ):
-            faulty = np.flatnonzero(is_faulty)
+            (faulty,) = is_faulty.nonzero()
             if faulty.size == 0:
                 continue
             in_faulty = np.isin(np.arange(self.images.shape[-1]), np.take(self._order, faulty))
@@ -183,7 +229,7 @@ class Screening:
         """Which images are 0 though a later one, or the decay so far, calls for signal."""
         planes, elapsed = self._planes, self._times - self._times[0]
         first = planes[..., :1]
-        if np.array_equal(self._sample.any(axis=1), self._sample.all(axis=1)):
+        if (self._sample.any(axis=1) == self._sample.all(axis=1)).all():
             return np.zeros(len(elapsed), bool)
         expected = np.zeros_like(planes)
         expected[..., :-1] = np.maximum.accumulate(planes[..., :0:-1], axis=-1)[..., ::-1]
@@ -233,4 +279,5 @@ class Screening:
 
 def _spread(size: int, count: int) -> NDArray[np.intp]:
     """Indices from one end of an axis to the other."""
-    return np.linspace(0, size - 1, min(size, count)).astype(np.intp)
+    count = min(size, count)
+    return np.arange(count) * (size - 1) // max(count - 1, 1)

@@ -49,7 +49,7 @@ def recorded_times(inputs: RequestFiles, arrays: Sequence[Found], timing: Timing
     """The times in the files themselves. Where the request gives its own, flawed ones do not matter."""
     holders, tag = [found.holder for found in arrays], timing.tag
     try:
-        embedded = [inputs.named("tsl_ms", holder) for holder in holders]
+        embedded = [len(holder.arrays) > 1 and inputs.named("tsl_ms", holder) for holder in holders]
         if all(embedded):
             lists = [
                 times_of(Found(holder, array))
@@ -60,7 +60,7 @@ def recorded_times(inputs: RequestFiles, arrays: Sequence[Found], timing: Timing
         keys = [(tag.name, tag.unit)] if tag else []
         if not (tag and tag.required):
             keys += [(SPIN_LOCK_TIME, None), (ECHO_TIME, None)]
-        for key, unit in keys:
+        for key, unit in keys if any(holder.sidecar for holder in holders) else ():
             per_file = [sidecar_times(holder.sidecar, key, unit, holder.label) for holder in holders]
             t2_ms = [sidecar_times(holder.sidecar, T2_PREPARATION, None, holder.label) for holder in holders]
             if key != ECHO_TIME and any(per_file) and any(map(any, filter(None, t2_ms))):
@@ -119,10 +119,11 @@ def settled_times(inputs: RequestFiles, timing: Timing, scan: Recording) -> Time
             )
         elif recorded.t2_prep_ms:
             times = recorded
-    elif times.source == ECHO_TIME and not names_spin_lock(scan.facts):
-        inputs.reading.warn(
-            "The times were read from EchoTime. Unless the sequence stores its spin-lock time there, "
-            "the maps are of T2 or T2*, not of T1ρ."
+    elif times.source == ECHO_TIME and not (timing.names_echo_time or names_spin_lock(scan.facts)):
+        raise InputError(
+            "tsl_ms: only EchoTime varies, and the series does not call itself T1ρ, so its maps may be of "
+            "T2 or T2*. If EchoTime holds the spin-lock time, or to fit the echoes all the same, set "
+            "tsl_tag=EchoTime."
         )
     if len(times.ms) != stack.count:
         elsewhere = ", or set time_axis" if len(times.ms) in stack.grid.shape else ""

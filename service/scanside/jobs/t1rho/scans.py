@@ -8,6 +8,7 @@ from scanside.errors import IncompleteError, InputError
 from scanside.formats.dicom.header import KIND
 from scanside.formats.dicom.origin import header_of
 from scanside.formats.dicom.protocol import protocol_value
+from scanside.formats.dicom.relaxometry import shows_every_time
 from scanside.formats.dicom.series import Series, check_consecutive
 from scanside.formats.files.outgoing import Encoded
 from scanside.formats.parts.series_choice import listing
@@ -68,7 +69,7 @@ class T1rhoScans(ScanRules[T1rhoRequest]):
                 _check_numbering(scan)
             if _check_count(scan):
                 times_known, slices_known = times_known or scan[0].first.expected > len(scan[0].places), True
-        if not (times_known or _shows_every_time(scan[0])):
+        if not (times_known or shows_every_time(scan[0])):
             raise IncompleteError(
                 f"tsl_ms: nothing says how many spin-lock times series {scan[0].describe()} should have, so "
                 "its last ones may be missing. List the times in the site's rule."
@@ -130,14 +131,6 @@ def _slices_in_headers(series: Series) -> int | None:
     return int(stated) if stated and stated >= len(series.places) else None
 
 
-def _shows_every_time(series: Series) -> bool:
-    """Whether one file holds the series, or its numbers run through one slice's times into the next slice."""
-    frames = sorted(series.frames, key=lambda frame: (frame.instance, frame.index))
-    depth = len(frames) // len(series.places)
-    in_one_file = len(frames) == series.first.pixels.frames > 1
-    return in_one_file or len(Series(frames[:depth]).places) == 1 < min(depth, len(series.places))
-
-
 def _is_slab(scan: Sequence[Series]) -> bool:
     """Whether someone picked whole slices from the middle; a transfer that stops loses only one end.
 
@@ -150,7 +143,7 @@ def _is_slab(scan: Sequence[Series]) -> bool:
         len(scan) == 1
         and 1 < first < last < series.first.expected
         and last - first + 1 == len(numbers)
-        and _shows_every_time(series)
+        and shows_every_time(series)
     )
 
 

@@ -50,7 +50,7 @@ def prepare(parts: Mapping[str, Sequence[Source]], options: T1rhoRequest) -> Pre
     if options.format == "csv":
         options = options.for_table()
     inputs = RequestFiles(parts, T1RHO.parts, options.variables)
-    lists = (_per_image(options.t2_prep_ms), _per_image(options.spin_lock_hz))
+    lists = (options.t2_prep_ms, _per_image(options.spin_lock_hz))
     source = read_images(
         inputs, options.tsl_ms, time_tag(options), options.time_axis, options.series or (), *lists
     )
@@ -80,7 +80,8 @@ def prepare(parts: Mapping[str, Sequence[Source]], options: T1rhoRequest) -> Pre
             screening = Screening(
                 images, elapsed_ms, options.skip, inputs.reading, is_one_decay=fitted.is_one_decay
             )
-            images, gaps = screening.screened(source.paired_by_order)
+            is_unexplained = fitted.t2_prep_ms is None and fitted.is_one_decay
+            images, gaps = screening.screened(source.paired_by_order, source.acquired * is_unexplained)
         reference = np.arange(len(tsl_ms))[kept][fitted.elapsed_ms.argmin()]
         arrays, anatomy = overlays.load(images[..., reference], run)
         arrays |= (label_maps := regions.maps(arrays.get("labels"), run))

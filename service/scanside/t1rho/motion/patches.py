@@ -54,7 +54,7 @@ class Patches:
         self.count = len(nodes[0])
         self.corners = np.array([starts[axis][nodes[axis]] for axis in range(3)])
         """`(3, patches)`: each patch's first cell."""
-        self.centres: Doubles = (self.corners + size[:, None] / 2) * strides[:, None] - 0.5
+        self.centres = np.asarray((self.corners + size[:, None] / 2) * strides[:, None] - 0.5, float)
         """`(3, patches)`, in voxels."""
         tiles = self.corners // size[:, None] * _DIGITS
         self.overlap, self.overlap_in_plane = (
