@@ -83,4 +83,4 @@ def _adjustment_axes(holder: Holder, map_axes: str | None, reading: Reading) -> 
     m, n, s = directions(_ADJUSTMENT_AXES[orientation[0]])
     for _ in range(round(quarters) % 4):
         m, n = n, -m
-    return np.array([m, n, s]) + 0.0
+    return np.asarray(np.array([m, n, s]) + 0.0)

@@ -136,6 +136,16 @@ def keep_loops_plain(_: object) -> Any:
     return types.void(), lambda _, builder, *__: builder.function.attributes.add("optsize")
 
 
+@_intrinsic
+def has_wide_registers(_: object) -> Any:
+    """Whether the processor has 32 registers of a vector each, as a constant. With AVX2, it holds 8 vectors."""
+
+    def generate(context: BaseContext, *_: object) -> ir.Value:
+        return context.get_constant(types.boolean, "+avx512f" in context.codegen().magic_tuple()[2])
+
+    return types.boolean(), generate
+
+
 def _generator(function: Callable[..., Number]) -> Callable[..., ir.Value]:
     """numba's code generator for a traced function. A plain number among its operands fills every lane."""
 

@@ -28,8 +28,7 @@ from scanside.runtime.simd.lanes import (
 )
 from scanside.shim.region.sampling import Sampling
 from scanside.shim.sqp.cost import TINY_SQUARE, shortfalls
-
-_Complex = tuple[Lanes, Lanes]
+from scanside.shim.sqp.products import add_product, no_products, product_sum
 
 _MOMENTUM = 0.9
 # The null term comes in gradually, so that it does not pin a null that is on its way out of the region.
@@ -155,37 +154,23 @@ def _fields(voxels: NDArray[np.float32], x: LaneArray, field: LaneArray) -> Lane
     size = len(x)
     summed = broadcast(0)
     for block in range(len(voxels)):
-        # Four voxels at a time keep both multipliers busy, and load each weight less often.
-        for quad in range(LANES // 4):
-            at = 4 * quad
-            a = b = c = d = (broadcast(0), broadcast(0))
+        for pair in range(LANES // 2):
+            at = 2 * pair
+            first = second = no_products()
             for channel in range(size // 2):
                 real, imag = voxels[block, 2 * channel], voxels[block, 2 * channel + 1]
-                weight = x[2 * channel], x[2 * channel + 1]
-                a, b = (
-                    _add_product(a, real[at], imag[at], weight),
-                    _add_product(b, real[at + 1], imag[at + 1], weight),
-                )
-                c, d = (
-                    _add_product(c, real[at + 2], imag[at + 2], weight),
-                    _add_product(d, real[at + 3], imag[at + 3], weight),
-                )
+                weight_real, weight_imag = x[2 * channel], x[2 * channel + 1]
+                first = add_product(first, real[at], imag[at], weight_real, weight_imag, False)
+                second = add_product(second, real[at + 1], imag[at + 1], weight_real, weight_imag, False)
             at += block * LANES
-            (field[at, 0], field[at, 1]), (field[at + 1, 0], field[at + 1, 1]) = a, b
-            (field[at + 2, 0], field[at + 2, 1]), (field[at + 3, 0], field[at + 3, 1]) = c, d
+            field[at, 0], field[at, 1] = product_sum(first)
+            field[at + 1, 0], field[at + 1, 1] = product_sum(second)
         for lane in range(LANES):
             voxel = block * LANES + lane
             real, imag = field[voxel, 0], field[voxel, 1]
             magnitude = field[voxel, 2] = sqrt(real * real + imag * imag + TINY_SQUARE)
             summed += voxels[block, size, lane] * magnitude
     return summed
-
-
-@inline
-def _add_product(so_far: _Complex, real: float, imag: float, factor: _Complex) -> _Complex:
-    return real * factor[0] + (so_far[0] - imag * factor[1]), real * factor[1] + (
-        imag * factor[0] + so_far[1]
-    )
 
 
 @inline
@@ -216,26 +201,17 @@ def _exchange(
 def _pull(voxels: NDArray[np.float32], field: LaneArray, pulled: LaneArray) -> None:
     """Writes `b1ᴴ` times the field into `pulled`."""
     keep_loops_plain()
-    # Two channels at a time, so that no multiply-add waits for the one before it.
     for pair in range((len(pulled) + 2) // 4):
         row, other = 4 * pair, min(4 * pair + 2, len(pulled) - 2)
-        rr = ri = ir = ii = other_rr = other_ri = other_ir = other_ii = broadcast(0)
+        first = second = no_products()
         for block in range(len(voxels)):
             maps, other_maps = voxels[block, row:], voxels[block, other:]
             for lane in range(LANES):
                 real, imag = field[block * LANES + lane, 0], field[block * LANES + lane, 1]
-                rr, ri = rr + maps[0, lane] * real, ri + maps[0, lane] * imag
-                ir, ii = ir + maps[1, lane] * real, ii + maps[1, lane] * imag
-                other_rr, other_ri = (
-                    other_rr + other_maps[0, lane] * real,
-                    other_ri + other_maps[0, lane] * imag,
-                )
-                other_ir, other_ii = (
-                    other_ir + other_maps[1, lane] * real,
-                    other_ii + other_maps[1, lane] * imag,
-                )
-        pulled[row], pulled[row + 1] = rr + ii, ri - ir
-        pulled[other], pulled[other + 1] = other_rr + other_ii, other_ri - other_ir
+                first = add_product(first, maps[0, lane], maps[1, lane], real, imag, True)
+                second = add_product(second, other_maps[0, lane], other_maps[1, lane], real, imag, True)
+        pulled[row], pulled[row + 1] = product_sum(first)
+        pulled[other], pulled[other + 1] = product_sum(second)
 
 
 @inline

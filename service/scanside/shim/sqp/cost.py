@@ -11,6 +11,7 @@ import numpy as np
 
 from scanside.ptx.forms import Reals
 from scanside.runtime.kernels import inline
+from scanside.shim.sqp.products import add_product, no_products, product_sum
 from scanside.runtime.simd.lanes import (
     LaneArray,
     Lanes,
@@ -148,22 +149,12 @@ def _add_products(chunk: LaneArray, bends: LaneArray, hessian: Reals) -> None:
     keep_loops_plain()
     pulls = stack_lanes(_CHUNK, 4)
     for row in range(0, chunk.shape[1] - 2, 2):
-        # The diagonal is summed here, while the stores leave the multipliers idle.
-        first = mixed_sum = second = broadcast(0)
         for block in range(len(chunk)):
             real, imag = chunk[block, np.uintp(row)], chunk[block, np.uintp(row + 1)]
             by_real, mixed, by_imag = bends[block, 0], bends[block, 1], bends[block, 2]
-            a, b = by_real * real + mixed * imag, mixed * real + by_imag * imag
-            c, d = mixed * real - by_real * imag, by_imag * real - mixed * imag
-            pulls[block, 0], pulls[block, 1], pulls[block, 2], pulls[block, 3] = a, b, c, d
-            first += a * real + b * imag
-            mixed_sum += c * real + d * imag
-            second += d * real - c * imag
-        sums = totals(first, mixed_sum, second, second)
-        hessian[row, row] += sums[0]
-        hessian[row + 1, row] += sums[1]
-        hessian[row + 1, row + 1] += sums[2]
-        for column in range(0, row, 2):
+            pulls[block, 0], pulls[block, 1] = by_real * real + mixed * imag, mixed * real + by_imag * imag
+            pulls[block, 2], pulls[block, 3] = mixed * real - by_real * imag, by_imag * real - mixed * imag
+        for column in range(0, row + 1, 2):
             sums = _project(pulls, chunk, column)
             hessian[row, column] += sums[0]
             hessian[row, column + 1] += sums[1]
@@ -175,15 +166,13 @@ def _add_products(chunk: LaneArray, bends: LaneArray, hessian: Reals) -> None:
 def _project(pulls: LaneArray, chunk: LaneArray, row: int) -> tuple[float, ...]:
     """Sums each of two complex `pulls` times the conjugate of the map that starts at `row`: four parts."""
     keep_loops_plain()
-    # Eight sums, so that no multiply-add waits for the one before it.
-    rr = ri = ir = ii = next_rr = next_ri = next_ir = next_ii = broadcast(0)
+    first = second = no_products()
     for block in range(len(chunk)):
         real, imag = chunk[block, np.uintp(row)], chunk[block, np.uintp(row + 1)]
-        rr, ri = rr + pulls[block, 0] * real, ri + pulls[block, 0] * imag
-        ir, ii = ir + pulls[block, 1] * real, ii + pulls[block, 1] * imag
-        next_rr, next_ri = next_rr + pulls[block, 2] * real, next_ri + pulls[block, 2] * imag
-        next_ir, next_ii = next_ir + pulls[block, 3] * real, next_ii + pulls[block, 3] * imag
-    sums: tuple[float, ...] = totals(rr + ii, ir - ri, next_rr + next_ii, next_ir - next_ri)
+        first = add_product(first, real, imag, pulls[block, 0], pulls[block, 1], True)
+        second = add_product(second, real, imag, pulls[block, 2], pulls[block, 3], True)
+    (a, b), (c, d) = product_sum(first), product_sum(second)
+    sums: tuple[float, ...] = totals(a, b, c, d)
     return sums
 
 
