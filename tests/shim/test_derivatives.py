@@ -10,7 +10,7 @@ from scanside.runtime.simd.lanes import as_lanes, new_lanes
 from scanside.shim.region.groups import Group
 from scanside.shim.region.regions import Regions
 from scanside.shim.region.subject import Subject
-from scanside.shim.sqp.cost import add_gradients, evaluate, sum_curvature
+from scanside.shim.sqp.cost import add_gradients, evaluate, mean_curvature
 
 NULL_WEIGHT, FIELD_FACTOR = 10.0, -0.3
 
@@ -21,7 +21,7 @@ def differentiate(voxels, x, gradients, hessian):
     field = new_lanes(len(blocks), 3)
     evaluate(blocks, x, NULL_WEIGHT, field)
     add_gradients(blocks, field, NULL_WEIGHT, gradients[0], gradients[1])
-    sum_curvature(blocks, field, NULL_WEIGHT, (1.0, FIELD_FACTOR), hessian)
+    mean_curvature(blocks, field, NULL_WEIGHT, (1.0, FIELD_FACTOR), hessian)
 
 
 def slopes(function, x, step):
@@ -49,7 +49,7 @@ def test_gradients_and_hessian_match_finite_differences(channels):
     differentiate(region.blocks.values, x, gradients, hessian)
     expected = slopes(sums, x, 1e-6).T
     np.testing.assert_allclose(gradients, expected, atol=1e-4 * np.abs(expected).max())
-    expected = slopes(lambda x: slopes(sums, x, 1e-6) @ [1, FIELD_FACTOR], x, 1e-6)
+    expected = slopes(lambda x: slopes(sums, x, 1e-6) @ [1, FIELD_FACTOR], x, 1e-6) / weight.sum()
     np.testing.assert_allclose(np.tril(hessian), np.tril(expected), atol=1e-3 * np.abs(expected).max())
 
 

@@ -90,7 +90,7 @@ def design(
         return Design(single, volts[None], np.empty((0, len(single.blip_axes))))
 
     with run.stage("shim"):
-        solver, shims, limits = plan.solver(), plan.solve(), plan.limits
+        solver, shims, limits = plan.solver(), plan.solve().shims, plan.limits
         shares = sharing.divide(1, sharing.taken(solver, shims)) if limits.shared else np.ones(len(regions))
         baselines, statics = map(solver.at_target, (plan.regions.baseline, shims))
 

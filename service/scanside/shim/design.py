@@ -32,7 +32,7 @@ def design(
     regions, limits, options = plan.regions, plan.limits, plan.options
     if weights is None:
         with run.stage("solve"):
-            responses = plan.solve()
+            responses = plan.solve().shims
         warnings += messages.small_region_warnings(regions, options)
     else:
         responses = _supplied(weights, regions, options)

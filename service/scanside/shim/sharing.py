@@ -41,7 +41,7 @@ def leanest(solver: Solver, shims: Response) -> tuple[Response, float]:
     for _ in range(_LEANING_ROUNDS):
         shares = divide(highest := usage(shims), taken(solver, shims))
         factors = np.maximum(solver.peak / highest, solver.mean / shares)
-        found = solver.lowest(factors, solver.relative, shims, solver.regions.every, seeded=False)
+        found, _ = solver.lowest(factors, solver.relative, shims, solver.regions.every, warm=True)
         before, after = ((solver.loads(each) * factors).max(axis=1) for each in (shims, found))
         shims = solver.regions.choose(after < before, found, shims)
     return shims, usage(shims)

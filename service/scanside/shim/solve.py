@@ -1,5 +1,7 @@
 """Each region's shim: within every limit in float64, and no worse than a baseline that is."""
 
+from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +12,9 @@ from scanside.ptx.limits import Limits
 from scanside.shim.options import ShimOptions
 from scanside.shim.region.blocks import Mask
 from scanside.shim.region.regions import Regions, Response
-from scanside.shim.search.multistart import project, search
+from scanside.shim.search.multistart import Optima, project, search
 from scanside.shim.search.starts import Starts, seeded_starts
-from scanside.shim.sqp.cost import NULL_WEIGHT
+from scanside.shim.sqp.cost import NULL_SURCHARGE, NULL_WEIGHT
 from scanside.shim.sqp.model import Problems
 
 ON_THE_LIMIT = 1 + 1e-12
@@ -21,8 +23,6 @@ ON_THE_LIMIT = 1 + 1e-12
 # The price of power in the uniformity cost. The first decides between channels that depend on each other. The
 # second is large enough to lead a descent across the many even shims of a few voxels.
 _POWER_COST, _UNDERDETERMINED_POWER_COST = 1e-8, 1e-4
-# An optimum with nulls gives way to one without, at up to 5% more in the root of the cost.
-_NULL_SURCHARGE = 1.05**2
 
 
 class Solution(NamedTuple):
@@ -33,6 +33,8 @@ class Solution(NamedTuple):
     """Where the ratios fail by themselves, whatever the target."""
     over_limits: Mask
     """Where any limit fails."""
+    leaders: Starts
+    """The search's best few weights, from which to solve a problem much like this one."""
 
 
 class _Candidates(NamedTuple):
@@ -84,49 +86,54 @@ class Solver:
             weak = self._target > ON_THE_LIMIT * self._baseline_mean
             self._minimax = limits.relative * at_target * weak[:, None]
 
-    def solve(self, starts: Starts, incumbents: Response | None = None) -> Solution:
-        """Searches from the `starts`. Each shim is no worse than its incumbent, if that meets the limits."""
+    def solve(self, starts: Starts, incumbents: Sequence[Response] = (), warm: bool = False) -> Solution:
+        """Searches from the `starts`, as `search` does. None is worse than a valid incumbent."""
         every = self.regions.every
-        known = self._assess(self._baseline(), every)
-        if incumbents is not None:
-            known = self._better(known, self._assess(incumbents, every))
-        known = self._better(known, self._improve(starts, every) or known)
+        known = reduce(self._better, (self._assess(each, every) for each in (self._baseline(), *incumbents)))
+        optima = self._search(starts, every, warm)
+        known = self._better(known, self._best(optima) or known)
         if not (missing := known.cost == np.inf).any():
-            return Solution(known.shims, missing, missing)
-        nearest, over_ratios, _ = self.nearest(self._absolute, missing)
-        known = self._take(missing, self._assess(nearest, missing), known)
+            return Solution(known.shims, missing, missing, optima.leaders)
+        nearest = self.nearest(self._absolute, missing)
+        known = self._take(missing, self._assess(nearest.shims, missing), known)
         if (found := missing & (known.cost < np.inf)).any():
-            known = self._better(known, self._improve(nearest.weights[:, None], found) or known)
-        return Solution(known.shims, over_ratios, missing & ~found)
+            known = self._better(
+                known, self._best(self._search(nearest.shims.weights[:, None], found, True)) or known
+            )
+        return Solution(known.shims, nearest.over_ratios, missing & ~found, optima.leaders)
 
     def nearest(self, absolute: Reals, among: Mask) -> Solution:
         """Returns there the shim within the ratios whose largest load times `absolute` is least."""
-        shims, over = self._baseline(), np.zeros_like(among)
+        shims = self._baseline()
         if not (driven := shims.moments.mean > 0).all():
             shims = self.regions.choose(driven, shims, self._respond(np.ones_like(shims.weights), ~driven))
-        if self.relative.any():
-            shims = self.lowest(self.relative, np.zeros_like(self.relative), shims, among)
-            over = among & ~self.holds(shims, self.relative)
-        shims = self.lowest(absolute, self.relative, shims, among & ~over & absolute.any(axis=1))
-        return Solution(shims, over, over)
+        over = among & ~self.holds(shims, self.relative)
+        shims, _ = self.lowest(self.relative, np.zeros_like(self.relative), shims, over)
+        over &= ~self.holds(shims, self.relative)
+        shims, leaders = self.lowest(absolute, self.relative, shims, among & ~over & absolute.any(axis=1))
+        return Solution(shims, over, over, leaders)
 
     def lowest(
-        self, factors: Reals, scales: Reals, start: Response, among: Mask, seeded: bool = True
-    ) -> Response:
-        """Returns the shims whose largest load times its factor is least, within `scales`; else `start`."""
-        if not among.any():
-            return start
+        self, factors: Reals, scales: Reals, start: Response, among: Mask, warm: bool = False
+    ) -> tuple[Response, Starts]:
+        """Returns the shims whose largest load times its factor is least within `scales`, or else `start`.
+
+        With them come the search's leaders. A `warm` search is from `start` alone.
+        """
         starts, regions = start.weights[:, None], self.regions
-        if seeded:
+        if not among.any():
+            return start, starts
+        if not warm:
             others = seeded_starts(regions.baseline.weights[0])
             starts = np.hstack([starts, np.broadcast_to(others, (len(starts), *others.shape))])
         problems = self._problems(scales, self._balanced(factors))._replace(uniform=False, voxel_rows=False)
-        for weights, valid in search(regions, problems, starts, among).ranks():
+        optima = search(regions, problems, starts, among, warm)
+        for weights, valid in optima.ranks():
             found = self._respond(weights, valid := valid & among)
             start = regions.choose(held := valid & self.holds(found, scales), found, start)
             if not (among := among & ~held).any():
                 break
-        return start
+        return start, optima.leaders
 
     def selecting(self, rows: slice) -> Reals:
         """Returns factors that are 1 for these loads and 0 for the others."""
@@ -151,18 +158,21 @@ class Solver:
         """Returns the shims' weights, driven to the mean field that the baseline has in each region."""
         return np.asarray(shims.weights * (self._baseline_mean / shims.moments.mean)[:, None])
 
-    def _improve(self, starts: Starts, among: Mask) -> _Candidates | None:
-        """The best that the method makes of the starts; None if none ends within the limits."""
-        only_moved, best = self.options.method == "cnn", None
-        optima = (project if only_moved else search)(
-            self.regions, self._problems(self.scales, self._minimax), starts, among
-        )
+    def _search(self, starts: Starts, among: Mask, warm: bool) -> Optima:
+        problems = self._problems(self.scales, self._minimax)
+        if self.options.method == "cnn":
+            return project(self.regions, problems, starts, among)
+        return search(self.regions, problems, starts, among, warm)
+
+    def _best(self, optima: Optima) -> _Candidates | None:
+        """Of each region's optima, as measured in float64. None if there are none."""
+        among, best = self.regions.every, None
         for rank, (weights, valid) in enumerate(optima.ranks(), 1):
             found = self._assess(self._respond(weights, valid := valid & among), valid)
             best = found if best is None else self._take(found.cost < best.cost, found, best)
-            if not only_moved:
+            if self.options.method != "cnn":
                 # Optima are ranked by the smooth cost, so none after the first without nulls is better.
-                hopeful = found.has_nulls & (found.cost <= _NULL_SURCHARGE * best.cost)
+                hopeful = found.has_nulls & (found.cost <= NULL_SURCHARGE * best.cost)
                 if not (among := among & (hopeful | (found.cost == np.inf)) & (rank < optima.counts)).any():
                     break
         return best
@@ -217,7 +227,7 @@ class Solver:
             cost = error + reached**2 * (self._null_weight * moments.lack + self._power_cost * loads[:, 0])
             if self._null_weight:
                 has_nulls = self.regions.nulls(shims, moments.mean * valid) > 0
-                cost = np.where(has_nulls, _NULL_SURCHARGE * cost, cost)
+                cost = np.where(has_nulls, NULL_SURCHARGE * cost, cost)
         return _Candidates(shims, np.where(valid, cost, np.inf), np.where(valid, error, np.inf), has_nulls)
 
     def _better(self, known: _Candidates, other: _Candidates) -> _Candidates:

@@ -29,14 +29,25 @@ def trace_tradeoff(plan: Plan, designed: Response) -> Tradeoff:
 
     solver = lifted.solver()
     factors = solver.selecting(rows) * plan.limits.over_baseline
-    shims = solver.lowest(factors, solver.scales, designed, plan.regions.every)
-    least = _HEADROOM * max(ratio(shims), 1e-3)
-    most = max(ratio(lifted.solve(designed)), _LEAST_SPAN * least)
-    points = []
-    for exact in np.geomspace(least, most, plan.options.tradeoff_points):
-        limited = plan.with_limit(option, limit := significant(exact, 3, ROUND_UP))
+    leanest, lean_leaders = solver.lowest(factors, solver.scales, designed, plan.regions.every)
+    free = lifted.solve([designed])
+    least = _HEADROOM * max(ratio(leanest), 1e-3)
+    most = max(ratio(free.shims), _LEAST_SPAN * least)
+    limits = [
+        significant(each, 3, ROUND_UP) for each in np.geomspace(least, most, plan.options.tradeoff_points)
+    ]
+    plans = [plan.with_limit(option, limit) for limit in limits]
+
+    # The best few optima are followed from each end to the other, which costs far less than a search a point.
+    tightened, leaders = [], free.leaders
+    for limited in reversed(plans):
+        shims, _, _, leaders = limited.solve([leanest], leaders)
+        tightened.append(shims.weights)
+    points, shims, leaders = [], leanest, lean_leaders
+    for limit, limited in zip(limits, plans, strict=True):
         # The last point's shims meet this limit too, so their error cannot rise.
-        shims = limited.solve(shims)
+        known = [shims, designed, plan.regions.respond(tightened.pop())]
+        shims, _, _, leaders = limited.solve(known, leaders)
         driven, overall, _ = limited.driver().shims(shims)
         points.append(TradeoffPoint(limit, fmean(shim.metrics.cov for shim in driven), overall, driven))
     return Tradeoff(option, points)

@@ -18,7 +18,7 @@ from numba.np.arrayobj import populate_array
 
 from scanside.runtime.simd import language
 from scanside.runtime.simd.dual import Number
-from scanside.runtime.simd.tracing import FLOAT, INT, Trace, Value
+from scanside.runtime.simd.tracing import FLOAT, INT, Trace, Value, host_has
 
 Lanes: TypeAlias = Any
 """For annotations: one vector. The type exists only inside a kernel."""
@@ -138,12 +138,9 @@ def keep_loops_plain(_: object) -> Any:
 
 @_intrinsic
 def has_wide_registers(_: object) -> Any:
-    """Whether the processor has 32 registers of a vector each, as a constant. With AVX2, it holds 8 vectors."""
+    """Whether the processor has 32 registers of a vector each, as a constant. AVX2's hold 8 vectors."""
 
-    def generate(context: BaseContext, *_: object) -> ir.Value:
-        return context.get_constant(types.boolean, "+avx512f" in context.codegen().magic_tuple()[2])
-
-    return types.boolean(), generate
+    return types.boolean(), lambda context, *_: context.get_constant(types.boolean, host_has("avx512f"))
 
 
 def _generator(function: Callable[..., Number]) -> Callable[..., ir.Value]:

@@ -1,5 +1,6 @@
 """Screens a region's starts and refines the best, with the effort that the problem needs."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,10 +11,12 @@ from scanside.ptx.forms import Reals
 from scanside.runtime.simd.lanes import LANES
 from scanside.shim.region.blocks import Mask
 from scanside.shim.region.regions import Regions
-from scanside.shim.search.refine import refine
+from scanside.shim.search.refine import Effort, refine
 from scanside.shim.search.screen import Goal, screen
 from scanside.shim.search.starts import STARTS, Starts
 from scanside.shim.sqp.model import Problems
+
+_LEADERS = 8
 
 
 class Optima(NamedTuple):
@@ -23,6 +26,11 @@ class Optima(NamedTuple):
     counts: NDArray[np.int64]
     """How many of each region's are valid."""
 
+    @property
+    def leaders(self) -> Starts:
+        """The best few, from which to solve a problem much like this one. Some may be no optima."""
+        return self.weights[:, :_LEADERS]
+
     def ranks(self) -> Iterator[tuple[NDArray[np.complex128], Mask]]:
         """Yields every region's best weights, then its next and so on, with the regions that have any."""
         for rank in range(self.counts.max()):
@@ -31,37 +39,39 @@ class Optima(NamedTuple):
             yield np.where(valid[:, None], weights, 1), valid
 
 
-class _Effort(NamedTuple):
-    rounds: int
-    """Of the screen."""
-    cutoff: float
-    """A screened start is refined while its estimate is within this factor of the best result."""
-    radius: float
-    """Of a basin. Once the field's phase is fixed the problem is convex, so like fields share an optimum."""
-    growth: int
-    """From the screen's sample to that of the first refinement."""
-
-
-_QUICK = _Effort(14, 1.5, 0.05, 3)
+_QUICK = Effort(rounds=14, growth=3, cutoff=1.5, radius=0.07, start_radius=0.015, hope=8.0)
 # With more channels the cost is flatter, so the screen needs longer and its ranking says less.
-_THOROUGH = _Effort(48, 2.0, 0.02, 3)
-_FOR_PHASES = _Effort(48, 2.0, 0.0005, 6)
+_THOROUGH = Effort(rounds=48, growth=2, cutoff=1.6, radius=0.02, start_radius=0.005, hope=8.0)
+# Phases alone, and the weakest of many voxels, give more optima, with plateaus between them.
+_FOR_VOXELS = Effort(rounds=48, growth=3, cutoff=2.0, radius=0.02, start_radius=0.0025, hope=math.inf)
+_FOR_PHASES = Effort(rounds=48, growth=6, cutoff=2.0, radius=5e-4, start_radius=6e-5, hope=50.0)
+_EACH_ALONE = Effort(rounds=0, growth=0, cutoff=1.0, radius=-1.0, start_radius=-1.0, hope=math.inf)
 # Under a power limit that nothing meets, the screen finds the most efficient shims.
 _NO_POWER = 1e-6
+# A few such rounds also bring starts near the shims of least SAR. Many would merge those that differ in it.
+_ROUNDS_FOR_SAR = 4
 
 
-def search(regions: Regions, problems: Problems, starts: Starts, among: Mask) -> Optima:
-    """Returns the optima that are found from the starts, in the regions `among`."""
+def search(regions: Regions, problems: Problems, starts: Starts, among: Mask, warm: bool = False) -> Optima:
+    """Returns the optima that are found from the starts, in the regions `among`.
+
+    `warm` starts are the optima of a problem much like this one, and are not screened.
+    """
     _, count, channels = starts.shape
-    effort = _THOROUGH if channels > 8 or count > STARTS or problems.voxel_rows else _QUICK
-    rounds, cutoff, radius, growth = _FOR_PHASES if problems.phase_only else effort
-    size, starts = regions.samples.screened, _on_live_channels(starts, regions)
+    effort = _THOROUGH if channels > 8 else _QUICK
+    if problems.phase_only:
+        effort = _FOR_PHASES
+    elif problems.voxel_rows:
+        effort = _FOR_VOXELS
+    elif problems.uniform and count > STARTS:
+        effort = _THOROUGH._replace(growth=_QUICK.growth)
+    starts, costs = _on_live_channels(starts, regions), np.zeros((len(among), count))
     minimax, never = problems.scales[:, problems.forms.shape[2] :], np.full(len(among), np.inf)
-    goal = Goal(
-        1 / np.maximum(problems.scales[:, 0], 1e-9), never, problems.null_weight, problems.phase_only, rounds
-    )
-    costs = np.zeros(starts.shape[:2])
-    if problems.uniform:
+    most_power = 1 / np.maximum(problems.scales[:, 0], 1e-9)
+    goal = Goal(most_power, never, problems.null_weight, problems.phase_only, effort.rounds)
+    if warm:
+        pass
+    elif problems.uniform:
         most_driven = np.divide(1, minimax[:, 0], out=never, where=minimax[:, 0] > 0)
         starts, costs = _screen(regions, starts, goal._replace(most_driven=most_driven), among)
         if problems.phase_only:
@@ -69,11 +79,17 @@ def search(regions: Regions, problems: Problems, starts: Starts, among: Mask) ->
     elif problems.voxel_rows:
         # A descent cannot move a null across a voxel, and the screen's null term can.
         starts[:, count // 2 :], _ = _screen(regions, starts[:, count // 2 :], goal, among)
-    elif not minimax[:, 1:].any():
-        starts, _ = _screen(regions, starts, goal._replace(most_power=np.full(len(among), _NO_POWER)), among)
     else:
-        starts, costs, size = starts[:, :STARTS].copy(), costs[:, :STARTS].copy(), -(-size // 2)
-    return Optima(starts, refine(problems, starts, costs, growth * size * among, cutoff, radius, regions.run))
+        goal = goal._replace(most_power=np.full(len(among), _NO_POWER), null_weight=0.0)
+        if minimax[:, 1:].any():
+            first, others = starts[:, :1], starts[:, 1 : 1 + STARTS]
+            others, _ = _screen(regions, others, goal._replace(rounds=_ROUNDS_FOR_SAR), among)
+            starts = np.hstack([first, others])
+            costs = np.zeros(starts.shape[:2])
+        else:
+            starts, _ = _screen(regions, starts, goal, among)
+    samples = effort.growth * regions.samples.screened * among
+    return Optima(starts, refine(problems, starts, costs, samples, effort, regions.run))
 
 
 def project(regions: Regions, problems: Problems, starts: Starts, among: Mask) -> Optima:
@@ -81,7 +97,9 @@ def project(regions: Regions, problems: Problems, starts: Starts, among: Mask) -
     hard_rows = np.full(len(among), problems.forms.shape[2])
     aimless = problems._replace(uniform=False, voxel_rows=False, row_counts=hard_rows)
     starts, whole = _on_live_channels(starts, regions), regions.blocks.counts * among
-    return Optima(starts, refine(aimless, starts, np.zeros(starts.shape[:2]), whole, 1.0, -1.0, regions.run))
+    return Optima(
+        starts, refine(aimless, starts, np.zeros(starts.shape[:2]), whole, _EACH_ALONE, regions.run)
+    )
 
 
 def _on_live_channels(starts: Starts, regions: Regions) -> Starts:

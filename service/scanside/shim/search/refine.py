@@ -16,17 +16,20 @@ from scanside.runtime.kernels import inline, kernel, next_tile
 from scanside.runtime.run import Run, Turn
 from scanside.runtime.simd.lanes import as_lanes, keep_loops_plain
 from scanside.shim.search.basins import rank, remember, repeats
+from scanside.shim.sqp.cost import NULL_SURCHARGE
 from scanside.shim.sqp.descent import MOST_STEPS, descend, new_workspace
 from scanside.shim.sqp.model import Problems, problem_of
 
 # Starts times the numbers that a step reads. After so much work, a request can be cancelled.
 _BATCH_WORK = 2**22
-_SAMPLE_TOLERANCE, _TOLERANCE = 3e-3, 2e-5
+_SAMPLE_TOLERANCE, _TOLERANCE = 3e-3, 4e-5
 _SAMPLE_GROWTH = 4
 # The relative error with which one block of voxels ranks two optima; it falls with the root of their number.
 _BLOCK_NOISE = 1.6
 # Starts that go on to more voxels when none met the limits on a sample.
 _RETRIES = 3
+# The best optimum may have nulls, and then gives way to a worse one. Under this cost it is too even for that.
+_LEAST_COST_WITH_NULLS = 2e-3
 # Blocks times channels squared. A descent on fewer is over before another thread has woken.
 _WORTH_A_THREAD = 2**12
 
@@ -36,11 +39,27 @@ _WORTH_A_THREAD = 2**12
 _SAMPLE, _CANDIDATES, _TAKEN, _REFINED, _OPTIMA = range(5)
 
 
+class Effort(NamedTuple):
+    """How far a search goes. A distance between two complex fields is 1 less their squared correlation."""
+
+    rounds: int
+    """Of the screen."""
+    growth: int
+    """From the screen's sample to that of the first refinement."""
+    cutoff: float
+    """A screened start is refined while its estimate is within this factor of the best result."""
+    radius: float
+    """A descent that comes so near an earlier result is given up: at a fixed phase, the problem is convex."""
+    start_radius: float
+    """Two starts so near count as one. It is less, since they may lie on either side of a ridge."""
+    hope: float
+    """A descent is taken to gain at most twice so many times what its next step promises."""
+
+
 class _State(NamedTuple):
     """Each array has a row per region. From `queue` on, a region has a slot per descent that runs at once."""
 
-    cutoff: float
-    radius: float
+    effort: Effort
     starts: Reals
     costs: Reals
     progress: NDArray[np.int64]
@@ -60,16 +79,13 @@ def refine(
     starts: NDArray[np.complex128],
     costs: Reals,
     samples: NDArray[np.int64],
-    cutoff: float,
-    radius: float,
+    effort: Effort,
     run: Run,
 ) -> NDArray[np.int64]:
     """Puts each region's optima that meet the limits in place of its starts, best first, and counts them.
 
     `starts` is `(regions, n, channels)`. `samples` are the first, in blocks; a region with 0 is left out.
-    `costs` are estimates, in rising order, and are overwritten. A list is followed up to the first estimate
-    over `cutoff` times the best result. A start is given up once its complex field comes within `radius` of
-    an earlier result's, measured as 1 less their squared correlation.
+    `costs` are estimates, in rising order, and are overwritten.
     """
     rows = starts.view(np.float64)
     regions, count, size = rows.shape
@@ -78,9 +94,9 @@ def refine(
         slots = (regions, 1)
     progress, queue = np.zeros((regions, 5), np.int64), np.full(slots, -1)
     progress[:, _SAMPLE], progress[:, _CANDIDATES] = samples, count
-    descents = np.empty((*slots, size)), np.empty(slots), np.empty((*slots, MOST_STEPS, size))
+    descents = np.empty((*slots, size)), np.empty(slots), np.empty((*slots, MOST_STEPS, size + 2))
     seen = np.empty(rows.shape), np.empty(rows.shape)
-    state = _State(cutoff, radius, rows, costs, progress, *seen, queue, *descents, np.empty_like(queue))
+    state = _State(effort, rows, costs, progress, *seen, queue, *descents, np.empty_like(queue))
     _advance_all(problems, state)
     while len(tiles := np.flatnonzero(queue >= 0)):
         run.share(_descend_queued, len(tiles), tiles, problems, state, _BATCH_WORK)
@@ -109,8 +125,18 @@ def _descend_queued(
                 x[row] = state.starts[region, state.queue[region, slot], row]
             sample, found = progress[_SAMPLE], state.found[region][: progress[_OPTIMA]]
             tolerance = _TOLERANCE if sample == len(blocks) else _SAMPLE_TOLERANCE
+            rival = _rival(problems, state, region, progress[_REFINED], sample, len(blocks))
             state.end_costs[region, slot], state.path_lengths[region, slot] = descend(
-                blocks[:sample], problem, x, tolerance, found, state.radius, path, workspace
+                blocks[:sample],
+                problem,
+                x,
+                tolerance,
+                found,
+                state.effort.radius,
+                rival,
+                state.effort.hope,
+                path,
+                workspace,
             )
             if slots > 1:
                 break
@@ -147,12 +173,8 @@ def _advance(problems: Problems, state: _State, region: int) -> None:
             if slot == len(queue):
                 break
             remember(starts[taken], gram, tried[refined])
-            costs[refined] = state.end_costs[region, slot]
-            for step in range(state.path_lengths[region, slot] if optima > known else 0):
-                if repeats(state.paths[region, slot, step], found[known:optima], gram, state.radius):
-                    costs[refined] = math.inf
-            for row in range(starts.shape[1]):
-                starts[refined, row] = state.ends[region, slot, row]
+            rival = _rival(problems, state, region, refined, sample, blocks)
+            costs[refined] = _retrace(state, region, slot, found[known:optima], gram, rival, starts[refined])
             if costs[refined] < math.inf:
                 remember(starts[refined], gram, found[optima])
                 optima += 1
@@ -162,7 +184,9 @@ def _advance(problems: Problems, state: _State, region: int) -> None:
         if sample == blocks:
             sample = 0
         else:
-            candidates = _count_candidates(costs[:refined], sample)
+            candidates = _count_candidates(
+                costs[:refined], _rival(problems, state, region, refined, sample, blocks)
+            )
             costs[:candidates] = 0
             sample, taken, refined, optima, slot = _SAMPLE_GROWTH * sample, 0, 0, 0, len(queue)
     progress[_SAMPLE], progress[_CANDIDATES], progress[_TAKEN] = sample, candidates, taken
@@ -177,24 +201,63 @@ def _advance(problems: Problems, state: _State, region: int) -> None:
 def _next_wanted(state: _State, region: int, gram: Reals, first: int, candidates: int, refined: int) -> int:
     """The first start from `first` on that can still win and repeats no other; else `candidates`."""
     keep_loops_plain()
-    costs, best = state.costs[region], math.inf
-    for index in range(refined):
-        best = min(best, costs[index])
+    costs = state.costs[region]
+    best = _least(costs[:refined])
     for index in range(first, candidates):
-        if costs[index] > state.cutoff * best:
+        if costs[index] > state.effort.cutoff * best:
             break
-        # Two starts may lie on either side of a ridge, so they must be nearer to count as one.
-        if not repeats(state.starts[region, index], state.tried[region][:refined], gram, state.radius / 8):
+        if not repeats(
+            state.starts[region, index], state.tried[region][:refined], gram, state.effort.start_radius
+        ):
             return index
     return candidates
 
 
 @inline
-def _count_candidates(costs: Reals, sample: int) -> int:
-    """How many of the rising costs the sample cannot tell from the best."""
-    if costs[0] == math.inf:
+def _retrace(
+    state: _State, region: int, slot: int, seen: Reals, gram: Reals, rival: float, x: Reals
+) -> float:
+    """Ends a slot's descent where it would have, knowing these optima and this rival. Returns its cost."""
+    keep_loops_plain()
+    end, cost, size = state.ends[region, slot], state.end_costs[region, slot], len(x)
+    for step in range(state.path_lengths[region, slot]):
+        point = state.paths[region, slot, step]
+        if len(seen) and repeats(point[:size], seen, gram, state.effort.radius):
+            end, cost = point, math.inf
+            break
+        if point[size + 1] > rival:
+            end, cost = point, point[size]
+            break
+    for row in range(size):
+        x[row] = end[row]
+    return cost
+
+
+@inline
+def _least(costs: Reals) -> float:
+    keep_loops_plain()
+    least = math.inf
+    for cost in costs:
+        least = min(least, cost)
+    return least
+
+
+@inline
+def _rival(problems: Problems, state: _State, region: int, refined: int, sample: int, blocks: int) -> float:
+    """The highest cost that could still win, as far as the sample can tell."""
+    best = _least(state.costs[region][:refined])
+    if sample < blocks:
+        return best * (1 + _BLOCK_NOISE / math.sqrt(sample))
+    may_give_way = problems.uniform and problems.null_weight > 0 and best > _LEAST_COST_WITH_NULLS
+    return best * NULL_SURCHARGE if may_give_way else best
+
+
+@inline
+def _count_candidates(costs: Reals, rival: float) -> int:
+    """How many of the rising costs go on to more voxels."""
+    if rival == math.inf:
         return min(_RETRIES, len(costs))
     count = 0
     for cost in costs:
-        count += cost <= costs[0] * (1 + _BLOCK_NOISE / math.sqrt(sample))
+        count += cost <= rival
     return count

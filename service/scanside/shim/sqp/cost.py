@@ -11,7 +11,6 @@ import numpy as np
 
 from scanside.ptx.forms import Reals
 from scanside.runtime.kernels import inline
-from scanside.shim.sqp.products import add_product, no_products, product_sum
 from scanside.runtime.simd.lanes import (
     LaneArray,
     Lanes,
@@ -24,8 +23,11 @@ from scanside.runtime.simd.lanes import (
     total,
     totals,
 )
+from scanside.shim.sqp.products import add_product, no_products, product_sum
 
 NULL_LEVEL, NULL_WEIGHT = 0.75, 10.0
+NULL_SURCHARGE = 1.05**2
+"""An optimum with nulls gives way to one without, at up to 5% more in the root of the cost."""
 TINY_SQUARE = 1e-24
 """Added under a root, so that a voxel with no field has a phase of 0 and not of NaN."""
 
@@ -112,13 +114,10 @@ def add_gradients(
 
 
 @inline
-def sum_curvature(
+def mean_curvature(
     blocks: LaneArray, field: LaneArray, null_weight: float, factors: tuple[float, float], hessian: Reals
-) -> float:
-    """Sums, in the lower triangle, the Hessians of the cost and of the field, each times its factor.
-
-    Returns the voxels' summed weight.
-    """
+) -> None:
+    """Writes the lower triangle of the mean Hessians of the cost and of the field, each times its factor."""
     keep_loops_plain()
     size, summed_weight = blocks.shape[1] - 2, 0.0
     hessian[:] = 0
@@ -140,7 +139,10 @@ def sum_curvature(
             weights += weight
         summed_weight += total(weights)
         _add_products(chunk, bends, hessian)
-    return summed_weight
+    share = 1 / summed_weight
+    for row in range(size):
+        for column in range(row + 1):
+            hessian[row, column] *= share
 
 
 @inline

@@ -14,10 +14,12 @@ from scanside.ptx.forms import Reals
 from scanside.runtime.kernels import allocator, inline
 from scanside.runtime.simd.lanes import LANES, LaneArray, keep_loops_plain, new_lanes
 from scanside.shim.search.basins import repeats
+from scanside.shim.sqp.cost import mean_curvature
 from scanside.shim.sqp.model import (
     MARGIN,
     Model,
     Problem,
+    curvature_factors,
     extend_working_set,
     linearise,
     measure_point,
@@ -32,6 +34,9 @@ _MOST_REJECTIONS = 10
 # Steps in a row that come less than 1% nearer to broken limits, before the start is given up.
 _MOST_STALLS = 8
 _FIRST_DAMPING = 0.02
+# The voxels' Hessian is summed anew after so much change in the field's square or in its own factor, each
+# over the cost. An objective of loads has no such scale.
+_STALE_FIELD, _STALE_FACTOR, _STALE_FIELD_FOR_LOADS = 0.2, 0.3, 1e-3
 
 
 class Workspace(NamedTuple):
@@ -40,6 +45,8 @@ class Workspace(NamedTuple):
     model: Model
     scratch: Scratch
     field: LaneArray
+    curvature: Reals
+    curved_at: Reals
     values: Reals
     factor: Reals
     step: Reals
@@ -67,8 +74,10 @@ def new_workspace(problem: Problem, size: int) -> Workspace:
     model, scratch = new_model(size, capacity), new_scratch(size + 1, capacity)
     field, values = new_lanes(block_count, 3), np.empty(_row_count(problem, block_count))
     factor, step, trial = np.empty((size + 1, size + 1)), np.empty(size + 1), np.empty(size)
+    curvature, curved_at = np.empty_like(factor), np.empty(size)
+    wanted, proposed = np.empty(capacity), np.empty(capacity)
     return Workspace(
-        model, scratch, field, values, factor, step, trial, np.empty(capacity), np.empty(capacity)
+        model, scratch, field, curvature, curved_at, values, factor, step, trial, wanted, proposed
     )
 
 
@@ -80,20 +89,26 @@ def descend(
     tolerance: float,
     seen: Reals,
     radius: float,
+    rival: float,
+    hope: float,
     path: Reals,
     work: Workspace,
 ) -> tuple[float, int]:
     """Moves `x` until a step would gain less than `tolerance` of the cost on these first blocks.
 
     Returns the cost; or inf if the limits are not met, or the field came within `radius` of one in `seen`.
-    With it comes how many points were compared with those, which are left in `path`.
+    It also stops, at its cost so far, if `hope` times `dᵀHd` would not take it under `rival`.
+
+    With the cost comes the number of steps. `path` gets a row for each: `x`, its cost, and the least cost
+    that it could still hope for.
     """
     keep_loops_plain()
-    model, scratch, field, values, factor, step, trial, wanted, proposed = work
+    model, scratch, field, curvature, curved_at, values, factor, step, trial, wanted, proposed = work
     size, form_count, room, capacity = len(x), problem.forms.shape[2], _room(len(x)), len(wanted)
     values = values[: _row_count(problem, len(blocks))]
     point = measure_point(blocks, problem, x, field, values)
     damping, penalty, count, stalls, steps = _FIRST_DAMPING, 0.0, 0, 0, 0
+    curved_factor = 0.0
     while steps < MOST_STEPS:
         if point.cost == 0 and point.excess < MARGIN / 2:
             break
@@ -101,12 +116,23 @@ def descend(
             return math.inf, steps
         for row in range(size):
             path[steps, row] = x[row]
+        path[steps, size], path[steps, size + 1] = point.cost, -math.inf
         steps += 1
         count = extend_working_set(form_count, values, point.peak, model, count, room)
         hard, minimax = _weigh_rows(model, count, form_count, values, point.by_peak)
-        model_objective(
-            blocks, problem, x, point, field, model, hard if problem.voxel_rows else hard + minimax
-        )
+        factors = curvature_factors(point, hard if problem.voxel_rows else hard + minimax)
+        # The voxels' Hessian is most of a step's work, and near the end the last one is as good.
+        most_change = _STALE_FIELD * point.cost if problem.uniform else _STALE_FIELD_FOR_LOADS
+        if (
+            steps == 1
+            or _field_change(problem.gram, x, curved_at, trial) > most_change
+            or abs(factors[1] - curved_factor) > _STALE_FACTOR * point.cost
+        ):
+            mean_curvature(blocks[: problem.curvature_blocks], field, problem.null_weight, factors, curvature)
+            curved_factor = factors[1]
+            for row in range(size):
+                curved_at[row] = x[row]
+        model_objective(blocks, problem, x, point, field, curvature, model)
         for place in range(count):
             linearise(problem, x, point.peak, model, place, hard + minimax)
         scale = (point.by_uniformity if point.cost > 0 else 1.0) + hard + minimax
@@ -125,8 +151,11 @@ def descend(
                 if model.rows[place] < form_count:
                     wanted[place] -= (1 - mended) * point.excess
             length = solve_step(factor, model.gradient, model.normals, wanted, count, proposed, step, scratch)
-            if length < tolerance * point.cost and point.excess < MARGIN / 2 and not correcting:
-                break
+            if point.excess < MARGIN / 2 and not correcting:
+                if rejections == 0 and damping <= _FIRST_DAMPING:
+                    path[steps - 1, size + 1] = point.cost - hope * length
+                if length < tolerance * point.cost or path[steps - 1, size + 1] > rival:
+                    break
             for row in range(size):
                 trial[row] = x[row] + step[row]
             reached = measure_point(blocks, problem, trial, field, values)
@@ -152,6 +181,18 @@ def descend(
         if not accepted or stalls == _MOST_STALLS:
             break
     return point.cost if point.excess < MARGIN / 2 and point.cost >= 0 else math.inf, steps
+
+
+@inline
+def _field_change(gram: Reals, x: Reals, earlier: Reals, spare: Reals) -> float:
+    """Returns the mean square by which the complex field has changed."""
+    keep_loops_plain()
+    for row in range(len(x)):
+        spare[row] = x[row] - earlier[row]
+    square = 0.0
+    for row in range(len(x)):
+        square += spare[row] * dot(spare, gram[row])
+    return square
 
 
 @inline

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from scanside.ptx.forms import Reals, apply_forms, differentiate_form
 from scanside.runtime.kernels import allocator, inline
 from scanside.runtime.simd.lanes import LaneArray, keep_loops_plain
-from scanside.shim.sqp.cost import add_gradients, evaluate, sum_curvature
+from scanside.shim.sqp.cost import add_gradients, evaluate
 from scanside.shim.sqp.quadratic import dot
 from scanside.shim.sqp.voxel_rows import differentiate_voxel, voxel_ratio
 
@@ -212,19 +212,29 @@ def extend_working_set(
 
 
 @inline
+def curvature_factors(point: Point, load: float) -> tuple[float, float]:
+    """Returns the Lagrangian's slopes by `C` and by the mean field. `load` is the forms' Σ λᵢ cᵢ(x)."""
+    return point.by_uniformity, -point.slope - 2 * load
+
+
+@inline
 def model_objective(
-    blocks: LaneArray, problem: Problem, x: Reals, point: Point, field: LaneArray, model: Model, load: float
+    blocks: LaneArray,
+    problem: Problem,
+    x: Reals,
+    point: Point,
+    field: LaneArray,
+    curvature: Reals,
+    model: Model,
 ) -> None:
-    """Fills the objective's gradient and Hessian. `load` is Σ λᵢ cᵢ(x) over the rows that are forms."""
+    """Fills the objective's gradient, and its Hessian from the voxels' mean `curvature`."""
     keep_loops_plain()
     size = len(x)
     gradient, hessian, mean_gradient = model.gradient, model.hessian, model.mean_gradient
-    sample, factors = blocks[: problem.curvature_blocks], (point.by_uniformity, -point.slope - 2 * load)
-    share = 1 / sum_curvature(sample, field, problem.null_weight, factors, hessian)
     for row in range(size + 1):
         gradient[row] = mean_gradient[row] = 0.0
         for column in range(row + 1):
-            hessian[row, column] *= share
+            hessian[row, column] = curvature[row, column]
     add_gradients(blocks, field, problem.null_weight, gradient, mean_gradient)
     share = 1 / point.summed_weight
     for row in range(size):

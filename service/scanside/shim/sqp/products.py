@@ -19,7 +19,7 @@ def no_products() -> Products:
 
 @inline
 def add_product(sums: Products, a: Lanes, b: Lanes, c: Lanes, d: Lanes, conjugate: bool) -> Products:
-    """Adds `(a + ib)(c + id)`, with the first factor conjugated if asked. `a` and `b` may be plain numbers."""
+    """Adds `(a + ib)(c + id)`, with the first factor conjugated if asked. That may be of plain numbers."""
     real, imag = sums[0] + a * c, sums[1] + a * d
     other_real, other_imag = sums[2:] if has_wide_registers() else (real, imag)
     if conjugate:
