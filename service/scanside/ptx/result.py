@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from scanside.options import Options
 from scanside.ptx.usage import LoadMetrics, Usage
 
+_PLAIN = {type(None), bool, int, float, np.float64, str, dict}
+
 
 @dataclass(frozen=True, eq=False)
 class Weights:
@@ -81,17 +83,19 @@ def to_polar(weights: NDArray[np.complex128]) -> tuple[NDArray[np.float64], ...]
 def _plain(value: Any) -> Any:
     """Dataclasses become dicts, less the fields kept from `repr`, and arrays become lists."""
     match value:
-        case None | float() | int() | str() | dict():
-            return value
-        case LoadMetrics():
-            return {**value.__dict__}
         case np.ndarray():
             return value.tolist()
+        case LoadMetrics():
+            return {**value.__dict__}
         case list():
-            return [_plain(item) for item in value]
+            return [item if item.__class__ in _PLAIN else _plain(item) for item in value]
         case Options():
             return value.model_dump(mode="json")
-    return {name: _plain(value.__dict__[name]) for name in _shown_fields(value.__class__)}
+    given = value.__dict__
+    return {
+        name: given[name] if given[name].__class__ in _PLAIN else _plain(given[name])
+        for name in _shown_fields(value.__class__)
+    }
 
 
 @cache

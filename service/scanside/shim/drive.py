@@ -56,7 +56,7 @@ class Driver:
             gains * moments.mean,
             moments.squared_error(gains, self._target * voxels.share_of_target),
         )
-        nulls = regions.nulls(response, moments.mean)
+        nulls = moments.nulls.astype(np.int64)
         shares = voxels.summed_given_weight / voxels.summed_given_weight.sum()
         mean, relative = shares @ means, voxels.share_of_target / (shares @ voxels.share_of_target)
         variance = shares @ ((means * moments.cov) ** 2 + (means - mean) ** 2)

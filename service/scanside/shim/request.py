@@ -201,13 +201,13 @@ def _subject(
 def _occupied(groups: list[Group], subject: Subject) -> tuple[list[Group], list[int]]:
     """The groups that have voxels, and the slices with voxels that are in none."""
     occupied = {index for index, count in enumerate(subject.counts) if count}
-    kept = [group for group in groups if occupied.intersection(group.slices)]
+    kept = [group for group in groups if occupied & {*group.slices}]
     if not kept:
         raise InputError(
             f"slice_groups: no group has a voxel of the mask, which lies in {name_slices(sorted(occupied))}. "
             "Count slices from 0, along z."
         )
-    return kept, sorted(occupied.difference(*(group.slices for group in kept)))
+    return kept, sorted(occupied - {index for group in kept for index in group.slices})
 
 
 def _baseline_mean(subject: Subject, regions: Regions, left_out: list[int], run: Run) -> float:

@@ -226,7 +226,7 @@ class Solver:
             error = moments.squared_error(reached / moments.mean, 1)
             cost = error + reached**2 * (self._null_weight * moments.lack + self._power_cost * loads[:, 0])
             if self._null_weight:
-                has_nulls = self.regions.nulls(shims, moments.mean * valid) > 0
+                has_nulls = valid & (moments.nulls > 0)
                 cost = np.where(has_nulls, NULL_SURCHARGE * cost, cost)
         return _Candidates(shims, np.where(valid, cost, np.inf), np.where(valid, error, np.inf), has_nulls)
 

@@ -4,6 +4,8 @@ import math
 import time
 from typing import Any, cast
 
+import numpy as np
+
 from scanside.errors import InputError
 from scanside.formats.shim.convention import Convention
 from scanside.jobs.arguments import PartValue, call
@@ -64,10 +66,11 @@ def prepare(parts: Parts, options: ShimRequest) -> Prepared:
 def _for_the_scanner(reply: dict[str, Any], convention: Convention) -> None:
     """Rewrites each set of weights in the scanner's order, with its most loaded channel and any volts."""
     points = reply["tradeoff"]["points"] if reply["tradeoff"] else []
-    every = [reply["baseline"], *(shim for part in (reply, *points) for shim in part["shims"])]
+    every = [reply["baseline"], *[shim for part in (reply, *points) for shim in part["shims"]]]
     convention.reply_out(reply, every)
-    for weights in every:
-        weights["peak_channel"] = weights["magnitude"].index(max(weights["magnitude"])) + 1
+    most_loaded = np.argmax([weights["magnitude"] for weights in every], axis=1) + 1
+    for weights, channel in zip(every, most_loaded.tolist(), strict=True):
+        weights["peak_channel"] = channel
         if reply["drive_unit"]:
             peak = weights.get("bands", 1) * weights["scale"]
             weights["volts"] = [peak * magnitude for magnitude in weights["magnitude"]]

@@ -11,8 +11,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from scanside.volume import spread_over
-
 Regions = Sequence[Sequence[int]]
 
 GRID = 16
@@ -51,8 +49,8 @@ def sample_regions(
     # Slices first: reductions over a short last axis are slow.
     planes = np.moveaxis(mask, 2, 0)[used]
     rows, columns = np.logical_or.reduce(planes, 2), np.logical_or.reduce(planes, 1)
-    voxels = np.array([np.count_nonzero(plane) for plane in planes])
-    chosen = _choose_planes(regions, dict(zip(used, voxels, strict=True)), b1.shape[-1], density)
+    voxels = np.add.reduce(planes.view(np.uint8), (1, 2), np.int32)
+    chosen = _choose_planes(regions, dict(zip(used, voxels.tolist(), strict=True)), b1.shape[-1], density)
     at = np.searchsorted(used, np.maximum(chosen, used[0]))
     shifts = (shift + np.outer(_GRID_SHIFTS, np.arange(chosen.shape[1]))) % 1
     x = _grid_lines(rows, at, shifts[0])[..., :, None]
@@ -77,13 +75,13 @@ def sample_regions(
 def _choose_planes(regions: Regions, voxels: dict[int, int], channels: int, density: int) -> NDArray[np.intp]:
     """`(regions, planes)` of slice indices, padded with −1. For many channels a slice repeats."""
     repeats = density * -(-channels // _CHANNELS_PER_PLANE)
-    picks = []
-    for region in regions:
-        slices = [index for index in region if voxels[index]] or list(region)
-        count = min(-(-repeats // len(slices)) * len(slices), _MOST_PLANES * density)
-        picks.append(spread_over(slices, count))
-    most = max(map(len, picks))
-    return np.array([pick + [-1] * (most - len(pick)) for pick in picks])
+    occupied = [[index for index in region if voxels[index]] or region for region in regions]
+    sizes = np.array(list(map(len, occupied)))[:, None]
+    counts = np.minimum(-(-repeats // sizes) * sizes, _MOST_PLANES * density)
+    # The middles of so many equal shares of each region's slices.
+    shares = np.arange(counts.max())
+    picks = np.cumsum(sizes)[:, None] - sizes + (2 * shares + 1) * sizes // (2 * counts)
+    return np.where(shares < counts, np.concatenate(occupied).take(picks, mode="clip"), -1)
 
 
 def _grid_lines(

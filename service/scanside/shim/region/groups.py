@@ -38,8 +38,7 @@ def group_slices(options: ShimOptions, count: int) -> list[Group]:
             f"multiband: is {bands}, but evenly spaced groups of the maps' {count} slices have at most "
             f"{-(-count // spacing)}. Give a number that divides {count}, or slice_groups."
         )
-    spaced = (list(range(first, count, spacing)) for first in range(spacing))
-    return [Group(slices, len(slices)) for slices in spaced]
+    return [Group([*range(first, count, spacing)], -((first - count) // spacing)) for first in range(spacing)]
 
 
 def name_slices(slices: list[int]) -> str:

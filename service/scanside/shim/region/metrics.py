@@ -32,6 +32,8 @@ class Moments(NamedTuple):
     """The mean of `t²`."""
     least: Reals
     """The lowest `g / t`."""
+    nulls: Reals
+    """How many voxels are nulls, against this mean."""
 
     def squared_error(self, scale: Reals, wanted_mean: Reals | float) -> Reals:
         """Returns the mean squared difference of `scale` times the field and the pattern at that mean."""
@@ -46,9 +48,8 @@ class Moments(NamedTuple):
 def moments(field: Reals, voxels: Voxels, among: Mask, run: Run) -> Moments:
     """Returns the moments of a field that has one value per voxel. They are 1 outside the regions `among`."""
     table, (regions,) = np.ones((len(Moments._fields), len(among))), among.nonzero()
-    run.share(
-        _moments_of_each, len(regions), regions, voxels.bounds, field, voxels.weight, voxels.pattern, table
-    )
+    given = (voxels.bounds, field, voxels.weight, voxels.pattern, voxels.places, voxels.row_length)
+    run.share(_moments_of_each, len(regions), regions, *given, table)
     return Moments(*table)
 
 
@@ -77,15 +78,20 @@ def _moments_of_each(
     field: Reals,
     weight: Reals,
     pattern: Reals,
+    places: NDArray[np.int64],
+    row_length: int,
     table: Reals,
 ) -> None:
     while True:
         tile = next_tile(turn)
         if tile < 0:
             return
-        own = slice(bounds[regions[tile]], bounds[regions[tile] + 1])
-        for row, moment in enumerate(_moments(field[own], weight[own], pattern[own])):
-            table[row, regions[tile]] = moment
+        own, column = slice(bounds[regions[tile]], bounds[regions[tile] + 1]), table[:, regions[tile]]
+        found = _moments(field[own], weight[own], pattern[own])
+        for row, moment in enumerate(found):
+            column[row] = moment
+        level, has_lows = NULL_FRACTION * found[0], found[-1] < NULL_FRACTION
+        column[-1] = len(_nulls(field[own], pattern[own], level, places[own], row_length)) if has_lows else 0
 
 
 @kernel

@@ -107,7 +107,7 @@ class Regions:
         return Response(weights, field, moments(field, self.voxels, among, self.run))
 
     def nulls(self, response: Response, means: Reals) -> NDArray[np.int64]:
-        """Counts each region's null voxels, against that mean field. A mean of 0 gives none."""
+        """Counts each region's null voxels, against that mean field."""
         return null_voxels(response.field, self.voxels, response.moments, means, self.run)
 
     def choose(self, chosen: Mask, first: Response, other: Response) -> Response:

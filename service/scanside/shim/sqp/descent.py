@@ -125,6 +125,7 @@ def descend(
         most_change = _STALE_FIELD * point.cost if problem.uniform else _STALE_FIELD_FOR_LOADS
         if (
             steps == 1
+            or problem.phase_only
             or _field_change(problem.gram, x, curved_at, trial) > most_change
             or abs(factors[1] - curved_factor) > _STALE_FACTOR * point.cost
         ):
