@@ -16,7 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scanside.ptx.forms import Reals
-from scanside.runtime.kernels import inline, kernel
+from scanside.runtime.kernels import allocator, inline, kernel, next_tile
+from scanside.runtime.run import Turn
 from scanside.runtime.simd.lanes import (
     LaneArray,
     Lanes,
@@ -46,6 +47,27 @@ class Chain(NamedTuple):
     """`(segments, 2)`: each part of a sub-pulse, as the angle that a field of 1 gives; and its samples."""
     gaps: Reals
     """In samples."""
+
+
+class Chains(NamedTuple):
+    """A `Chain` for each region. They have the same gaps."""
+
+    voxels: NDArray[np.float32]
+    geometry: NDArray[np.float32]
+    block_bounds: NDArray[np.int64]
+    """Where each region's blocks begin."""
+    segments: Reals
+    segment_counts: NDArray[np.int64]
+    """How many of its row of `segments` each region has."""
+    gaps: Reals
+
+
+@allocator
+def chain_of(every: Chains, region: int) -> Chain:
+    """Returns one region's chain, as views."""
+    own = slice(every.block_bounds[region], every.block_bounds[region + 1])
+    segments = every.segments[region][: every.segment_counts[region]]
+    return Chain(every.voxels[own], every.geometry[own], segments, every.gaps)
 
 
 @inline
@@ -155,10 +177,29 @@ def differentiate(
 
 
 @kernel
-def simulate(chain: Chain, x: Reals, first: int, flips: NDArray[np.float32]) -> None:
-    """Writes the flip angles in radians of `(blocks, LANES)` voxels, from block `first` on."""
+def simulate(
+    turn: Turn,
+    tiles: NDArray[np.int64],
+    chains: Chains,
+    regions: NDArray[np.intp],
+    x: Reals,
+    flips: NDArray[np.float32],
+) -> None:
+    """Writes `(blocks, LANES)` flip angles in radians, for pulses with a row of `x` and a region each.
+
+    A tile is a pulse, and the first and the end of some of its region's blocks.
+    """
     keep_loops_plain()
-    voxels, geometry, angles = as_lanes(chain.voxels), as_lanes(chain.geometry), as_lanes(flips)
-    tape = new_lanes(len(chain.gaps) + 1, 4 + 3 * len(chain.segments))
-    for block in range(len(angles)):
-        angles[block] = flip_angle(excite(chain, voxels[first + block], geometry[first + block], x, tape))[0]
+    tape = new_lanes(len(chains.gaps) + 1, 4 + 3 * chains.segments.shape[1])
+    while True:
+        tile = next_tile(turn)
+        if tile < 0:
+            return
+        pulse = tiles[tile, 0]
+        chain, angles = (
+            chain_of(chains, regions[pulse]),
+            as_lanes(flips[chains.block_bounds[regions[pulse]] :]),
+        )
+        voxels, geometry, own = as_lanes(chain.voxels), as_lanes(chain.geometry), x[pulse]
+        for block in range(tiles[tile, 1], tiles[tile, 2]):
+            angles[block] = flip_angle(excite(chain, voxels[block], geometry[block], own, tape))[0]

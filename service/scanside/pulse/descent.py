@@ -12,12 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scanside.ptx.forms import Reals, apply_forms, differentiate_form
-from scanside.pulse.bloch import Chain, differentiate, excite, flip_angle
-from scanside.runtime.kernels import allocator, inline, kernel
+from scanside.pulse.bloch import Chain, Chains, chain_of, differentiate, excite, flip_angle
+from scanside.runtime.kernels import allocator, inline, kernel, next_tile
+from scanside.runtime.run import Turn
 from scanside.runtime.simd.lanes import (
     LaneArray,
     as_lanes,
     broadcast,
+    has_wide_registers,
     keep_loops_plain,
     larger,
     new_lanes,
@@ -30,7 +32,7 @@ from scanside.shim.sqp.model import Model, extend_working_set, new_model
 from scanside.shim.sqp.quadratic import Scratch, dot, factorise, new_scratch, solve_step
 
 # Rows of the Jacobian that are multiplied out together; about what the cache holds.
-_CHUNK = 16
+_CHUNK = 26
 _FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 0.01, 1e-6, 1e3
 _IDLE_CURVATURE = 1e6
 # Above this flip angle, a voxel's error curves across its direction nearly as much as along it.
@@ -51,6 +53,18 @@ class Problem(NamedTuple):
     """The channels that may be driven."""
     curvature_blocks: int
     """So many blocks stand for all in the Hessian, which steers the steps but does not move the optimum."""
+
+
+class Problems(NamedTuple):
+    """A `Problem` for each region. What differs between them has a row per region."""
+
+    chains: Chains
+    target_rad: Reals
+    forms: Reals
+    scales: Reals
+    peak_scales: Reals
+    live: NDArray[np.bool_]
+    curvature_blocks: NDArray[np.int64]
 
 
 class _Workspace(NamedTuple):
@@ -103,12 +117,31 @@ def _new_workspace(problem: Problem, size: int) -> _Workspace:
 
 @kernel
 def descend(
-    problem: Problem, blocks: int, starts: Reals, costs: Reals, most_steps: int, tolerance: float
+    turn: Turn,
+    every: Problems,
+    regions: NDArray[np.intp],
+    blocks: NDArray[np.int64],
+    starts: Reals,
+    costs: Reals,
+    most_steps: int,
+    tolerance: float,
 ) -> None:
-    """Moves each start in place, on the first `blocks`, until a step gains under `tolerance` of its cost."""
-    work = _new_workspace(problem, starts.shape[1])
-    for index in range(len(starts)):
-        costs[index] = _descend(problem, blocks, starts[index], most_steps, tolerance, work)
+    """Moves the `(regions, n, unknowns)` starts in place, until a step gains under `tolerance` of the cost.
+
+    A tile is a start, and descends on so many `blocks` of its region.
+    """
+    while True:
+        tile = next_tile(turn)
+        if tile < 0:
+            return
+        row, start = divmod(tile, starts.shape[1])
+        at = regions[row]
+        limits = every.forms, every.scales[at], every.peak_scales[at], every.live[at]
+        problem = Problem(
+            chain_of(every.chains, at), every.target_rad[at], *limits, every.curvature_blocks[at]
+        )
+        work = _new_workspace(problem, starts.shape[2])
+        costs[row, start] = _descend(problem, blocks[at], starts[row, start], most_steps, tolerance, work)
 
 
 @inline
@@ -275,28 +308,31 @@ def _evaluate(problem: Problem, blocks: int, x: Reals, with_derivatives: bool, w
 
 @inline
 def _add_products(jacobian: LaneArray, hessian: Reals) -> None:
-    """Adds `JᵀJ` to the lower triangle, in tiles of two by four so that the sums stay in registers."""
+    """Adds `JᵀJ` to the lower triangle, in tiles of two rows whose sums stay in registers."""
     keep_loops_plain()
-    size = len(hessian)
+    size, width = len(hessian), 4 if has_wide_registers() else 2
     for row in range(0, size, 2):
-        for column in range(0, row + 2, 4):
+        for column in range(0, row + 2, width):
             a = b = c = d = e = f = g = h = broadcast(0)
             for block in range(len(jacobian)):
-                left, right = jacobian[block, row:], jacobian[block, column:]
-                a, b, c, d = (
-                    a + left[0] * right[0],
-                    b + left[0] * right[1],
-                    c + left[0] * right[2],
-                    d + left[0] * right[3],
-                )
-                e, f, g, h = (
-                    e + left[1] * right[0],
-                    f + left[1] * right[1],
-                    g + left[1] * right[2],
-                    h + left[1] * right[3],
-                )
-            upper, lower = totals(a, b, c, d), totals(e, f, g, h)
-            for offset in range(min(4, size - column)):
-                hessian[row, column + offset] += upper[offset]
-                if row + 1 < size:
-                    hessian[row + 1, column + offset] += lower[offset]
+                upper, lower = jacobian[block, np.uintp(row)], jacobian[block, np.uintp(row + 1)]
+                left, right = jacobian[block, np.uintp(column)], jacobian[block, np.uintp(column + 1)]
+                a, b, c, d = a + upper * left, b + upper * right, c + lower * left, d + lower * right
+                if has_wide_registers():
+                    left, right = jacobian[block, np.uintp(column + 2)], jacobian[block, np.uintp(column + 3)]
+                    e, f, g, h = e + upper * left, f + upper * right, g + lower * left, h + lower * right
+            _add_square(totals(a, b, c, d), row, column, hessian)
+            if has_wide_registers() and column + 2 <= row:
+                _add_square(totals(e, f, g, h), row, column + 2, hessian)
+
+
+@inline
+def _add_square(sums: tuple[float, ...], row: int, column: int, hessian: Reals) -> None:
+    """Adds a 2×2 tile, as far as it lies in the lower triangle."""
+    upper, left, right = np.uintp(row), np.uintp(column), np.uintp(column + 1)
+    hessian[upper, left] += sums[0]
+    if column < row:
+        hessian[upper, right] += sums[1]
+    if row + 1 < len(hessian):
+        hessian[np.uintp(row + 1), left] += sums[2]
+        hessian[np.uintp(row + 1), right] += sums[3]

@@ -18,9 +18,9 @@ from scanside.ptx.forms import Reals
 from scanside.ptx.options import PtxOptions
 from scanside.ptx.units import GAMMA_RAD_PER_S_T
 from scanside.pulse import phantom
-from scanside.pulse.measure import Outcome, measure, nrmse
+from scanside.pulse.measure import Outcome, measure
 from scanside.pulse.options import DEFAULT_GRADIENT_MT_M, DEFAULT_SLEW_T_M_S, MOST_WEIGHTS, PulseOptions
-from scanside.pulse.region import Budget, Design, PulseRegion
+from scanside.pulse.regions import Budget, Design, PulseRegions
 from scanside.pulse.result import PulseDesign
 from scanside.pulse.timing import RASTER_S, Gradients, Slice, Timing
 from scanside.runtime.run import Run
@@ -77,7 +77,9 @@ def design(
         target = math.radians(flip_deg) / (GAMMA_RAD_PER_S_T * RASTER_S * single.shape.sum() * tesla_per_unit)
         setup = set_up(b1, given, _static_options(options, single, target), run)
         plan = replace(setup.plan, levelled=True)
-        regions, indices, size_mm = _regions(setup, affine, positions_mm, b0_hz, flip_deg, tesla_per_unit)
+        indices, places_mm = _places(setup, affine, positions_mm)
+        size_mm = max(float(np.ptp(places_mm, axis=1).max()), _LEAST_SIZE_MM)
+        off_resonance = _off_resonance(b0_hz, indices, setup.warnings)
         if slice is not None:  # The blips follow the maps' standard order, as the voxels do.
             x, y = np.array(setup.subject.orientation.steps[:2])[:, None] * gradients.axes[:2]
             in_plane = [y, x] if setup.subject.orientation.swapped else [x, y]
@@ -85,41 +87,41 @@ def design(
         checking = options.kind == "phantom-check"
         step = phantom.wavenumber_rad_mm(size_mm) if checking else 2 * np.pi * _BLIP_TURNS / size_mm
         timing = Timing.of(samples, options.sub_pulses, step, gradients, slice)
-
-    def as_one(volts: NDArray[np.complex128]) -> Design:
-        return Design(single, volts[None], np.empty((0, len(single.blip_axes))))
+        regions = PulseRegions(plan.regions, places_mm, off_resonance, timing, flip_deg, tesla_per_unit)
 
     with run.stage("shim"):
         solver, shims, limits = plan.solver(), plan.solve().shims, plan.limits
-        shares = sharing.divide(1, sharing.taken(solver, shims)) if limits.shared else np.ones(len(regions))
-        baselines, statics = map(solver.at_target, (plan.regions.baseline, shims))
-
-    def solve(index: int) -> Outcome:
-        region, baseline, static = regions[index], as_one(baselines[index]), as_one(statics[index])
+        shares = sharing.divide(1, sharing.taken(solver, shims)) if limits.shared else 1
+        every = np.arange(len(plan.regions))
+        baseline, static = (
+            Design(single, every, solver.at_target(each)[:, None], np.empty((len(every), 0, 0)))
+            for each in (plan.regions.baseline, shims)
+        )
+    with run.stage("solve"):
         # The limits are for one shape of pulse, and the ratios for the baseline's drive in the whole mask.
-        own_baseline = float(np.linalg.norm(baseline.volts) / setup.baseline.scale) ** 2
-        scales = np.maximum(limits.relative / own_baseline, limits.mean / shares[index]) / single.energy
+        own_baseline = (np.linalg.norm(baseline.volts, axis=2) / setup.baseline.scale) ** 2
+        scales = np.maximum(limits.relative / own_baseline, limits.mean / shares) / single.energy
         budget = Budget(limits.loads.forms, _MARGIN * scales, _MARGIN * limits.peak[limits.loads.channels])
-        static_nrmse = nrmse(region, region.flip_deg(static))
+        static_nrmse = regions.nrmse(regions.flip_deg([static]))
         best = (
             phantom.phantom_check(timing, baseline, size_mm)
             if checking
-            else region.search(timing, budget, static)
+            else regions.search(timing, budget, static)
         )
-        flips = region.flip_deg(best)
-        if not checking and timing.points > 1 and nrmse(region, flips) > static_nrmse:
-            flips = region.flip_deg(best := region.search(single, budget, static))
-        return Outcome(region, best, flips, baseline, own_baseline, static_nrmse)
-
-    with run.stage("solve"):
-        outcomes = run.map(solve, range(len(regions)))
+        flips = regions.flip_deg(designs := [best])
+        if not checking and timing.points > 1 and (worse := regions.nrmse(flips) > static_nrmse).any():
+            designs = [best.only(~worse)] * (not worse.all()) + [
+                regions.search(single, budget, static.only(worse))
+            ]
+            flips = regions.flip_deg(designs)
+        outcome = Outcome(regions, designs, flips, baseline, own_baseline, static_nrmse)
     with run.stage("measure"):
         resolved = {
             "points": None if checking else options.sub_pulses,
             "max_sar_ratio": plan.options.max_sar_ratio,
         }
         hz_per_volt = GAMMA_RAD_PER_S_T / (2 * np.pi) * tesla_per_unit * target / setup.baseline.scale
-        result = measure(outcomes, indices, setup, options.model_copy(update=resolved), hz_per_volt)
+        result = measure(outcome, indices, setup, options.model_copy(update=resolved), hz_per_volt)
     return replace(result, timing_ms={**run.timing_ms, "total": 1e3 * (time.perf_counter() - began)})
 
 
@@ -169,33 +171,13 @@ def _static_options(options: PulseOptions, single: Timing, target: float) -> Shi
     return _StaticOptions.model_construct(**fields)
 
 
-def _regions(
-    setup: Setup,
-    affine: Affine,
-    positions_mm: Reals | None,
-    b0_hz: NDArray[np.floating] | None,
-    flip_deg: float,
-    tesla_per_unit: float,
-) -> tuple[list[PulseRegion], list[NDArray[np.intp]], float]:
-    """The regions; their voxels' flat indices in the maps; and the size of the whole, for the blips."""
+def _places(setup: Setup, affine: Affine, positions_mm: Reals | None) -> tuple[NDArray[np.intp], Reals]:
+    """The regions' voxels: their flat indices in the maps, and their `(3, voxels)` positions."""
     subject, shape = setup.subject, setup.subject.mask.shape
-    flat = np.arange(math.prod(shape)).reshape(shape)
-    every = subject.gather(flat, setup.plan.regions.voxels.slices)
-    if positions_mm is None:
-        places = (affine[:3, :3] @ np.unravel_index(every, shape)).T + affine[:3, 3]
-    else:
-        places = positions_mm.reshape(-1, 3)[every]
-    off_resonance = _off_resonance(b0_hz, every, setup.warnings)
-    ends = setup.plan.regions.voxels.bounds[1:-1]
-    indices, own = (
-        np.split(every, ends),
-        zip(np.split(places, ends), np.split(off_resonance, ends), strict=True),
-    )
-    regions = [
-        PulseRegion(setup.plan.regions, index, *each, flip_deg, tesla_per_unit)
-        for index, each in enumerate(own)
-    ]
-    return regions, indices, max(float(np.ptp(places.T, axis=1).max()), _LEAST_SIZE_MM)
+    indices = subject.gather(np.arange(math.prod(shape)).reshape(shape), setup.plan.regions.voxels.slices)
+    if positions_mm is not None:
+        return indices, positions_mm.reshape(-1, 3)[indices].T
+    return indices, affine[:3, :3] @ np.array(np.unravel_index(indices, shape), float) + affine[:3, 3:]
 
 
 def _off_resonance(
@@ -219,7 +201,7 @@ def _off_resonance(
             f"The B0 map has no value in {unknown.sum():,} voxels of the mask, which were taken as 0 Hz."
         )
     values[unknown] = 0
-    if 0 < np.abs(np.nan_to_num(b0_hz)).max() <= np.float32(2 * np.pi):
+    if 0 < np.fmax.reduce(np.abs(b0_hz), axis=None) <= np.float32(2 * np.pi):
         raise InputError(
             "b0_hz: lies within ±2π, as a phase in radians or an offset in ppm does. Send it in Hz. If it is "
             "in Hz, it is too small to matter: leave it out."

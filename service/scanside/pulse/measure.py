@@ -12,7 +12,7 @@ from scanside.ptx.limits import SCANNER, Limits, Played
 from scanside.ptx.usage import Usage
 from scanside.pulse import phantom
 from scanside.pulse.options import PulseOptions
-from scanside.pulse.region import Design, PulseRegion
+from scanside.pulse.regions import Design, PulseRegions
 from scanside.pulse.result import Pulse, PulseDesign, PulseMetrics
 from scanside.pulse.timing import RAD_PER_MM, RASTER_S
 from scanside.shim.region.groups import name_slices
@@ -25,70 +25,66 @@ _MARGIN = 1 + 4e-5
 
 
 class Outcome(NamedTuple):
-    """What the search gives for one region."""
+    """What the search gives. The arrays but `flip_deg` have a row per region."""
 
-    region: PulseRegion
-    design: Design
+    regions: PulseRegions
+    designs: list[Design]
+    """Together, a pulse for each region."""
     flip_deg: Reals
     baseline: Design
-    """As one sub-pulse, driven to the target in this region."""
-    own_baseline: float
+    """As one sub-pulse, driven to the target in each region."""
+    own_baseline: Reals
     """Its power over that of the baseline driven to the target in the whole mask."""
-    static_nrmse: float
-
-
-def nrmse(region: PulseRegion, flip_deg: Reals) -> float:
-    """Returns the weighted RMS of the flip angle over its target, less 1 or any pattern."""
-    error = flip_deg / math.degrees(region.target_rad) - region.pattern
-    return math.sqrt(float(region.weight @ np.square(error)) / region.summed_weight)
+    static_nrmse: Reals
 
 
 def measure(
-    outcomes: Sequence[Outcome],
-    indices: Sequence[NDArray[np.intp]],
-    setup: Setup,
-    options: PulseOptions,
-    hz_per_volt: float,
+    outcome: Outcome, indices: NDArray[np.intp], setup: Setup, options: PulseOptions, hz_per_volt: float
 ) -> PulseDesign:
-    """Returns the reply. `indices` are the flat places of each region's voxels in the maps."""
-    limits, run, mask = setup.plan.limits, setup.plan.regions.run, setup.subject.mask
-    outcomes = list(map(_lowered, outcomes, _allowed(limits, outcomes).tolist()))
-    played = _played(limits, outcomes, [outcome.design for outcome in outcomes])
-    figures = limits.figures(played)
-    baseline_figures = limits.figures(_played(limits, outcomes, [outcome.baseline for outcome in outcomes]))
-    flips = [outcome.flip_deg for outcome in outcomes]
-    baseline_flips = run.map(lambda outcome: outcome.region.flip_deg(outcome.baseline), outcomes)
-
-    def sampled(index: int) -> Pulse:
-        region, design, *_, static_nrmse = outcomes[index]
-        rf_volts, gradient_mt_m = design.timing.waveforms(design.volts, design.steps)
-        return Pulse(
-            slices=region.slices,
-            voxels=len(indices[index]),
-            points=design.timing.points,
+    """Returns the reply. `indices` are the flat places of the regions' voxels in the maps."""
+    limits, mask = setup.plan.limits, setup.subject.mask
+    regions, designs, flips = outcome.regions, outcome.designs, outcome.flip_deg
+    factors = limits.allowed(Played(*(_MARGIN * loads for loads in _played(limits, outcome, designs))))
+    if (factors < 1).any():
+        designs = [each._replace(volts=factors[each.regions, None, None] * each.volts) for each in designs]
+        flips = regions.flip_deg(designs)
+    played, baseline_flips = _played(limits, outcome, designs), regions.flip_deg([outcome.baseline])
+    *metrics, overall = _metrics(regions, flips, limits.figures(played))
+    *baselines, overall_baseline = _metrics(
+        regions, baseline_flips, limits.figures(_played(limits, outcome, [outcome.baseline]))
+    )
+    delayed = _delayed_nrmse(regions, designs).tolist() if options.kind == "spokes" else [None] * len(metrics)
+    by_region = {
+        index: Pulse(
+            slices=regions.slices[index],
+            voxels=int(regions.voxels.counts[index]),
+            points=timing.points,
             rf_volts=rf_volts,
             gradient_mt_m=gradient_mt_m,
             raster_us=round(1e6 * RASTER_S),
-            centre_mm=region.centre_mm,
-            metrics=_metrics([region], [flips[index]], figures[index]),
-            baseline=_metrics([region], [baseline_flips[index]], baseline_figures[index]),
-            static_nrmse=static_nrmse,
-            delayed_nrmse=_delayed_nrmse(region, design) if options.kind == "spokes" else None,
+            centre_mm=regions.centre_mm[index],
+            metrics=metrics[index],
+            baseline=baselines[index],
+            static_nrmse=float(outcome.static_nrmse[index]),
+            delayed_nrmse=delayed[index],
         )
+        for timing, own, volts, steps in designs
+        for index, rf_volts, gradient_mt_m in zip(own.tolist(), *timing.waveforms(volts, steps), strict=True)
+    }
+    pulses = [by_region[index] for index in range(len(metrics))]
 
-    def image(values: Sequence[Reals]) -> NDArray[np.float32]:
+    def image(values: Reals) -> NDArray[np.float32]:
         filled = np.full(mask.size, np.nan, np.float32)
-        filled[np.concatenate(indices)] = np.concatenate(values)
+        filled[indices] = values
         return filled.reshape(mask.shape)
 
-    pulses, regions = run.map(sampled, range(len(outcomes))), [outcome.region for outcome in outcomes]
     findings = setup.findings(played)
-    findings["limits"] += _gradient_usage(pulses, outcomes[0].design, options)
+    findings["limits"] += _gradient_usage(pulses, designs[0], options)
     findings["warnings"] += _warnings(pulses, regions, options)
     return PulseDesign(
         pulses=pulses,
-        overall=_metrics(regions, flips, figures[-1]),
-        overall_baseline=_metrics(regions, baseline_flips, baseline_figures[-1]),
+        overall=overall,
+        overall_baseline=overall_baseline,
         delay_us=_DELAY_US if options.kind == "spokes" else None,
         hz_per_volt=hz_per_volt,
         timing_ms={},
@@ -99,59 +95,45 @@ def measure(
     )
 
 
-def _played(limits: Limits, outcomes: Sequence[Outcome], designs: Sequence[Design]) -> Played:
+def _played(limits: Limits, outcome: Outcome, designs: Sequence[Design]) -> Played:
     """Energies are those of one sub-pulse as long as the whole, which is what the limits were set for."""
-    loads = [limits.loads.of(design.volts) for design in designs]
-    shares = [
-        design.timing.energy / outcome.baseline.timing.energy
-        for outcome, design in zip(outcomes, designs, strict=True)
+    peaks, means = np.empty((2, len(outcome.own_baseline), len(limits.baseline)))
+    for timing, regions, volts, _ in designs:
+        loads = limits.loads.of(volts.reshape(-1, volts.shape[2])).reshape(*volts.shape[:2], -1)
+        peaks[regions] = loads.max(axis=1)
+        means[regions] = loads.sum(axis=1) * (timing.energy / outcome.baseline.timing.energy)
+    return Played(means / outcome.own_baseline, peaks, means)
+
+
+def _metrics(regions: PulseRegions, flip_deg: Reals, figures: list[dict[str, Any]]) -> list[PulseMetrics]:
+    """Of each region, and last of all their voxels as one set."""
+    voxels, nrmse = regions.voxels, regions.nrmse(flip_deg)
+    shares = voxels.summed_given_weight / voxels.summed_given_weight.sum()
+    means, squares = (np.append(each, shares @ each) for each in map(voxels.means, (flip_deg, flip_deg**2)))
+    nrmse = np.append(
+        nrmse, math.sqrt(shares @ (nrmse * regions.target_rad) ** 2) / (shares @ regions.target_rad)
+    )
+    cov = np.sqrt(np.maximum(squares / means**2 - 1, 0))
+    return [
+        PulseMetrics(nrmse=error, cov=spread, mean_flip_deg=mean, **loads)
+        for error, spread, mean, loads in zip(
+            nrmse.tolist(), cov.tolist(), means.tolist(), figures, strict=True
+        )
     ]
-    means = np.array([each.sum(axis=0) for each in loads]) * np.array(shares)[:, None]
-    ratios = means / np.array([outcome.own_baseline for outcome in outcomes])[:, None]
-    return Played(ratios, np.array([each.max(axis=0) for each in loads]), means)
 
 
-def _allowed(limits: Limits, outcomes: Sequence[Outcome]) -> Reals:
-    played = _played(limits, outcomes, [outcome.design for outcome in outcomes])
-    return limits.allowed(Played(*(_MARGIN * loads for loads in played)))
-
-
-def _lowered(outcome: Outcome, factor: float) -> Outcome:
-    if factor == 1:
-        return outcome
-    design = outcome.design._replace(volts=factor * outcome.design.volts)
-    return outcome._replace(design=design, flip_deg=outcome.region.flip_deg(design))
-
-
-def _metrics(regions: Sequence[PulseRegion], flips: Sequence[Reals], figures: dict[str, Any]) -> PulseMetrics:
-    """Of the regions' voxels as one set."""
-    summed = mean = square = error = wanted = 0.0
-    for region, flip_deg in zip(regions, flips, strict=True):
-        weight = region.summed_weight * region.heaviest
-        summed += weight
-        mean += region.heaviest * float(region.weight @ flip_deg)
-        square += region.heaviest * float(region.weight @ np.square(flip_deg))
-        error += weight * (nrmse(region, flip_deg) * region.target_rad) ** 2
-        wanted += weight * region.target_rad
-    cov = math.sqrt(max(square * summed / mean**2 - 1, 0))
-    return PulseMetrics(
-        nrmse=math.sqrt(error * summed) / wanted, cov=cov, mean_flip_deg=mean / summed, **figures
-    )
-
-
-def _delayed_nrmse(region: PulseRegion, design: Design) -> float:
+def _delayed_nrmse(regions: PulseRegions, designs: Sequence[Design]) -> Reals:
     """A delay turns alternate spokes opposite ways, by their slice's frequency offset times the delay."""
-    timing = design.timing
-    offset_mm = float(region.centre_mm @ timing.gradients.axes[2])
-    phases = (
-        RAD_PER_MM
-        * timing.select_mt_m
-        * offset_mm
-        * (1e-6 * _DELAY_US / RASTER_S)
-        * (-1) ** np.arange(timing.points)
-    )
-    delayed = (design._replace(volts=design.volts * np.exp(sign * phases)[:, None]) for sign in (1j, -1j))
-    return max(nrmse(region, region.flip_deg(each)) for each in delayed)
+
+    def delayed(design: Design, delay_us: float) -> Design:
+        timing = design.timing
+        offsets_mm = regions.centre_mm[design.regions] @ timing.gradients.axes[2]
+        turns = RAD_PER_MM * timing.select_mt_m * offsets_mm * (1e-6 * delay_us / RASTER_S)
+        phases = np.outer(turns, (-1) ** np.arange(timing.points))
+        return design._replace(volts=design.volts * np.exp(1j * phases)[..., None])
+
+    late, early = ([delayed(each, delay_us) for each in designs] for delay_us in (_DELAY_US, -_DELAY_US))
+    return np.maximum(*(regions.nrmse(regions.flip_deg(each)) for each in (late, early)))
 
 
 def _gradient_usage(pulses: Sequence[Pulse], design: Design, options: PulseOptions) -> list[Usage]:
@@ -167,7 +149,7 @@ def _gradient_usage(pulses: Sequence[Pulse], design: Design, options: PulseOptio
     ]
 
 
-def _warnings(pulses: Sequence[Pulse], regions: Sequence[PulseRegion], options: PulseOptions) -> list[str]:
+def _warnings(pulses: Sequence[Pulse], regions: PulseRegions, options: PulseOptions) -> list[str]:
     def named(chosen: Sequence[Pulse]) -> str:
         return name_slices([index for pulse in chosen for index in pulse.slices])
 
@@ -186,8 +168,8 @@ def _warnings(pulses: Sequence[Pulse], regions: Sequence[PulseRegion], options: 
     # Near 180°, too much drive also gives too small an angle, so the mean is always under the target.
     if low := [
         pulse
-        for pulse, region in zip(pulses, regions, strict=True)
-        if pulse.metrics.mean_flip_deg < _NOTABLE_SHORTFALL * math.degrees(region.target_rad)
+        for pulse, target_rad in zip(pulses, regions.target_rad, strict=True)
+        if pulse.metrics.mean_flip_deg < _NOTABLE_SHORTFALL * math.degrees(target_rad)
     ]:
         least = min(pulse.metrics.mean_flip_deg for pulse in low)
         warnings.append(

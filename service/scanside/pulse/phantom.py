@@ -12,7 +12,7 @@ import numpy as np
 
 from scanside.errors import InputError
 from scanside.ptx.forms import Reals
-from scanside.pulse.region import Design
+from scanside.pulse.regions import Design
 from scanside.pulse.timing import Timing
 
 PLANES_MM = (10.0, 25.0, 40.0)
@@ -34,8 +34,5 @@ def phantom_check(timing: Timing, baseline: Design, size_mm: float) -> Design:
         raise InputError("pulse_ms: is too short for the phantom check's blips. Give 1 ms or more.")
     phases: Reals = _CORNERS @ (np.pi - wavenumber * np.array(PLANES_MM))
     peak = baseline.volts * baseline.timing.shape.sum() / (len(_CORNERS) * timing.shape.sum())
-    return Design(
-        timing,
-        peak * np.exp(1j * phases)[:, None],
-        np.diff(_CORNERS, axis=0) * wavenumber / timing.step_rad_mm,
-    )
+    steps = np.diff(_CORNERS, axis=0) * wavenumber / timing.step_rad_mm
+    return Design(timing, baseline.regions, peak * np.exp(1j * phases)[:, None], steps[None])

@@ -143,33 +143,35 @@ class Timing:
         return float(self.shape @ self.shape)
 
     def waveforms(self, volts: NDArray[np.complex128], steps: Reals) -> tuple[NDArray[np.complex128], Reals]:
-        """Returns `(samples, channels)` RF and `(samples, 3)` gradients in mT/m along RAS.
+        """Returns some pulses' `(pulses, samples, channels)` RF, and their gradients in mT/m along RAS.
 
         `volts` holds each sub-pulse's peak, and `steps` each gap's blips as fractions of the largest.
         """
         ramp = np.linspace(0, 1, math.ceil(self.select_mt_m / self.gradients.step), endpoint=False)
-        rf, blips, select = [np.zeros((len(ramp), volts.shape[1]))], [np.zeros((len(ramp), 3))], [ramp]
-        for point, peak in enumerate(volts):
-            sign = (-1) ** point
-            rf.append(np.outer(self.shape, peak))
-            blips.append(np.zeros((len(self.shape), 3)))
-            select.append(np.full(len(self.shape), sign))
+        select = [ramp]
+        for point in range(self.points):
+            select.append(np.full(len(self.shape), sign := (-1) ** point))
             if point < len(self.gaps):
-                gap = self.gaps[point]
-                rf.append(np.zeros((gap, len(peak))))
-                blips.append(
-                    np.outer(np.pad(self.blip, (0, gap - len(self.blip))), steps[point] @ self.blip_axes)
-                )
-                select.append(sign * np.linspace(1, -1, gap + 2)[1:-1])
+                select.append(sign * np.linspace(1, -1, self.gaps[point] + 2)[1:-1])
         if self.select_mt_m:
-            tail = sign * np.concatenate(
-                [ramp[::-1], self._refocusing(len(self.shape) / 2 + ramp.sum()), [0]]
+            select.append(
+                sign * np.concatenate([ramp[::-1], self._refocusing(len(self.shape) / 2 + ramp.sum()), [0]])
             )
-            rf.append(np.zeros((len(tail), volts.shape[1])))
-            blips.append(np.zeros((len(tail), 3)))
-            select.append(tail)
-        selecting = np.outer(self.select_mt_m * np.concatenate(select), self.gradients.axes[2])
-        return np.concatenate(rf, dtype=np.complex128), np.concatenate(blips) + selecting + 0.0
+        gradient = np.outer(self.select_mt_m * np.concatenate(select), self.gradients.axes[2])
+        gradient, rf = (
+            np.tile(gradient + 0.0, (len(volts), 1, 1)),
+            np.zeros((len(volts), len(gradient), volts.shape[2]), complex),
+        )
+        at = len(ramp)
+        for point in range(self.points):
+            rf[:, at : at + len(self.shape)] = self.shape[:, None] * volts[:, None, point]
+            at += len(self.shape)
+            if point < len(self.gaps):
+                gradient[:, at : at + len(self.blip)] += self.blip[:, None] * (
+                    steps[:, None, point] @ self.blip_axes
+                )
+                at += self.gaps[point]
+        return rf, gradient
 
     def _refocusing(self, area: float) -> Reals:
         """The shortest lobe that undoes so many samples of the slice-select gradient, in units of that."""

@@ -33,6 +33,12 @@ class _Layout(NamedTuple):
     strides: NDArray[np.int64]
 
 
+def tiles_of(counts: NDArray[np.int64], size: int) -> NDArray[np.int64]:
+    """Cuts runs of so many blocks into `(tiles, 3)`: the run, and the first and the end of its blocks."""
+    run, tile = np.nonzero(np.arange(0, counts.max(), size) < counts[:, None])
+    return np.column_stack([run, tile * size, np.minimum((tile + 1) * size, counts[run])])
+
+
 class Blocks:
     """Voxels laid out as `sqp.cost` describes. Any run of a region's blocks from its first is an even sample.
 
@@ -46,13 +52,8 @@ class Blocks:
         choices = (counts * _GOLDEN).astype(np.int64)[:, None] + np.arange(_STRIDE_CHOICES)
         strides = choices[:, 0] + (np.gcd(choices, counts[:, None]) == 1).argmax(axis=1)
         self._layout = _Layout(voxels.bounds, self.bounds, strides)
-        # A tile is a region, and a range of its blocks.
-        region, first = np.nonzero(np.arange(0, counts.max(), _TILE_BLOCKS) < counts[:, None])
-        first *= _TILE_BLOCKS
-        self._tiles = tiles = np.column_stack(
-            [region, first, np.minimum(first + _TILE_BLOCKS, counts[region])]
-        )
-        leading = np.flatnonzero(first == 0)
+        self._tiles = tiles = tiles_of(counts, _TILE_BLOCKS)
+        leading = np.flatnonzero(tiles[:, 1] == 0)
 
         shape = (self.bounds[-1], 2 * maps.channels + 2, LANES)
         self._exact = exact = empty_aligned(shape, maps.values.real.dtype)
@@ -84,11 +85,17 @@ class Blocks:
         )
         return grams
 
-    def voxel_order(self, region: int) -> NDArray[np.intp]:
-        """Returns `(blocks, LANES)`: the region's voxel that each lane holds. Spare lanes hold the last."""
-        count, last = int(self.counts[region]), np.diff(self._layout.voxel_bounds)[region] - 1
-        firsts = np.arange(count) * pow(int(self._layout.strides[region]), -1, count) % count
-        return np.asarray(np.minimum(firsts[:, None] + count * np.arange(LANES), last))
+    def voxel_order(self) -> NDArray[np.int64]:
+        """Returns `(blocks, LANES)`: the voxel that each lane holds. Spare lanes hold their region's last."""
+        voxel_bounds, bounds, strides = self._layout
+        region = np.arange(len(strides)).repeat(self.counts)
+        first, count = np.arange(len(region)) - bounds[region], self.counts[region]
+        voxels = (voxel_bounds[region] + first)[:, None] + count[:, None] * np.arange(LANES)
+        order = np.empty_like(voxels)
+        order[bounds[region] + first * strides[region] % count] = np.minimum(
+            voxels, voxel_bounds[region + 1, None] - 1
+        )
+        return order
 
     def field(self, weights: NDArray[np.complex128], among: Mask) -> Reals:
         """Returns each voxel's `|b1 @ w|` in float64, for a row of weights per region, in those `among`."""
