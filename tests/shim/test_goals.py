@@ -96,7 +96,7 @@ def test_the_tradeoff_curve_falls_and_each_point_is_a_usable_design(limited):
     assert points[-1].cov == pytest.approx(mean_cov(shim(b1, **given, **{option: "inf"})), rel=1e-2)
     for point in points:
         alone = shim(b1, **given, **{option: point.limit})
-        assert point.cov == pytest.approx(mean_cov(alone), rel=1e-2)
+        assert point.cov <= 1.01 * mean_cov(alone)  # Its neighbours may lead it to a better optimum.
         audit(replace(alone, shims=point.shims, overall=point.overall), b1, mask, given["vops"])
 
 

@@ -140,7 +140,7 @@ def test_an_impossible_power_ratio_names_the_least_that_is_possible():
 
 def test_limits_that_contradict_each_other_are_both_named():
     b1, mask = ring_maps()
-    vops = random_vops(3, 3, 8)
+    vops = random_vops(3, 6, 8)  # With fewer, some weights give no SAR, and the least is rounding error.
     lifted = {"mask": mask, "vops": vops, "max_power_ratio": "inf", "max_sar_ratio": "inf"}
     power = 1.01 * shim(b1, objective="efficiency", **lifted).overall.power_ratio
     sar = 1.01 * shim(b1, objective="sar-efficiency", **lifted).overall.sar_ratio

@@ -6,6 +6,7 @@ with no map. So the subjects are not scaled to one another, and its error includ
 
 import pickle
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,12 +73,11 @@ def read_cohort(scans: Mapping[str, Mapping[str, object]], shared: Mapping[str, 
 def universal_pulse(subjects: Sequence[Subject]) -> PulseResult:
     """Returns the pulse for all the subjects. Its waveforms can be saved; its images are of no use."""
     pooled = _design(subjects, np.ones(len(subjects)))
-    result = PulseResult.of(pooled, np.eye(4), pooled.mask.shape, subjects[0].axes)
     read = [warning for subject in subjects for warning in subject.warnings]
     if any(subject.baseline.estimated for subject in subjects):
         read.append("The ratios are against a baseline estimated from the maps. Give --baseline.")
-    result.summary["warnings"] = list(dict.fromkeys([*read, *result.warnings]))
-    return result
+    pooled = replace(pooled, warnings=list(dict.fromkeys([*read, *pooled.warnings])))
+    return PulseResult.of(pooled, np.eye(4), pooled.mask.shape, subjects[0].axes)
 
 
 def cross_validate(subjects: Sequence[Subject]) -> dict[str, dict[str, float]]:

@@ -33,6 +33,8 @@ from scanside.shim.sqp.quadratic import Scratch, dot, factorise, new_scratch, so
 
 # Rows of the Jacobian that are multiplied out together; about what the cache holds.
 _CHUNK = 26
+# Vectors of a trial's simulation that are kept for its derivatives. Further blocks are simulated again.
+_MOST_TAPED = 2**15
 _FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 0.01, 1e-6, 1e3
 _IDLE_CURVATURE = 1e6
 # Above this flip angle, a voxel's error curves across its direction nearly as much as along it.
@@ -73,6 +75,9 @@ class _Workspace(NamedTuple):
     model: Model
     scratch: Scratch
     tape: LaneArray
+    """What `excite` left for each of the first blocks, and room for one more."""
+    magnetisation: LaneArray
+    """Where it left `M` in those blocks."""
     jacobian: LaneArray
     """A row per block, and a last one in which the gradient is summed."""
     values: Reals
@@ -90,9 +95,10 @@ def _room(size: int) -> int:
 
 
 @allocator
-def _new_workspace(problem: Problem, size: int) -> _Workspace:
+def _new_workspace(problem: Problem, blocks: int, size: int) -> _Workspace:
     points, capacity = len(problem.chain.gaps) + 1, size + 2 * _room(size)
-    tape = new_lanes(points, 4 + 3 * len(problem.chain.segments))
+    columns = 4 + 3 * len(problem.chain.segments)
+    taped = min(blocks, _MOST_TAPED // (points * columns))
     rows = len(problem.scales) + size - points * len(problem.live)
     # The products are taken four columns at a time.
     jacobian = new_lanes(_CHUNK + 1, size + 3)
@@ -104,7 +110,8 @@ def _new_workspace(problem: Problem, size: int) -> _Workspace:
         as_lanes(problem.chain.geometry),
         new_model(size - 1, capacity),
         new_scratch(size, capacity),
-        tape,
+        new_lanes((taped + 1) * points, columns),
+        new_lanes(taped, 3),
         jacobian,
         np.empty(rows),
         np.empty(len(problem.scales)),
@@ -130,6 +137,7 @@ def descend(
 
     A tile is a start, and descends on so many `blocks` of its region.
     """
+    keep_loops_plain()
     while True:
         tile = next_tile(turn)
         if tile < 0:
@@ -140,7 +148,7 @@ def descend(
         problem = Problem(
             chain_of(every.chains, at), every.target_rad[at], *limits, every.curvature_blocks[at]
         )
-        work = _new_workspace(problem, starts.shape[2])
+        work = _new_workspace(problem, blocks[at], starts.shape[2])
         costs[row, start] = _descend(problem, blocks[at], starts[row, start], most_steps, tolerance, work)
 
 
@@ -149,51 +157,59 @@ def _descend(
     problem: Problem, blocks: int, x: Reals, most_steps: int, tolerance: float, work: _Workspace
 ) -> float:
     keep_loops_plain()
-    model, values, factor, step, trial, proposed = (
-        work.model,
-        work.values,
-        work.factor,
-        work.step,
-        work.trial,
-        work.proposed,
-    )
-    size, room = len(x), _room(len(x))
-    _bring_within_limits(problem, x, values, work.spare)
-    cost = _evaluate(problem, blocks, x, True, work)
-    damping, count = _FIRST_DAMPING, 0
-    for _ in range(most_steps):
-        # `values` are the last trial's, so the limits that it broke join too.
-        count = extend_working_set(len(values), values, 1.0, model, count, min(room, len(proposed) - count))
-        for row in range(size):
-            for column in range(row + 1):
-                factor[row, column] = model.hessian[row, column]
-            is_idle = (
-                row < len(problem.live) * 2 * (len(problem.chain.gaps) + 1)
-                and not problem.live[row // 2 % len(problem.live)]
-            )
-            factor[row, row] += _IDLE_CURVATURE if is_idle else damping
-        for place in range(count):
-            proposed[place] = model.multipliers[place]
-            _linearise(problem, x, model, place, factor)
+    model, values, step, trial, proposed = work.model, work.values, work.step, work.trial, work.proposed
+    size, cost, damping, count, has_trial = len(x), math.inf, _FIRST_DAMPING, 0, True
+    for row in range(size):
+        trial[row] = x[row]
+    for steps in range(most_steps + 1):
         reached = math.inf
-        if factorise(factor, size):
-            solve_step(
-                factor, model.gradient, model.normals, model.excess, count, proposed, step, work.scratch
-            )
+        if has_trial:
+            _bring_within_limits(problem, trial, values, work.spare)
+            reached = _cost(problem, blocks, trial, work)
+        if reached < cost:
+            for row in range(size):
+                x[row] = trial[row]
+            if steps:
+                count, damping = keep_active(model, proposed, count, size), max(damping / 3, _LEAST_DAMPING)
+            cost = reached
+            if steps < most_steps:
+                _differentiate(problem, blocks, x, work)
+        else:
+            damping *= 4
+        if steps == most_steps or damping > _MOST_DAMPING or cost == math.inf:
+            break
+        # `values` are the last trial's, so the limits that it broke join too.
+        count = extend_working_set(
+            len(values), values, 1.0, model, count, min(_room(size), len(proposed) - count)
+        )
+        has_trial = _solve_damped(problem, x, damping, count, work)
+        if has_trial:
             if -dot(step, model.gradient) < tolerance * cost and damping <= _FIRST_DAMPING:
                 break
             for row in range(size):
                 trial[row] = x[row] + step[row]
-            _bring_within_limits(problem, trial, values, work.spare)
-            reached = _evaluate(problem, blocks, trial, False, work)
-        if reached < cost:
-            for row in range(size):
-                x[row] = trial[row]
-            count, damping = keep_active(model, proposed, count, size), max(damping / 3, _LEAST_DAMPING)
-            cost = _evaluate(problem, blocks, x, True, work)
-        elif (damping := 4 * damping) > _MOST_DAMPING:
-            break
-    return cost if cost < math.inf else math.inf
+    return cost
+
+
+@inline
+def _solve_damped(problem: Problem, x: Reals, damping: float, count: int, work: _Workspace) -> bool:
+    """Fills the workspace's step and proposed multipliers. False if the damping is too small for one."""
+    keep_loops_plain()
+    model, factor, channels = work.model, work.factor, len(problem.live)
+    for row in range(len(x)):
+        for column in range(row + 1):
+            factor[row, column] = model.hessian[row, column]
+        is_idle = row < 2 * channels * (len(problem.chain.gaps) + 1) and not problem.live[row // 2 % channels]
+        factor[row, row] += _IDLE_CURVATURE if is_idle else damping
+    for place in range(count):
+        work.proposed[place] = model.multipliers[place]
+        _linearise(problem, x, model, place, factor)
+    if not factorise(factor, len(x)):
+        return False
+    solve_step(
+        factor, model.gradient, model.normals, model.excess, count, work.proposed, work.step, work.scratch
+    )
+    return True
 
 
 @inline
@@ -253,36 +269,47 @@ def _linearise(problem: Problem, x: Reals, model: Model, place: int, hessian: Re
 
 
 @inline
-def _evaluate(problem: Problem, blocks: int, x: Reals, with_derivatives: bool, work: _Workspace) -> float:
-    """Returns the cost. With derivatives, it also fills the model's gradient and Gauss-Newton Hessian."""
+def _cost(problem: Problem, blocks: int, x: Reals, work: _Workspace) -> float:
+    """Returns the cost, and leaves its simulation in the workspace."""
+    keep_loops_plain()
+    chain, inverse, cost, summed_weight = problem.chain, 1 / problem.target_rad, 0.0, 0.0
+    for block in range(blocks):
+        maps, kept = work.voxels[block], work.magnetisation
+        tape = work.tape[min(block, len(kept)) * (len(chain.gaps) + 1) :]
+        m = excite(chain, maps, work.geometry[block], x, tape)
+        if block < len(kept):
+            kept[block, 0], kept[block, 1], kept[block, 2] = m
+        weight, error = maps[len(maps) - 2], flip_angle(m)[0] * inverse - maps[len(maps) - 1]
+        cost, summed_weight = cost + total(weight * error * error), summed_weight + total(weight)
+    return cost / summed_weight
+
+
+@inline
+def _differentiate(problem: Problem, blocks: int, x: Reals, work: _Workspace) -> None:
+    """Fills the model's gradient and Gauss-Newton Hessian at `x`, whose cost was the last to be found."""
     keep_loops_plain()
     chain, model, jacobian, size = problem.chain, work.model, work.jacobian, len(x)
-    voxels, geometry, gradient = work.voxels, work.geometry, jacobian[_CHUNK]
-    if with_derivatives:
-        for row in range(size):
-            gradient[row] = broadcast(0)
-            for column in range(row + 1):
-                model.hessian[row, column] = 0.0
-    cost = summed_weight = curved_weight = 0.0
+    gradient, kept = jacobian[_CHUNK], work.magnetisation
+    for row in range(size):
+        gradient[row] = broadcast(0)
+        for column in range(row + 1):
+            model.hessian[row, column] = 0.0
+    summed_weight = curved_weight = 0.0
     filled, inverse = 0, 1 / problem.target_rad
     for block in range(blocks):
-        maps = voxels[block]
+        maps, geometry = work.voxels[block], work.geometry[block]
+        tape = work.tape[min(block, len(kept)) * (len(chain.gaps) + 1) :]
         weight, pattern = maps[len(maps) - 2], maps[len(maps) - 1]
-        m = excite(chain, maps, geometry[block], x, work.tape)
+        if block < len(kept):
+            m = kept[block, 0], kept[block, 1], kept[block, 2]
+        else:
+            m = excite(chain, maps, geometry, x, tape)
         flip, sine = flip_angle(m)
         root = sqrt(weight)
-        error = root * (flip * inverse - pattern)
-        cost, summed_weight = cost + total(error * error), summed_weight + total(weight)
-        if not with_derivatives:
-            continue
-        gain = root * inverse / sine
+        error, gain = root * (flip * inverse - pattern), root * inverse / sine
+        summed_weight += total(weight)
         differentiate(
-            chain,
-            maps,
-            geometry[block],
-            work.tape,
-            (0 - m[1] * gain, m[0] * gain, broadcast(0)),
-            jacobian[filled],
+            chain, maps, geometry, tape, (0 - m[1] * gain, m[0] * gain, broadcast(0)), jacobian[filled]
         )
         for column in range(size):
             gradient[column] += error * jacobian[filled, column]
@@ -293,17 +320,15 @@ def _evaluate(problem: Problem, blocks: int, x: Reals, with_derivatives: bool, w
             # Moving `M` sideways by `s` changes its flip angle by s² cot(flip) / 2.
             gain *= sqrt(larger((flip - pattern * problem.target_rad) * m[2] / sine, 0))
             sideways = (m[0] * m[2] * gain, m[1] * m[2] * gain, 0 - sine * sine * gain)
-            differentiate(chain, maps, geometry[block], work.tape, sideways, jacobian[filled])
+            differentiate(chain, maps, geometry, tape, sideways, jacobian[filled])
             filled += 1
         if filled == _CHUNK or block + 1 == min(blocks, problem.curvature_blocks):
             _add_products(jacobian[:filled], model.hessian)
             filled = 0
-    if with_derivatives:
-        for row in range(size):
-            model.gradient[row] = 2 * total(gradient[row]) / summed_weight
-            for column in range(row + 1):
-                model.hessian[row, column] *= 2 / curved_weight
-    return cost / summed_weight
+    for row in range(size):
+        model.gradient[row] = 2 * total(gradient[row]) / summed_weight
+        for column in range(row + 1):
+            model.hessian[row, column] *= 2 / curved_weight
 
 
 @inline

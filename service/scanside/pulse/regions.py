@@ -114,7 +114,7 @@ class PulseRegions:
             self._regions.run.share(
                 simulate, len(tiles), tiles, chains, design.regions, self._unknowns(design), flips
             )
-        return np.multiply(flips.take(self._lanes), 180 / np.pi, dtype=np.float64)
+        return np.asarray(flips.take(self._lanes) * np.float64(180 / np.pi))
 
     def nrmse(self, flip_deg: Reals) -> Reals:
         """Returns each region's weighted RMS of the flip angle over its target, less 1 or any pattern."""

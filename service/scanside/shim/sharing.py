@@ -17,7 +17,7 @@ _EVEN_PART = 0.2
 
 def taken(solver: Solver, shims: Response) -> Reals:
     """Returns `(shims, loads)`: the part of each shared limit that each shim takes at the target."""
-    return np.maximum(solver.loads(shims) * solver.mean, 0)
+    return np.asarray(np.maximum(solver.loads(shims) * solver.mean, 0))
 
 
 def divide(whole: float, held: Reals, wanted: Reals | None = None) -> Reals:

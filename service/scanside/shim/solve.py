@@ -139,7 +139,7 @@ class Solver:
         """Returns factors that are 1 for these loads and 0 for the others."""
         factors = np.zeros_like(self.scales)
         factors[:, rows] = 1
-        return factors
+        return np.asarray(factors)
 
     def loads(self, shims: Response) -> Reals:
         """Returns the shims' `(regions, loads)`, each at a mean field of its region's `unit`."""
@@ -209,7 +209,7 @@ class Solver:
         regions, baseline = self.regions, self.regions.baseline
         if self.options.phase_only:
             return self._respond(np.exp(1j * np.angle(baseline.weights)), regions.every)
-        if (whole := regions.live.all(axis=1)).all():
+        if (whole := np.asarray(regions.live.all(axis=1))).all():
             return baseline
         return regions.choose(whole, baseline, self._respond(baseline.weights, ~whole))
 

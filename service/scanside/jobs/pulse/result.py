@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Self
 
@@ -60,17 +61,38 @@ class PulseResult(BaseResult):
         """`arrays` holds the images, and the waveforms as `(pulses, samples, ...)`, padded with zeros."""
         self.affine, self.flip_deg, self.baseline_flip_deg, self.mask = (arrays[name] for name in _IMAGES)
         self._stored = {name: arrays[name] for name in (*_IMAGES, *_WAVEFORMS)}
-        self.summary = summary
+        self._figures = summary
+
+    @cached_property
+    def summary(self) -> Summary:  # type: ignore[override]
+        """The JSON reply. It is made when first asked for, since spokes have 100,000 samples to list."""
+        pulses = []
         for pulse, rf, gradient in zip(
-            summary["pulses"], *(arrays[name] for name in _WAVEFORMS), strict=True
+            self._figures["pulses"], *map(self._stored.__getitem__, _WAVEFORMS), strict=True
         ):
             rf = rf[: pulse["samples"]]
             polar = {"magnitude": np.abs(rf).tolist(), "phase_deg": np.angle(rf, deg=True).tolist()}
-            pulse |= {"rf_volts": polar, "gradient_mt_m": gradient[: pulse["samples"]].tolist()}
+            pulses.append(pulse | {"rf_volts": polar, "gradient_mt_m": gradient[: pulse["samples"]].tolist()})
+        return self._figures | {"pulses": pulses}
+
+    @property
+    @override
+    def warnings(self) -> list[str]:
+        return list(self._figures["warnings"])
 
     @classmethod
-    def of(cls, design: PulseDesign, affine: Affine, shape: tuple[int, ...], axes: FileAxes) -> Self:
-        """Returns a design in this site's convention, with its images in that spatial shape."""
+    def of(
+        cls,
+        design: PulseDesign,
+        affine: Affine,
+        shape: tuple[int, ...],
+        axes: FileAxes,
+        finish: Callable[[Summary], Summary] = dict,
+    ) -> Self:
+        """Returns a design in this site's convention, with its images in that spatial shape.
+
+        `finish` adds to the summary what the design does not know.
+        """
         channels = len(design.baseline.magnitude)
         convention, summary = Convention.of_site(channels), design.reply()
         longest = max(len(pulse.rf_volts) for pulse in design.pulses)
@@ -95,7 +117,7 @@ class PulseResult(BaseResult):
         summary["unplayable"] = axes.unplayable
         summary["warnings"] += filter(None, [axes.unplayable, *playout.warnings(design.pulses)])
         images = {name: getattr(design, name).reshape(shape) for name in _IMAGES[1:]}
-        return cls(summary, images | {"affine": affine, "rf_volts": rf, "gradient_mt_m": gradient})
+        return cls(finish(summary), images | {"affine": affine, "rf_volts": rf, "gradient_mt_m": gradient})
 
     @classmethod
     def from_npz(cls, content: bytes | memoryview) -> Self:
@@ -103,12 +125,12 @@ class PulseResult(BaseResult):
         return cls(*read_npz(content))
 
     def __repr__(self) -> str:
-        count, nrmse = len(self.summary["pulses"]), self.summary["overall"]["nrmse"]
+        count, nrmse = len(self._figures["pulses"]), self._figures["overall"]["nrmse"]
         return f"PulseResult(pulses={count}, nrmse={nrmse:.3f}, warnings={len(self.warnings)})"
 
     @override
     def save(self, path: str | PathLike[str], *, format: str | None = None, force: bool = False) -> None:
-        if self.job.output_suffix(path) == ".ini" and (count := len(self.summary["pulses"])) > 1:
+        if self.job.output_suffix(path) == ".ini" and (count := len(self._figures["pulses"])) > 1:
             raise InputError(
                 f"output: an .ini holds one pulse, and there are {count}. Save them as a .zip or a folder."
             )
@@ -125,11 +147,7 @@ class PulseResult(BaseResult):
 
     def _summary_text(self) -> str:
         """Without the waveforms, which the files that hold it have as arrays."""
-        pulses = [
-            {name: each for name, each in pulse.items() if name not in _WAVEFORMS}
-            for pulse in self.summary["pulses"]
-        ]
-        return to_json(self.summary | {"pulses": pulses}, ensure_ascii=True, inf_nan_mode="null").decode()
+        return to_json(self._figures, ensure_ascii=True, inf_nan_mode="null").decode()
 
     def _nifti(self, stem: str | None, suffix: str, run: Run) -> list[Encoded]:
         from scanside.formats.arrays import nifti
@@ -144,13 +162,13 @@ class PulseResult(BaseResult):
         return html(self.summary, self._stored)
 
     def _own_files(self, format: str, run: Run) -> list[Encoded]:
-        FileAxes(self.summary["site"]["gradient_axes"], self.summary["unplayable"]).require()
-        waveforms = zip(self.summary["pulses"], *(self._stored[name] for name in _WAVEFORMS), strict=True)
-        played = [playout.at_isocentre(pulse, rf, g, self.summary["site"]) for pulse, rf, g in waveforms]
+        FileAxes(self._figures["site"]["gradient_axes"], self._figures["unplayable"]).require()
+        waveforms = zip(self._figures["pulses"], *(self._stored[name] for name in _WAVEFORMS), strict=True)
+        played = [playout.at_isocentre(pulse, rf, g, self._figures["site"]) for pulse, rf, g in waveforms]
         if format == "ini":
             from scanside.formats.pulse.ini import write_ini
 
-            return write_ini(played, self.summary, run)
+            return write_ini(played, self._figures, run)
         from scanside.formats.pulse.pulseq import write_pulseq
 
-        return [write_pulseq(played, self.summary, run)]
+        return [write_pulseq(played, self._figures, run)]

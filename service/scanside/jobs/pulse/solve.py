@@ -2,6 +2,7 @@
 
 import math
 import time
+from functools import partial
 from typing import Any, cast
 
 from scanside.errors import InputError
@@ -75,11 +76,10 @@ def prepare(parts: Parts, options: PulseRequest) -> Prepared:
         began = time.perf_counter()
         with run.stage("read"):
             arrays = scan.load(run)
-        result = PulseResult.of(
-            design(options=options, run=run, **arrays), scan.affine, scan.grid.shape, scan.axes
-        )
-        scan.doubt_unit(2 * math.pi * result.hz_per_volt / GAMMA_RAD_PER_S_T)
-        result.summary = finished(result.summary, scan.recognised, scan.inputs.reading, began)
+        outcome = design(options=options, run=run, **arrays)
+        scan.doubt_unit(2 * math.pi * outcome.hz_per_volt / GAMMA_RAD_PER_S_T)
+        finish = partial(finished, recognised=scan.recognised, reading=scan.inputs.reading, began=began)
+        result = PulseResult.of(outcome, scan.affine, scan.grid.shape, scan.axes, finish)
         result.read_from = [path.absolute() for path in scan.inputs.reading.paths]
         return result
 

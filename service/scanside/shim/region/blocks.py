@@ -95,7 +95,7 @@ class Blocks:
         order[bounds[region] + first * strides[region] % count] = np.minimum(
             voxels, voxel_bounds[region + 1, None] - 1
         )
-        return order
+        return np.asarray(order)
 
     def field(self, weights: NDArray[np.complex128], among: Mask) -> Reals:
         """Returns each voxel's `|b1 @ w|` in float64, for a row of weights per region, in those `among`."""

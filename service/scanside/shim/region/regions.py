@@ -63,7 +63,7 @@ class Regions:
         self.live = np.ascontiguousarray(
             used & (self.energy > _DEAD_ENERGY * self.energy.max(axis=1)[:, None])
         )
-        if (silent := ~self.live.any(axis=1)).any():
+        if (silent := np.asarray(~self.live.any(axis=1))).any():
             raise InputError(
                 f"channels_off: leaves no channel with a field in {self.name(silent)}. Switch one on."
             )

@@ -85,7 +85,7 @@ def search(regions: Regions, problems: Problems, starts: Starts, among: Mask, wa
             first, others = starts[:, :1], starts[:, 1 : 1 + STARTS]
             others, _ = _screen(regions, others, goal._replace(rounds=_ROUNDS_FOR_SAR), among)
             starts = np.hstack([first, others])
-            costs = np.zeros(starts.shape[:2])
+            costs = costs[:, : starts.shape[1]].copy()
         else:
             starts, _ = _screen(regions, starts, goal, among)
     samples = effort.growth * regions.samples.screened * among

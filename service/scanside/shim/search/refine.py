@@ -89,7 +89,7 @@ def refine(
     """
     rows = starts.view(np.float64)
     regions, count, size = rows.shape
-    slots = (regions, max(run.pool.threads // np.count_nonzero(samples), 1))
+    slots = (regions, max(run.pool.threads // int(np.count_nonzero(samples)), 1))
     if samples.max() * (size // 2) ** 2 < _WORTH_A_THREAD:
         slots = (regions, 1)
     progress, queue = np.zeros((regions, 5), np.int64), np.full(slots, -1)
@@ -230,7 +230,7 @@ def _retrace(
             break
     for row in range(size):
         x[row] = end[row]
-    return cost
+    return float(cost)
 
 
 @inline
