@@ -294,3 +294,13 @@ def test_a_request_that_cannot_be_met_names_its_fault(options, message):
 
 def test_too_many_weights_are_refused_from_the_headers():
     refused("^points: 9 on 32 channels", head(channels=32).design, **SMALL, points=9, error=LimitError)
+
+
+def test_only_the_slices_that_no_spokes_improve_get_their_static_shim():
+    subject = head(b0_hz=0.0)
+    subject.b1[:, :, 1] = 0.02 * subject.b1[7, 7, 1] / np.abs(subject.b1[7, 7, 1])
+    result = subject.design(kind="spokes", flip_angle_deg=10, pulse_ms=3, max_power_ratio=1.02)
+    assert [pulse.points for pulse in result.pulses] == [2, 1, 2, 2]
+    for pulse, flips in zip(result.pulses, subject.flips(result, from_reply(result)), strict=True):
+        assert nrmse([flips], 10) == pytest.approx(pulse.metrics.nrmse, abs=2e-4)
+        assert pulse.metrics.power_ratio <= 1.02

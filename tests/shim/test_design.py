@@ -10,6 +10,8 @@ from scanside.runtime.pool import Pool
 from scanside.runtime.run import Run
 from scanside.shim.region.metrics import null_mask
 from scanside.shim.search import refine
+from scanside.shim.search.screen import screen
+from tests.calls import count_calls
 from tests.shim import cases
 from tests.shim.cases import audit, mean_cov, random_vops, ring_maps, shim
 
@@ -224,6 +226,14 @@ def test_a_regions_starts_share_the_threads_and_end_as_on_one(monkeypatch, optio
     np.testing.assert_array_equal(shared, [alone, alone])
 
 
+def test_python_calls_hardly_grow_with_the_slices():
+    def calls(slices):
+        b1, mask = ring_maps(slices=slices)
+        return count_calls(lambda: shim(b1, Run(Pool(1)), mask=mask, mode="slice"))
+
+    assert calls(20) - calls(4) < 16 * 40
+
+
 def test_a_cancelled_request_stops():
     run = Run()
     run.cancelled.set()
@@ -244,3 +254,11 @@ def test_the_field_images_are_right_in_any_memory_order(order):
     result = shim(b1, mask=head.mask, mode="slice")
     expected = np.abs(np.einsum("xyzc,zc->xyz", np.nan_to_num(b1), driven(result)))
     np.testing.assert_allclose(result.field(), expected, rtol=1e-6)
+
+
+def test_no_option_or_count_of_regions_needs_a_kernel_of_its_own():
+    b1, mask = ring_maps(slices=2)
+    for mode in ("volume", "slice"):
+        for options in ({"method": "cnn"}, {"objective": "sar-efficiency"}, {"tradeoff": "sar"}):
+            shim(b1, mask=mask, vops=random_vops(0, 9, 8), mode=mode, channels_off="2", **options)
+    assert len(refine._descend_queued.signatures) == len(screen.signatures) == 1

@@ -12,7 +12,6 @@ import torch
 from scanside import design_shim
 from scanside.errors import InputError
 from scanside.runtime.cards import read_card
-from scanside.runtime.run import Run
 from scanside.shim.network.paper import PLANES, common_view, side_by_side
 from scanside.shim.network.proposer import proposer
 from scanside_train.cli import main
@@ -125,7 +124,7 @@ def test_the_papers_networks_are_served_as_they_were_trained(folder, heads, tmp_
         network = paper.train_paper(variant, samples, preprocessing, 1, 0, tmp_path / f"{variant}.pt", {})
         trained = network.weights(samples[0]).detach().numpy()
         head, region = training[0], paper.regions_of(subjects[0], variant)[0]
-        served = proposer(8).ask(head.b1, head.mask, [region], head.baseline)(Run())[0, 0]
+        served = proposer(8).propose(head.b1, head.mask, [region], head.baseline)[0, 0]
         np.testing.assert_allclose(served, trained / np.linalg.norm(trained), atol=1e-5)
         for shim in design_shim(head.b1, head.mask, method="cnn", mode=variant).shims:
             assert shim.metrics.cov <= shim.baseline.cov + 1e-12

@@ -6,7 +6,6 @@ import torch
 
 from scanside import design_shim
 from scanside.runtime.cards import SHIPPED_MODELS, read_card
-from scanside.runtime.run import Run
 from scanside.shim.network.inputs import graph_inputs, sample_regions
 from scanside.shim.network.proposer import ANY_COIL, proposer
 from scanside_train.shim.assessment import score
@@ -30,7 +29,7 @@ def head(subjects):
 
 def covs(b1, mask, baseline, regions=REGIONS, **options):
     """`(regions, proposals)`"""
-    proposals = proposer(b1.shape[-1]).ask(b1, mask, regions, baseline, **options)(Run())
+    proposals = proposer(b1.shape[-1]).propose(b1, mask, regions, baseline, **options)
     np.testing.assert_allclose(np.linalg.norm(proposals, axis=-1), 1)
     fields = [
         np.abs(np.nan_to_num(b1[:, :, region][mask[:, :, region]]) @ weights.T)
@@ -73,7 +72,7 @@ def test_it_serves_any_channel_count_even_of_dependent_channels(subjects, channe
 
 def test_a_tighter_power_limit_gives_cheaper_proposals(head):
     def power(limit):
-        proposals = proposer(8).ask(head.b1, head.mask, [[25]], head.baseline, limit)(Run())[0]
+        proposals = proposer(8).propose(head.b1, head.mask, [[25]], head.baseline, limit)[0]
         voxels = head.b1[:, :, 25][head.mask[:, :, 25]]
         return np.median((np.abs(voxels @ head.baseline).mean() / np.abs(voxels @ proposals.T).mean(0)) ** 2)
 
@@ -82,7 +81,7 @@ def test_a_tighter_power_limit_gives_cheaper_proposals(head):
 
 def test_it_designs_without_a_channel_that_is_off_or_has_no_field(head):
     used = np.arange(8) != 2
-    proposals = proposer(8).ask(head.b1, head.mask, REGIONS, head.baseline, used=used)(Run())
+    proposals = proposer(8).propose(head.b1, head.mask, REGIONS, head.baseline, used=used)
     assert np.abs(proposals[..., 2]).max() < 1e-3
     missing = np.where(used, head.b1, np.nan)
     np.testing.assert_allclose(
@@ -97,7 +96,7 @@ def test_a_few_scattered_voxels_give_finite_proposals(head, voxels):
     mask = np.zeros_like(head.mask)
     inside = np.argwhere(head.mask[:, :, 25])
     mask[(*np.random.default_rng(0).permutation(inside)[:voxels].T, 25)] = True
-    proposals = proposer(8).ask(head.b1, mask, [[24, 25]], head.baseline)(Run())
+    proposals = proposer(8).propose(head.b1, mask, [[24, 25]], head.baseline)
     np.testing.assert_allclose(np.linalg.norm(proposals, axis=-1), 1)
 
 
@@ -107,7 +106,7 @@ def test_the_weights_kept_for_fine_tuning_are_those_of_the_served_graph(head):
     )
     amplitudes = shipped_network()(**{name: torch.tensor(values) for name, values in inputs.items()})
     weights = torch.complex(*amplitudes.chunk(2, -1)).detach().numpy() @ mode_weights
-    served = proposer(8).ask(head.b1, head.mask, REGIONS, head.baseline)(Run())
+    served = proposer(8).propose(head.b1, head.mask, REGIONS, head.baseline)
     np.testing.assert_allclose(weights / np.linalg.norm(weights, axis=-1, keepdims=True), served, atol=1e-3)
 
 

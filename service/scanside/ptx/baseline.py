@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scanside.ptx.maps import Maps
+from scanside.ptx.planes import plane_counts
 from scanside.runtime.run import Run
 
 _PATCH_RADIUS = 2
@@ -34,8 +35,8 @@ def estimate_baseline(
 
 def _central_voxel(signal: NDArray[np.bool_]) -> tuple[int, int, int]:
     """The voxel with signal that is nearest to their centroid; of equally near ones, the first."""
-    planes = np.add.reduce(ones := signal.view(np.uint8), 0, np.int32)
-    profiles = np.add.reduce(ones, (1, 2), np.int32), planes.sum(axis=1), planes.sum(axis=0)
+    planes = np.add.reduce(signal.view(np.uint8), 0, np.int32)
+    profiles = plane_counts(signal), planes.sum(axis=1), planes.sum(axis=0)
     squares = [
         (np.arange(len(counts)) - counts @ np.arange(len(counts)) / counts.sum()) ** 2 for counts in profiles
     ]

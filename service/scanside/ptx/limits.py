@@ -184,7 +184,8 @@ class Limits:
         loads, ratios, means = self.loads, played.ratio * self.over_baseline, played.mean * self.duty
 
         def highest(of: Reals, rows: slice) -> Reals:
-            return np.asarray(of[..., rows].max(axis=-1, initial=0))
+            values: Reals = np.maximum.reduce(of[..., rows], axis=-1, initial=0)
+            return values
 
         def ending(each: Reals, together: float) -> list[float]:
             return [*each.tolist(), float(together)]

@@ -28,9 +28,9 @@ class Orientation(NamedTuple):
         Strength is summed on a lattice that flips onto itself. Channels count unequally in it, so that a
         symmetric coil still has a direction.
         """
-        lattice = np.ix_(*map(_probes, b1.shape, _PROBES_PER_HALF))
+        rows, columns, slices = map(_probes, b1.shape, _PROBES_PER_HALF)
         with np.errstate(all="ignore"):
-            sizes = np.abs(b1[lattice]).astype(np.float64)
+            sizes = np.abs(b1[rows[:, None, None], columns[:, None], slices]).astype(np.float64)
             mass = np.where(sizes < np.inf, sizes, 0) @ np.arange(1.0, 1 + b1.shape[3])
             profiles = mass.sum(axis=(1, 2)), mass.sum(axis=(0, 2)), mass.sum(axis=(0, 1))
             x, y, z = (float(np.subtract(*profile.reshape(2, -1)).sum()) for profile in profiles)
@@ -54,7 +54,7 @@ class Orientation(NamedTuple):
         return rising[:: self.steps[2]]
 
 
-def _probes(size: int, count: int) -> list[int]:
+def _probes(size: int, count: int) -> NDArray[np.int64]:
     """So many evenly spaced indices in an axis's first half, and then their mirror images."""
-    half = [(2 * probe + 1) * size // (4 * count) for probe in range(count)]
-    return half + [size - 1 - index for index in half]
+    half = (2 * np.arange(count) + 1) * size // (4 * count)
+    return np.concatenate([half, size - 1 - half])

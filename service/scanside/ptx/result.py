@@ -88,7 +88,7 @@ def _plain(value: Any) -> Any:
         case LoadMetrics():
             return {**value.__dict__}
         case list():
-            return [item if item.__class__ in _PLAIN else _plain(item) for item in value]
+            return [*value] if not value or value[0].__class__ in _PLAIN else [*map(_plain, value)]
         case Options():
             return value.model_dump(mode="json")
     given = value.__dict__

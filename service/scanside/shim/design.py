@@ -12,6 +12,7 @@ from scanside.ptx import inputs
 from scanside.runtime.run import Run
 from scanside.shim import messages
 from scanside.shim.options import ShimOptions
+from scanside.shim.region.metrics import null_mask
 from scanside.shim.region.regions import Regions, Response
 from scanside.shim.request import Parts, set_up
 from scanside.shim.result import ShimDesign
@@ -96,5 +97,8 @@ def warm_up() -> None:
     x, y = np.ogrid[-1:1:12j, -1:1:12j]
     angles = np.linspace(0, 2 * np.pi, 8, endpoint=False)
     b1 = np.exp((0.5 + 1j) * (x[..., None] * np.cos(angles) + y[..., None] * np.sin(angles)))
+    # The second slice is so weak that its voxels count as nulls of the whole.
+    b1 = np.stack([b1, b1 / 10], axis=2)
     for precision in (np.complex64, np.complex128):
-        design(b1.astype(precision), ShimOptions(), Run()).field()
+        design(b1.astype(precision), ShimOptions(mode="slice"), Run()).field()
+    null_mask(np.ones((3, 3, 1), bool))

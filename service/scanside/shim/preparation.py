@@ -1,7 +1,9 @@
 """A request's regions, and where each method starts from in them."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from operator import call
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +16,6 @@ from scanside.shim.region.groups import Group
 from scanside.shim.region.regions import Regions
 from scanside.shim.region.subject import Subject
 from scanside.shim.search.starts import Starts, paper_starts, seeded_starts
-
-# Regions times channels, which bounds the memory of the network's inputs.
-_BATCH_MAPS = 768
 
 
 class PreparedRegions(NamedTuple):
@@ -46,16 +45,16 @@ def prepare_regions(
         return PreparedRegions(
             make_regions(), np.tile(paper_starts(baseline), (len(groups) * designing, 1, 1))
         )
-    network, size = proposer(len(baseline)), _BATCH_MAPS // len(baseline)
-
-    def propose() -> Starts:
-        given = (baseline, options.max_power_ratio, voxel_mm, used, subject.orientation)
-        batches = ([group.slices for group in groups[at : at + size]] for at in range(0, len(groups), size))
-        return np.concatenate(
-            [network.ask(subject.maps.b1, subject.mask, each, *given)(run) for each in batches]
-        )
-
-    regions, starts = run.both(make_regions, propose)
+    network = proposer(len(baseline))
+    size, slices = network.batch_size(len(baseline)), [group.slices for group in groups]
+    given = (baseline, options.max_power_ratio, voxel_mm, used, subject.orientation)
+    steps: list[Callable[[], Any]] = [
+        partial(network.propose, subject.maps.b1, subject.mask, slices[first : first + size], *given)
+        for first in range(0, len(groups), size)
+    ]
+    # The regions come last, since their work is in small tiles that fill the gaps.
+    *batches, regions = run.map(call, [*steps, make_regions])
+    starts = np.concatenate(batches)
     if options.method == "hybrid":
         proposals, starts = starts, np.tile(seeded_starts(baseline, options.phase_only), (len(groups), 1, 1))
         starts[:, 1 : 1 + proposals.shape[1]] = proposals[:, : starts.shape[1] - 1]

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from scanside.ptx.planes import plane_counts
+
 Regions = Sequence[Sequence[int]]
 
 GRID = 16
@@ -47,12 +49,12 @@ def sample_regions(
     """
     used = sorted({index for region in regions for index in region})
     # Slices first: reductions over a short last axis are slow.
-    planes = np.moveaxis(mask, 2, 0)[used]
+    planes = mask.transpose(2, 0, 1)[used]
     rows, columns = np.logical_or.reduce(planes, 2), np.logical_or.reduce(planes, 1)
-    voxels = np.add.reduce(planes.view(np.uint8), (1, 2), np.int32)
+    voxels = plane_counts(planes)
     chosen = _choose_planes(regions, dict(zip(used, voxels.tolist(), strict=True)), b1.shape[-1], density)
     at = np.searchsorted(used, np.maximum(chosen, used[0]))
-    shifts = (shift + np.outer(_GRID_SHIFTS, np.arange(chosen.shape[1]))) % 1
+    shifts = (shift + np.multiply.outer(_GRID_SHIFTS, np.arange(chosen.shape[1]))) % 1
     x = _grid_lines(rows, at, shifts[0])[..., :, None]
     y = _grid_lines(columns, at, shifts[1])[..., None, :]
     at = at[..., None, None]
@@ -62,10 +64,10 @@ def sample_regions(
     share = share.reshape(len(regions), -1)
     share /= np.maximum(share.sum(1, keepdims=True), 1)
 
-    maps = b1[x, y, np.array(used)[at]].reshape(*share.shape, -1)
+    maps = np.ascontiguousarray(b1[x, y, np.array(used)[at]]).reshape(*share.shape, -1)
     maps[share == 0] = 0
-    if not (finite := np.isfinite(maps)).all():
-        maps[~finite] = 0
+    if not np.isfinite(maps.view(maps.real.dtype)).all():
+        maps[~np.isfinite(maps)] = 0
     mean = (np.abs(maps @ (baseline / np.linalg.norm(baseline)).astype(maps.dtype)) * share).sum(1)
     precision = np.finfo(maps.dtype)
     maps *= (1 / np.where(mean > precision.tiny, mean, np.inf)).astype(precision.dtype)[:, None, None]
@@ -80,7 +82,7 @@ def _choose_planes(regions: Regions, voxels: dict[int, int], channels: int, dens
     counts = np.minimum(-(-repeats // sizes) * sizes, _MOST_PLANES * density)
     # The middles of so many equal shares of each region's slices.
     shares = np.arange(counts.max())
-    picks = np.cumsum(sizes)[:, None] - sizes + (2 * shares + 1) * sizes // (2 * counts)
+    picks = sizes.cumsum()[:, None] - sizes + (2 * shares + 1) * sizes // (2 * counts)
     return np.where(shares < counts, np.concatenate(occupied).take(picks, mode="clip"), -1)
 
 
@@ -88,7 +90,7 @@ def _grid_lines(
     occupied: NDArray[np.bool_], at: NDArray[np.intp], shifts: NDArray[np.floating]
 ) -> NDArray[np.intp]:
     """For each plane, `GRID` of its occupied lines, evenly spaced; gaps in a mask are skipped."""
-    occupied_first = np.argsort(~occupied, axis=1, kind="stable")
+    occupied_first = (~occupied).argsort(axis=1, kind="stable")
     ranks = (np.arange(GRID) + shifts[:, None]) * (occupied.sum(1)[at][..., None] / GRID)
     return np.asarray(occupied_first[at[..., None], ranks.astype(np.intp)])
 
@@ -106,14 +108,14 @@ def graph_inputs(
     gains = np.maximum(gains, _WEAKEST_MODE * np.maximum(gains[:, -1:], 1))
     mode_weights = (vectors / np.sqrt(gains)[:, None]).mT
     modes = mode_weights @ maps.mT
-    unit = baseline / np.linalg.norm(baseline, axis=-1, keepdims=True)
+    unit = baseline / np.sqrt(np.vecdot(baseline, baseline).real)[..., None]
     start = (unit[..., None, :] @ vectors.conj()) * np.sqrt(gains)[:, None]
     inputs = {
         "modes_real": modes.real,
         "modes_imaginary": modes.imag,
         "share": share,
         "start": np.concatenate([start.real, start.imag], 2),
-        "mode_power": np.tile(1 / gains[:, None], 2),
-        "limit": np.broadcast_to(np.clip(max_power_ratio, *POWER_RATIOS), len(maps)).reshape(-1, 1, 1),
+        "mode_power": 1 / np.concatenate([gains, gains], 1)[:, None],
+        "limit": (np.zeros(len(maps)) + max_power_ratio).clip(*POWER_RATIOS)[:, None, None],
     }
     return {name: np.ascontiguousarray(values, np.float32) for name, values in inputs.items()}, mode_weights

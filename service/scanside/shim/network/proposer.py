@@ -1,8 +1,6 @@
 """Shims proposed by a network: the shipped one, or the site's own for its coil."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
-from operator import call
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -13,17 +11,14 @@ from scanside.errors import SetupError
 from scanside.options import describe
 from scanside.ptx.orientation import Orientation
 from scanside.runtime.networks import Network, load_network
-from scanside.runtime.run import Run
 from scanside.settings import settings
 from scanside.shim.network import paper
 from scanside.shim.network.inputs import Regions, graph_inputs, sample_regions
 from scanside.volume import spread_over
 
 ANY_COIL = "shim-any"
-# Points times channels. A run costs five slices' work before it starts, so tiles are large.
-_TILE_SAMPLES = 2**16
-# Maps that overflow or vanish give no proposal, and the baseline stands in.
-_quietly = np.errstate(all="ignore")
+# Regions times channels. A run costs five slices' work before it starts, so batches are large.
+_BATCH_MAPS = 160
 
 
 class Serves(BaseModel):
@@ -50,7 +45,12 @@ class Proposer:
         except ValidationError as error:
             raise SetupError(f"Model {network.card.name} is not a shim network. {describe(error)}") from None
 
-    def ask(
+    def batch_size(self, channels: int) -> int:
+        """Returns how many regions to give one call of `propose`, so that threads can share a request's."""
+        return 1 if self._serves.architecture == "paper" else max(_BATCH_MAPS // channels, 1)
+
+    @np.errstate(all="ignore")  # Maps that overflow or vanish give no proposal, and the baseline stands in.
+    def propose(
         self,
         b1: NDArray[np.complexfloating],
         mask: NDArray[np.bool_],
@@ -60,58 +60,29 @@ class Proposer:
         voxel_mm: tuple[float, ...] | None = None,
         used: NDArray[np.bool_] | None = None,
         orientation: Orientation | None = None,
-    ) -> Callable[[Run], NDArray[np.complex128]]:
-        """Makes the network's inputs, and returns the call that runs it, which hardly needs the GIL.
+    ) -> NDArray[np.complex128]:
+        """Returns `(regions, proposals, channels)` weights, each of unit norm. They need not meet any limit.
 
-        The answer is `(regions, proposals, channels)`, each of unit norm. A proposal need not meet any limit.
         The shipped network makes do with the `used` channels; the paper's always drives them all. The
         first sees the maps in the standard `orientation`, and the second as they came, as it was trained.
         """
-        tiles: Sequence[Callable[[], NDArray[np.complexfloating]]]
         if self._serves.architecture == "paper":
-            tiles = [
-                partial(self._paper, b1, mask, region, voxel_mm or self._serves.voxel_mm)
-                for region in regions
-            ]
+            found = [self._paper(b1, mask, region, voxel_mm or self._serves.voxel_mm) for region in regions]
         else:
             if orientation is not None:
                 b1, mask = orientation.in_plane(b1), orientation.in_plane(mask)
                 regions = [orientation.slices(list(region)) for region in regions]
-            tiles = self._staged(b1, mask, regions, baseline, max_power_ratio, used)
+            samples = sample_regions(b1, mask, regions, baseline)
+            if used is not None:
+                samples.maps[..., ~used] = 0
+            inputs, mode_weights = graph_inputs(samples, baseline, max_power_ratio)
+            found = [_as_complex(self._network.run("propose", **inputs)[0]) @ mode_weights]
+        weights = np.concatenate(found, dtype=np.complex128)
+        weights /= np.sqrt(np.vecdot(weights, weights).real)[..., None]
+        if not (finite := np.isfinite(weights).all(-1)).all():
+            weights[~finite] = baseline / np.linalg.norm(baseline)
+        return weights
 
-        @_quietly
-        def answer(run: Run) -> NDArray[np.complex128]:
-            weights = np.concatenate(run.map(call, tiles), dtype=np.complex128)
-            weights /= np.linalg.norm(weights, axis=-1, keepdims=True)
-            weights[~np.isfinite(weights).all(-1)] = baseline / np.linalg.norm(baseline)
-            return weights
-
-        return answer
-
-    @_quietly
-    def _staged(
-        self,
-        b1: NDArray[np.complexfloating],
-        mask: NDArray[np.bool_],
-        regions: Regions,
-        baseline: NDArray[np.complexfloating],
-        limit: float,
-        used: NDArray[np.bool_] | None,
-    ) -> Sequence[Callable[[], NDArray[np.complexfloating]]]:
-        samples = sample_regions(b1, mask, regions, baseline)
-        if used is not None:
-            samples.maps[..., ~used] = 0
-        inputs, mode_weights = graph_inputs(samples, baseline, limit)
-        step = max(_TILE_SAMPLES // samples.maps[0].size, 1)
-
-        @_quietly
-        def propose(tile: slice) -> NDArray[np.complexfloating]:
-            (modes,) = self._network.run("propose", **{name: values[tile] for name, values in inputs.items()})
-            return np.asarray(_as_complex(modes) @ mode_weights[tile])
-
-        return [partial(propose, slice(first, first + step)) for first in range(0, len(regions), step)]
-
-    @_quietly
     def _paper(
         self,
         b1: NDArray[np.complexfloating],

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from scanside.errors import InputError
 from scanside.ptx.maps import Maps
 from scanside.ptx.orientation import Orientation, Scalar
+from scanside.ptx.planes import plane_counts
 from scanside.runtime.kernels import kernel
 from scanside.shim.region.groups import name_slices
 
@@ -62,7 +63,7 @@ class Subject:
         self.planes = np.ascontiguousarray(orientation.in_plane(mask).transpose(2, 0, 1))
         """The mask as `(z, x, y)`, with `x` and `y` in the standard order."""
         self.mask = orientation.as_given(self.planes.transpose(1, 2, 0))
-        self.counts: list[int] = np.add.reduce(self.planes.view(np.uint8), (1, 2), np.int32).tolist()
+        self.counts: list[int] = plane_counts(self.planes).tolist()
         """Of the voxels in each slice."""
         self._weight, self._pattern = weight, pattern
         if pattern is not None:
@@ -75,9 +76,9 @@ class Subject:
     def voxels(self, regions: list[list[int]]) -> Voxels:
         """Returns the mask's voxels in each list of rising slices, none of which may be empty."""
         slices = [index for region in regions for index in self.orientation.slices(region)]
-        ends = np.cumsum([0, *(np.array(self.counts)[slices].tolist())])
-        bounds = ends[np.cumsum([0, *map(len, regions)])]
-        counts, ones = np.diff(bounds), np.ones(len(regions))
+        ends = np.add.accumulate([0, *[self.counts[index] for index in slices]])
+        bounds = ends[np.add.accumulate([0, *map(len, regions)])]
+        counts, ones = bounds[1:] - bounds[:-1], np.ones(len(regions))
         offsets, places = found = np.empty((2, bounds[-1]), np.int64)
         _locate(self.planes, np.array(slices), self._origin, self._steps, found)
         even, row_length = np.ones(len(offsets)), self.planes.shape[2] + 1

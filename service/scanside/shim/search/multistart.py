@@ -66,17 +66,27 @@ def search(regions: Regions, problems: Problems, starts: Starts, among: Mask, wa
     elif problems.uniform and count > STARTS:
         effort = _THOROUGH._replace(growth=_QUICK.growth)
     starts, costs = _on_live_channels(starts, regions), np.zeros((len(among), count))
+    if not warm:
+        starts, costs = _screened(regions, problems, starts, effort.rounds, among)
+    samples = effort.growth * regions.samples.screened * among
+    return Optima(starts, refine(problems, starts, costs, samples, effort, regions.run))
+
+
+def _screened(
+    regions: Regions, problems: Problems, starts: Starts, rounds: int, among: Mask
+) -> tuple[Starts, Reals]:
+    """The starts after the screen that suits the objective, and its estimates where they are of use."""
+    count = starts.shape[1]
     minimax, never = problems.scales[:, problems.forms.shape[2] :], np.full(len(among), np.inf)
     most_power = 1 / np.maximum(problems.scales[:, 0], 1e-9)
-    goal = Goal(most_power, never, problems.null_weight, problems.phase_only, effort.rounds)
-    if warm:
-        pass
-    elif problems.uniform:
+    goal = Goal(most_power, never, problems.null_weight, problems.phase_only, rounds)
+    if problems.uniform:
         most_driven = np.divide(1, minimax[:, 0], out=never, where=minimax[:, 0] > 0)
         starts, costs = _screen(regions, starts, goal._replace(most_driven=most_driven), among)
         if problems.phase_only:
             costs[:, :LANES] = 0  # Phases converge slowly in the screen, so its best are all refined.
-    elif problems.voxel_rows:
+        return starts, costs
+    if problems.voxel_rows:
         # A descent cannot move a null across a voxel, and the screen's null term can.
         starts[:, count // 2 :], _ = _screen(regions, starts[:, count // 2 :], goal, among)
     else:
@@ -85,11 +95,9 @@ def search(regions: Regions, problems: Problems, starts: Starts, among: Mask, wa
             first, others = starts[:, :1], starts[:, 1 : 1 + STARTS]
             others, _ = _screen(regions, others, goal._replace(rounds=_ROUNDS_FOR_SAR), among)
             starts = np.hstack([first, others])
-            costs = costs[:, : starts.shape[1]].copy()
         else:
             starts, _ = _screen(regions, starts, goal, among)
-    samples = effort.growth * regions.samples.screened * among
-    return Optima(starts, refine(problems, starts, costs, samples, effort, regions.run))
+    return starts, np.zeros(starts.shape[:2])
 
 
 def project(regions: Regions, problems: Problems, starts: Starts, among: Mask) -> Optima:
