@@ -42,6 +42,6 @@ ENV PATH=/opt/scanside/bin:/usr/local/bin:/usr/bin:/bin \
     SCANSIDE_HOST=0.0.0.0
 USER 65534:65534
 EXPOSE 8000
-HEALTHCHECK --interval=10s --timeout=5s --start-period=180s CMD ["python", "/opt/scanside/healthcheck.py"]
+HEALTHCHECK --interval=10s --timeout=5s --start-period=360s CMD ["python", "/opt/scanside/healthcheck.py"]
 ENTRYPOINT ["scanside"]
 CMD ["serve"]

@@ -57,7 +57,7 @@ spec:
           startupProbe:
             httpGet: {path: /health/ready, port: http}
             periodSeconds: 2
-            failureThreshold: 90
+            failureThreshold: 180
           readinessProbe:
             httpGet: {path: /health/ready, port: http}
             periodSeconds: 2
