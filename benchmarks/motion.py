@@ -15,7 +15,7 @@ from scanside import samples, volume
 from scanside.runtime.pool import usable_cores
 from scanside.runtime.run import Run
 from scanside.t1rho.fit import fit
-from scanside.t1rho.motion import align
+from scanside.t1rho.motion import align, warm_up
 from scanside.t1rho.motion.anatomy import Scan, carry_overlays
 from scanside.t1rho.options import T1rhoOptions
 from tests import measured
@@ -23,23 +23,29 @@ from tests.motion import subjects
 from tests.motion.subjects import KNEE_VOXEL_MM, SimulatedKnee, move_errors, random_moves, reported_moves
 
 
-def simpleitk(images, voxel_mm):
-    """Registers and resamples each image as SimpleITK's introductory example does, and gives the moves."""
+def simpleitk_pairs(images, voxel_mm, sampled_share):
+    """For each later image: the reference, itself, and a method set up as in SimpleITK's examples."""
     sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(usable_cores())
     fixed, *others = (sitk.GetImageFromArray(image) for image in images.T)
     fixed.SetSpacing(list(voxel_mm))
-    moves = [np.zeros(6)]
     for moving in others:
         moving.CopyInformation(fixed)
         method = sitk.ImageRegistrationMethod()
         method.SetMetricAsMattesMutualInformation(numberOfHistogramBins=50)
         method.SetMetricSamplingStrategy(method.RANDOM)
-        method.SetMetricSamplingPercentage(0.01, seed=1)
+        method.SetMetricSamplingPercentage(sampled_share, seed=1)
         method.SetInterpolator(sitk.sitkLinear)
-        method.SetOptimizerAsGradientDescent(1.0, 100, 1e-6, 10)
-        method.SetOptimizerScalesFromPhysicalShift()
         method.SetShrinkFactorsPerLevel([4, 2, 1])
         method.SetSmoothingSigmasPerLevel([2, 1, 0])
+        yield fixed, moving, method
+
+
+def simpleitk(images, voxel_mm):
+    """Registers and resamples each image as SimpleITK's introductory example does, and gives the moves."""
+    moves = [np.zeros(6)]
+    for fixed, moving, method in simpleitk_pairs(images, voxel_mm, 0.01):
+        method.SetOptimizerAsGradientDescent(1.0, 100, 1e-6, 10)
+        method.SetOptimizerScalesFromPhysicalShift()
         centred = sitk.CenteredTransformInitializerFilter.GEOMETRY
         start = sitk.CenteredTransformInitializer(fixed, moving, sitk.Euler3DTransform(), centred)
         method.SetInitialTransform(start)
@@ -51,21 +57,10 @@ def simpleitk(images, voxel_mm):
 
 
 def simpleitk_bspline(images, voxel_mm):
-    """The images after a B-spline registration such as SimpleITK's examples set up, on 5% of the voxels."""
-    sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(usable_cores())
-    fixed, *others = (sitk.GetImageFromArray(image) for image in images.T)
-    fixed.SetSpacing(list(voxel_mm))
+    """The images after a B-spline registration on 5% of the voxels."""
     aligned = images.copy()
-    for index, moving in enumerate(others, 1):
-        moving.CopyInformation(fixed)
-        method = sitk.ImageRegistrationMethod()
-        method.SetMetricAsMattesMutualInformation(numberOfHistogramBins=50)
-        method.SetMetricSamplingStrategy(method.RANDOM)
-        method.SetMetricSamplingPercentage(0.05, seed=1)
-        method.SetInterpolator(sitk.sitkLinear)
+    for index, (fixed, moving, method) in enumerate(simpleitk_pairs(images, voxel_mm, 0.05), 1):
         method.SetOptimizerAsLBFGSB(gradientConvergenceTolerance=1e-5, numberOfIterations=50)
-        method.SetShrinkFactorsPerLevel([4, 2, 1])
-        method.SetSmoothingSigmasPerLevel([2, 1, 0])
         method.SetInitialTransform(sitk.BSplineTransformInitializer(fixed, [4, 4, 2]))
         moved = sitk.Resample(moving, fixed, method.Execute(fixed, moving), sitk.sitkBSpline)
         aligned[..., index] = sitk.GetArrayFromImage(moved).T
@@ -108,7 +103,7 @@ def rigid(knee):
     moved, voxel_mm, peer = np.abs(knee.series(moves)), tuple(knee.voxel_mm), "SimpleITK, stock"
     ours, our_s = once(lambda: align(moved, knee.tsl_ms, "auto", Run(), voxel_mm=voxel_mm).report)
     theirs, their_s = once(lambda: simpleitk(moved, voxel_mm))
-    yield Comparison("Find and correct rigid motion: 256×256×24×6", our_s, peer, their_s)
+    yield Comparison("Find and correct rigid motion: 256×256×24×6", our_s, peer, their_s, speedup_at_least=2)
     ours, theirs = (move_errors(estimate, moves).max(1) for estimate in (reported_moves(ours), theirs))
     for row, (what, unit) in enumerate([("shift", "mm"), ("rotation", "°")]):
         errors = ours[row], peer, theirs[row]
@@ -128,6 +123,7 @@ def deformable():
 
 
 def run():
+    warm_up()
     knee = SimulatedKnee()
     yield from check_costs(knee)
     yield from rigid(knee)
@@ -161,6 +157,17 @@ def tibia_moves(trial, trials):
     return np.outer(np.arange(4) >= rng.integers(1, 4), move)
 
 
+def restless_tibia_moves(trial, trials):
+    """The tibia lies somewhere else in each later image, 0.5 to 3 mm from where it began."""
+    slides = np.random.default_rng(trial).normal(size=(4, 6)) * [1, 1, 0.3, 0, 0, 0]
+    slides[:, 1] = np.abs(slides[:, 1])
+    slides *= np.geomspace(0.5, 3, trials)[trial] / np.linalg.norm(slides, axis=1, keepdims=True)
+    return slides * [[0], [1], [1], [1]]
+
+
+MOVES = {"rigid": rigid_moves, "tibia": tibia_moves, "tibia, in every image": restless_tibia_moves}
+
+
 def breathing(trial, trials):
     liver = subjects.SimulatedLiver(seed=trial)
     breaths = np.append(0, np.random.default_rng(trial).uniform(-0.5, 1, 4))
@@ -190,9 +197,9 @@ def anatomy_move(trial):
 
 def measured_rows(trials):
     knee = subjects.knee_3d_layers()
-    for what, moves_of in ("rigid", rigid_moves), ("tibia", tibia_moves):
+    for what, moves_of in MOVES.items():
         series = (
-            subjects.moved_3d(knee, moves_of(n, trials), tibia_only=what == "tibia") for n in range(trials)
+            subjects.moved_3d(knee, moves_of(n, trials), tibia_only=what != "rigid") for n in range(trials)
         )
         row(
             f"Measured knee, {what}",
@@ -217,7 +224,8 @@ def measured_rows(trials):
 def simulated_rows(trials):
     subject, other = SimulatedKnee(tsl_ms=[0, 10, 30, 60]), SimulatedKnee((280, 280, 48))
     knee = subjects.Layers(np.abs(subject.series()), subject.tsl_ms, subject.voxel_mm, subject.layers())
-    for what, keyword, moves_of in ("rigid", "moves", rigid_moves), ("tibia", "tibia_moves", tibia_moves):
+    for what, moves_of in MOVES.items():
+        keyword = "moves" if what == "rigid" else "tibia_moves"
         series = (np.abs(subject.series(**{keyword: moves_of(n, trials)})) for n in range(trials))
         row(
             f"Simulated knee, {what}",
