@@ -59,6 +59,15 @@ def test_half_a_millimetre_across_the_joint_is_seen_whenever_it_comes(first):
     assert layers.worst_layer(moved) < 0.03
 
 
+def test_the_layers_of_a_tibia_that_never_rests_are_marked():
+    slides = np.pad([[0, 0], [1, 1], [-1, 0.5], [1.5, 0.3]], [(0, 0), (0, 4)])
+    result = fitted(np.abs(KNEE.series(tibia_moves=slides)), KNEE)
+    marked = result.maps["status"] == Status.MISALIGNED
+    assert result.summary["motion"]["corrected"] == [1, 2, 3]
+    assert marked[KNEE.layers() == 3].mean() > 0.9
+    assert not marked[KNEE.cartilage()].any()
+
+
 def test_the_measured_tibia_is_followed_across_the_joint(knee_3d):
     moved = moved_3d(knee_3d, in_last_two([0, 0.5, 0, 0, 0, 0]), tibia_only=True)
     assert knee_3d.worst_layer(moved, "none") > 0.5

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from scanside.runtime.run import Run
 from scanside.t1rho.motion.check import check
 from scanside.t1rho.motion.grid import Booleans, Grid
-from scanside.t1rho.motion.patches import Image, Patches
+from scanside.t1rho.motion.patches import Image
 from scanside.t1rho.motion.report import Findings, Report
 from scanside.t1rho.motion.resample import resample
 from scanside.t1rho.motion.series import Series
@@ -130,16 +130,8 @@ def _measure(
         for index in kept
         if kept[index] is found[index] and rigid[index].error_voxels > _ROUGH_ERROR_VOXELS
     ]
-    places = series.misaligned(kept, findings.lost)
-    findings.misaligned = sorted(places)
-    return _voxels_of(series.patches, np.any(list(places.values()), axis=0)) if places else None
-
-
-def _voxels_of(patches: Patches, chosen: Booleans) -> Booleans:
-    """The voxels within a node and a half of the chosen patches."""
-    nodes = scipy.ndimage.maximum_filter(patches.scatter(chosen.astype(float)) > 0, 3)
-    axes = zip(patches.grid.lattice(), patches.lattice, strict=True)
-    return np.asarray(nodes[np.ix_(*(np.abs(voxels[:, None] - at).argmin(1) for voxels, at in axes))])
+    findings.misaligned, voxels = series.misaligned(kept, findings.lost)
+    return voxels
 
 
 def _correct(stack: Image, findings: Findings, run: Run) -> tuple[Image, Booleans]:

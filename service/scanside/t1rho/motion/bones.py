@@ -92,13 +92,22 @@ def add_bone(
 
 def bone_members(transform: Transform, patches: Patches) -> Booleans:
     """`(bones, patches)`: which patches lie wholly in each bone. The first is all that no joint parts."""
-    members = np.ones((len(transform.moves), patches.count), bool)
+    within = _within(transform, patches.lattice, patches.size * patches.strides / 2)
+    return within[:, patches.nodes[0], patches.nodes[1], patches.nodes[2]]
+
+
+def bone_voxels(transform: Transform) -> Booleans:
+    """The same for voxels: `(bones, x, y, z)`."""
+    return _within(transform, transform.grid.lattice(), np.zeros(3))
+
+
+def _within(transform: Transform, lattice: Lattice, margins: Doubles) -> Booleans:
+    within = np.ones((len(transform.moves), *map(len, lattice)), bool)
     for bone, joint in enumerate(transform.joints, 1):
-        depth = patches.gather(joint.depth(patches.lattice))
-        reach = patches.size[joint.axis] * patches.strides[joint.axis] / 2
-        members[:bone] &= depth < -reach
-        members[bone] = depth > reach
-    return members
+        depth = joint.depth(lattice)
+        within[:bone] &= depth < -margins[joint.axis]
+        within[bone] = depth > margins[joint.axis]
+    return within
 
 
 def _rough_joint(

@@ -17,7 +17,7 @@ _COARSE_DEPTH = 2
 _FULL_RESOLUTION = np.ones(3, np.intp)
 _LEAST_ERRORS = 2.0
 """A step of fewer standard errors would not be corrected, and so casts no doubt."""
-_NEGLIGIBLE_VOXELS = 0.065
+NEGLIGIBLE_VOXELS = 0.065
 """Such a shift of all the later images changes a layer of cartilage two voxels thick by 2 to 3%."""
 _ALWAYS_VOXELS = 0.3
 """From here on, a shift of any one image matters, since some tissue or model will depend on that image."""
@@ -35,7 +35,7 @@ def matters(voxels: Doubles, times_ms: Doubles) -> bool:
     weights = np.exp(-2 * elapsed / (_TYPICAL_DECAY * max(elapsed) or 1))
     leverages = np.abs(weights * (elapsed - weights @ elapsed / sum(weights)))
     return bool(
-        max(voxels) > _ALWAYS_VOXELS or voxels @ leverages[1:] > _NEGLIGIBLE_VOXELS * sum(leverages) / 2
+        max(voxels) > _ALWAYS_VOXELS or voxels @ leverages[1:] > NEGLIGIBLE_VOXELS * sum(leverages) / 2
     )
 
 

@@ -1,8 +1,9 @@
 """A second opinion on a correction: whether it brings the voxels closer to an exponential decay.
 
 The registration follows edges. Where thin layers of tissue fade at different rates, an edge seems to move
-though nothing did, and following it does the decays no good. This misfit only ever chooses between answers.
-Minimising it would feign a steady drift, since measured decays are not quite exponential.
+though nothing did, and following it does the decays no good. Minimising this misfit over every image's move
+would feign a steady drift, since measured decays are not quite exponential. So it chooses between answers,
+and places only a single step.
 """
 
 from collections.abc import Mapping, Sequence

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 
 from scanside.runtime.kernels import kernel
@@ -29,7 +30,9 @@ _BANDS = np.vstack(
     ]
 )
 _MOVES, _NO_OFFSET = np.eye(6), np.zeros(1, np.intp)
-_DIGITS = 2 ** np.array([[40], [20], [0]])
+_DIGITS = 2 ** np.array([40, 20, 0])
+_CELLS_AT_ONCE = 16
+"""So many of a block's cells stay in the first cache while they are read image by image."""
 _FEWEST_PATCHES = 4
 _EVENNESS = 0.7
 """An edge counts relative to this power of the strongest one nearby, so faint anatomy gets patches too."""
@@ -56,11 +59,6 @@ class Patches:
         """`(3, patches)`: each patch's first cell."""
         self.centres = np.asarray((self.corners + size[:, None] / 2) * strides[:, None] - 0.5, float)
         """`(3, patches)`, in voxels."""
-        tiles = self.corners // size[:, None] * _DIGITS
-        self.overlap, self.overlap_in_plane = (
-            self.count / len(set((axes @ tiles).tolist())) for axes in (size > 0, size > min(size))
-        )
-        """About how many patches share each cell in use, and each line of them through the slices."""
 
         cells = grid.jacobian(self.centres) * (grid.long_axes / strides)[:, None]
         rows = cells[grid.free].reshape(-1, 3 * self.count)
@@ -75,6 +73,15 @@ class Patches:
         """
         self.jacobian = (whitening @ rows).astype(np.float32).reshape(-1, 3, self.count)
         """`(modes, 3, patches)`: cells of displacement per unit of each mode."""
+
+    @cached_property
+    def overlap(self) -> float:
+        """About how many patches share each cell in use. Those that overlap are not independent evidence."""
+        return self.overlap_along(self.size > 0)
+
+    def overlap_along(self, axes: Booleans) -> float:
+        """The same, if only their places along some axes tell patches apart."""
+        return self.count / len(set(((_DIGITS * axes) @ (self.corners // self.size[:, None])).tolist()))
 
     @cached_property
     def lattice(self) -> Lattice:
@@ -115,6 +122,12 @@ class Patches:
         volumes = np.zeros((*values.shape[:-1], *map(len, self.starts)), np.float32)
         volumes[..., self.nodes[0], self.nodes[1], self.nodes[2]] = values
         return volumes
+
+    def voxels_near(self, chosen: Booleans) -> Booleans:
+        """The voxels within a node and a half of the `chosen` patches."""
+        nodes = scipy.ndimage.maximum_filter(self.scatter(chosen.astype(float)) > 0, 3)
+        axes = zip(self.grid.lattice(), self.lattice, strict=True)
+        return np.asarray(nodes[np.ix_(*(np.abs(voxels[:, None] - at).argmin(1) for voxels, at in axes))])
 
     def significance(self, gains: Doubles | Floats) -> float:
         """The mean of some patches' gains over its standard error: a paired t statistic."""
@@ -172,21 +185,23 @@ def _read(array: Image, images: Integers, boxes: Integers, within: Integers) -> 
 def _read_boxes(
     out: Floats, number_type: int, addresses: Integers, imaginary: int, boxes: Integers, within: Integers
 ) -> None:
-    starts, offsets = np.empty(LANES, np.int64), np.empty(out.shape[2], np.int64)
+    starts, offsets = np.empty(LANES, np.int64), np.empty(_CELLS_AT_ONCE * LANES, np.int64)
     others = np.empty(len(offsets), np.float32)
     for block in range(out.shape[1]):
         for lane in range(LANES):
             starts[lane] = boxes[min(block * LANES + lane, len(boxes) - 1)]
-        for cell in range(len(within)):
-            for lane in range(LANES):
-                offsets[np.uintp(cell * LANES + lane)] = starts[lane] + within[cell]
-        for image in range(len(out)):
-            values = out[image, block]
-            read_numbers(values, number_type, addresses[image], offsets)
-            if imaginary:
-                read_numbers(others, number_type, addresses[image] + imaginary, offsets)
-                for at in range(len(values)):
-                    values[at] = np.sqrt(values[at] * values[at] + others[at] * others[at])
+        for first in range(0, len(within), _CELLS_AT_ONCE):
+            some = offsets[: min(_CELLS_AT_ONCE, len(within) - first) * LANES]
+            for cell in range(len(some) // LANES):
+                for lane in range(LANES):
+                    some[np.uintp(cell * LANES + lane)] = starts[lane] + within[first + cell]
+            for image in range(len(out)):
+                values = out[image, block][first * LANES :]
+                read_numbers(values, number_type, addresses[image], some)
+                if imaginary:
+                    read_numbers(others, number_type, addresses[image] + imaginary, some)
+                    for at in range(len(some)):
+                        values[at] = np.sqrt(values[at] * values[at] + others[at] * others[at])
 
 
 def choose_patches(

@@ -1,7 +1,8 @@
 """Registers a series that may have moved, and keeps the simplest correction that the data prove.
 
 Edges propose each step: a rigid move, then one more bone, or a deformation. The decays judge it, since layers
-of tissue that fade at different rates can feign a voxel or two of motion.
+of tissue that fade at different rates can feign a voxel or two of motion. Only in a bone that moved once do
+the decays also mend the shift, and then the edges judge that.
 """
 
 from collections.abc import Mapping
@@ -11,8 +12,8 @@ from functools import partial
 import numpy as np
 
 from scanside.runtime.run import Run
-from scanside.t1rho.motion.bones import FEWEST_PATCHES, MOST_JOINTS, add_bone, bone_members
-from scanside.t1rho.motion.check import matters
+from scanside.t1rho.motion.bones import FEWEST_PATCHES, MOST_JOINTS, add_bone, bone_members, bone_voxels
+from scanside.t1rho.motion.check import NEGLIGIBLE_VOXELS, matters
 from scanside.t1rho.motion.decay import CLEARLY_BETTER, Decays, Gain, Transforms, decay_groups
 from scanside.t1rho.motion.deformation import deform
 from scanside.t1rho.motion.grid import Booleans, Doubles, Grid, chained
@@ -166,14 +167,39 @@ class Series:
             return {**kept, **self._deformed(plain)}
         return kept
 
-    def misaligned(self, transforms: Transforms, lost: list[int]) -> dict[int, Booleans]:
-        """For each image that is still out of place somewhere, the patches where it is.
-
-        There, its edges miss the reference's, and the voxels are far from any exponential. So that a still
-        series gives the same maps as ever, this needs some other sign of motion too.
-        """
+    def misaligned(self, transforms: Transforms, lost: list[int]) -> tuple[list[int], Booleans | None]:
+        """The images that may still be out of place somewhere, and the voxels where they are, if any."""
+        # So that a still series gives the same maps as ever, this needs some other sign of motion.
         if not (transforms or lost or self._shows_motion):
-            return {}
+            return [], None
+        places = self._out_of_place(transforms, lost)
+        volumes = [self.patches.voxels_near(np.any([*places.values()], axis=0))] if places else []
+        layers = self._unsure_layers(transforms)
+        images = {*places, *(transforms if layers else ())}
+        return sorted(images), np.any(volumes + layers, axis=0) if images else None
+
+    def _unsure_layers(self, transforms: Transforms) -> list[Booleans]:
+        """The voxels at the fading layers of each bone that moved several times, if they pull on its move.
+
+        No image then shows how much of that move is their drift.
+        """
+        jointed = sorted((i for i, each in transforms.items() if each.joints), key=self._times_ms.item)
+        if not jointed:
+            return []
+        last, volumes = transforms[jointed[-1]], []
+        for bone, members in enumerate(bone_members(last, self.patches)):
+            poses = {
+                transforms[i].moves[bone].tobytes() for i in jointed if transforms[i].joints == last.joints
+            }
+            if len(poses - {np.zeros(6).tobytes()}) > 1 and members.sum() >= FEWEST_PATCHES:
+                stage = self._stages[jointed[-1]][-1].subset(members)
+                match = stage.match(Transform(last.grid, last.moves[bone, None]))
+                if match.rigid_errors()[0, : last.grid.dimensions].max() > NEGLIGIBLE_VOXELS:
+                    volumes.append(stage.patches.voxels_near(match.layered[0]) & bone_voxels(last)[bone])
+        return volumes
+
+    def _out_of_place(self, transforms: Transforms, lost: list[int]) -> dict[int, Booleans]:
+        """By image, the patches whose edges miss the reference's, and that decay as no exponential does."""
         groups = np.vstack([self.patches.tiles(_TILE_PATCHES), self.patches.regions])
         poor = np.ones(self.patches.count, bool)
         if self._decays is not None:
@@ -213,8 +239,8 @@ class Series:
             nudged = self._decays.nudged_gains(transforms, list(transforms))
             if self._decays.patches.regional_gain(nudged).max() > least_gain:
                 return True
-        # The fine stage's patches are the more easily pulled, by motion and by fading layers alike.
         rising = sorted(transforms, key=self._times_ms.item)
+        # The fine stage's patches are the more easily pulled, by motion and by fading layers alike.
         stages = (self._stages[index][-1 if self._decays else -2] for index in rising)
         return bool(match_all(stages, map(transforms.__getitem__, rising)).strays().any())
 

@@ -24,7 +24,6 @@ SIGNIFICANT = 4.0
 """In standard errors."""
 LEAST_AGREEMENT = 0.15
 """Below it, edges cannot be said to coincide."""
-_AXES = np.arange(3)
 _DAMPING = 1e-3
 _CLEAR_CELLS = 0.3
 """A larger shift than differences of contrast tend to feign in one region."""
@@ -162,6 +161,12 @@ class Match:
         weights = np.where(unexplained > noise, noise / unexplained, 1)[:, None]
         return replace(self, gradient=weights * self.gradient, hessian=weights[:, None] * self.hessian)
 
+    @property
+    def layered(self) -> Booleans:
+        """`(images, patches)`: where the reference leaves more than noise, as where three tissues meet."""
+        unexplained, noise = self._residuals()
+        return np.asarray(unexplained > _UNEXPLAINED_OVER_NOISE * noise)
+
     def _residuals(self) -> tuple[Floats, Floats]:
         """The variance that the reference leaves unexplained in each patch, and each image's median of it."""
         unexplained, middle = self.variance * np.exp(-self.information), self.patches.count // 2
@@ -201,7 +206,7 @@ class Match:
         is_step = (entry == 0) | (entry > len(entry) // 2)
         least_cells = np.where(is_step, _CLEAR_STEP_CELLS, _CLEAR_CELLS)[..., None]
         # Patches in line through the slices show the same structure, and so are no further evidence.
-        overlap = self.patches.overlap_in_plane
+        overlap = self.patches.overlap_along(self.patches.size > min(self.patches.size))
         # Between two faint images, a few edges can miss because their contrast is turning over.
         fewest = np.maximum(
             _FEWEST_APART * overlap, _LEAST_STEP_SHARE * (is_step & (entry > 0)) * groups.sum(1)
@@ -220,19 +225,19 @@ class Match:
     def _misaligned(
         self, groups: Floats, least_cells: Doubles | float, overlap: float, fewest: Doubles | float
     ) -> Booleans:
-        members, (in_reference, in_images) = groups.T, self.anatomy
+        members, (in_reference, in_images) = groups.T.copy(), self.anatomy
         unexplained, noise = self._residuals()
         strong = (self.variance > _ABOVE_NOISE * noise) & in_reference & in_images
-        counts, agreement = strong @ members, strong * self.agreement
+        agreement, loud = strong * self.agreement, strong & (unexplained > _UNEXPLAINED_OVER_NOISE * noise)
+        counts, louds, agreeing, either_way = np.array([strong, loud, agreement, np.abs(agreement)]) @ members
         overall = (agreement.sum(1) / strong.sum(1))[:, None]
-        missed = agreement @ members < _LEAST_GROUP_AGREEMENT * overall * counts
-        missed &= np.abs(agreement) @ members < _CHANCE_AGREEMENT * counts
+        missed = (agreeing < _LEAST_GROUP_AGREEMENT * overall * counts) & (
+            either_way < _CHANCE_AGREEMENT * counts
+        )
         # Edges also disagree where the contrast fades or turns over, but those the reference still explains.
-        missed &= (
-            strong & (unexplained > _UNEXPLAINED_OVER_NOISE * noise)
-        ) @ members > _UNEXPLAINED_SHARE * counts
+        missed &= louds > _UNEXPLAINED_SHARE * counts
         missed &= counts >= np.maximum(_LEAST_STRONG_SHARE * groups.sum(1), fewest)
-        curvature = np.abs(self.hessian[:, _AXES, _AXES] @ members)
+        curvature = np.abs(self.hessian.reshape(len(counts), 9, -1)[:, ::4] @ members)
         # A shift along the edges, such as a cylinder's along its axis, is chance and changes nothing.
         curvature = np.maximum(curvature, _LEAST_AXIS_SHARE * curvature.max(1)[:, None])
         errors = np.sqrt(self.gradient**2 @ members * overlap)
