@@ -54,8 +54,8 @@ def align(
 
     `mode="rigid"` follows the region of the `mask` and its surroundings, and the other modes the whole image.
     Images that have the same number in `excitations` are echoes of one excitation, and only move together.
-    `protocol` may be just the spin-lock times. `on_doubt` is called as soon as
-    the quick check has failed to clear the series.
+    `protocol` may be just the spin-lock times. `on_doubt` is called as soon as the quick check has failed to
+    clear the series, and only then is memory claimed from `run`.
     """
     stack = images[(..., *[None] * (4 - images.ndim), slice(None))]
     grid = Grid(stack.shape[:3], voxel_mm)

@@ -1,8 +1,8 @@
 """Bones that move on their own: finds the joint between them from the motion alone, and each bone's move.
 
-Each outer quarter of the image is registered alone. The move that explains most of what the present
-transform does not becomes a new bone's. The joint is the surface that best parts the tissue that matches
-under that move from the rest: first among the patches, and then voxel by voxel.
+Each outer quarter of the image is registered alone, and the decays are tried with small nudges. The move that
+explains most of what the present transform does not becomes a new bone's. The joint is the surface that best
+parts the tissue that matches under that move from the rest: first among the patches, then voxel by voxel.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -53,8 +53,7 @@ def add_bone(
 ) -> dict[int, Transform]:
     """Each image's `known` transform with one more bone. The images share the joint, and pool their evidence.
 
-    `decays`, on the last stage's patches, help to place the joint. They only choose between moves that the
-    edges gave.
+    `decays`, on the last stage's patches, help to place the joint. The moves are the edges' alone.
     """
     joint = _rough_joint(stages, known, decays, run)
     at_rest = Transform(next(iter(known.values())).grid)

@@ -1,7 +1,7 @@
 """The quick look that every fit gets: one Newton step from no motion, and whether such a step would matter.
 
-It reads a few hundred patches in place. It only ever clears a series: one that it
-doubts goes to the registration, which decides.
+It reads a few hundred patches in place, and compares each image with the reference and with the image before.
+It only ever clears a series: one that it doubts goes to the registration, which decides.
 """
 
 import numpy as np

@@ -26,6 +26,7 @@ CLEARLY_BETTER = 2.5
 _RATES = np.geomspace(0.03, 30, 96)
 """Per span of the times. They are tried four at a time."""
 _NUDGE_VOXELS = 0.4
+"""Of the finest voxel size, along any axis."""
 
 Transforms = Mapping[int, Transform]
 """By the image's index. An image that has none stays where it is."""

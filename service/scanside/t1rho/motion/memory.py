@@ -12,7 +12,7 @@ _WARP_BYTES = 24
 """Per voxel of the image that is being resampled, and as much again if it is complex."""
 _MOST_SAMPLES, _MOST_SAMPLES_PER_VOXEL = 2**20, 12
 """In the final patches, or about a joint."""
-_RIGID_BYTES, _BONES_BYTES = (8, 6, 6), (30, 12, 20)
+_RIGID_BYTES, _BONES_BYTES = (4, 6, 5), (30, 12, 20)
 """Per sample: once, for each image, and for each thread at work."""
 
 
@@ -32,4 +32,4 @@ def claim_memory(stack: Image, run: Run, *, with_bones: bool) -> None:
             max(stack.size * _PYRAMID_BYTES + matching, parts * (4 * stack.size + _WARP_BYTES * voxels))
         )
     except LimitError as error:
-        raise LimitError(f"{error} It needs so much to correct motion, which motion=none leaves.") from None
+        raise LimitError(f"{error} The images may have moved, and motion=none would need less.") from None

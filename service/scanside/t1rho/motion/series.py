@@ -36,6 +36,7 @@ _CERTAIN_VOXELS = 3.0
 _REFUTED = -4.0
 """Standard errors of the decays' gain."""
 _WORTH_A_LOOK = 0.008
+"""A nudge's regional gain. Rigidly moved knees leave up to 0.005, and half a millimetre of a tibia 0.009."""
 _LEAST_BONE_GAIN = 0.012
 _LEAST_DEFORMATION_GAIN = 0.03
 """Shares of the decays' misfit. A flexible model gains a little by chance."""

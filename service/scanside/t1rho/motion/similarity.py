@@ -25,6 +25,7 @@ SIGNIFICANT = 4.0
 LEAST_AGREEMENT = 0.15
 """Below it, edges cannot be said to coincide."""
 _DAMPING = 1e-3
+"""Of the Hessian's largest eigenvalue."""
 _CLEAR_CELLS = 0.3
 """A larger shift than differences of contrast tend to feign in one region."""
 _CLEAR_STEP_CELLS = 0.15
@@ -34,14 +35,18 @@ _INVERTED = -0.8
 _ABOVE_NOISE = 2.2
 """A patch's variance over the median of what the reference leaves unexplained."""
 _UNEXPLAINED_OVER_NOISE, _UNEXPLAINED_SHARE = 1.7, 0.15
+"""In a group whose edges miss, the reference leaves so much unexplained in at least this share of them."""
 _LEAST_STRONG_SHARE, _LEAST_STEP_SHARE = 0.13, 0.33
+"""Of a group's patches, those with strong edges: against the reference, and against the image before."""
 _FEWEST_STRONG, _FEWEST_APART = 3, 2.5
+"""Strong edges in a group: in all, and apart from each other in the plane."""
 _LEAST_AXIS_SHARE = 0.15
 _LEAST_GROUP_AGREEMENT = 0.2
 """Of the whole image's."""
 _CHANCE_AGREEMENT = 0.33
 """Without regard to sign, since noisy edges whose contrast has inverted cancel the others."""
 _SMOOTHER_THAN_NOISE = 2.5
+"""A `Match.smoothness`."""
 _OCTAVES = _SMOOTHER_THAN_NOISE * np.array([1, 2, 4, 8, np.inf])
 _FEWEST_WITH_ANATOMY = 6
 _NOISE_PATCH_WEIGHT = 0.05
