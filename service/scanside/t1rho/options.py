@@ -132,7 +132,7 @@ class T1rhoOptions(Options):
         return self
 
     def _check_bounds(self, models: tuple[SignalModel, ...], *, protocol_known: bool) -> None:
-        if not isinstance(self.bounds, Mapping):
+        if not isinstance(self.bounds, dict):
             return
         known = {p.name: p for model in (*self.signal_models, *models) for p in model.parameters}
         for name, (low, high) in self.bounds.items():

@@ -17,7 +17,6 @@ from scanside.t1rho.kernels.scaling import ENERGY, PEAK
 from scanside.t1rho.noise.air import Air, flat_segments, measure_air
 from scanside.t1rho.noise.measure import Level
 from scanside.t1rho.noise.pilot import Pilot
-from scanside.t1rho.noise.segments import Sampler
 
 # Magnitudes that were resampled can have a few negative values, but not this share.
 _SIGNED = 0.02
@@ -105,10 +104,9 @@ def _level(pilot: Pilot, coils: float, air: Air | None) -> Level | None:
 def _find_air(pilot: Pilot, run: Run) -> Air | None:
     """Air counts wherever it lies, inside the mask or not."""
     stack, elapsed_ms = pilot.stack, pilot.fitter.protocol.elapsed_ms
-    sampler = Sampler(stack, None)
 
     def flat_in(batch: int) -> NDArray[np.float32]:
-        segments = sampler.draw(min(_AIR_BATCH if batch else _GLANCE, stack.size // 8 + 1), batch)
+        segments = pilot.anywhere.draw(min(_AIR_BATCH if batch else _GLANCE, stack.size // 8 + 1), batch)
         flat = flat_segments(stack.rows(segments.positions.ravel()), pilot.sample.unit, elapsed_ms)
         return flat.compress(segments.on_grid[-1] & (flat[0] > 0), axis=1)
 

@@ -32,6 +32,8 @@ class Pilot:
 
     def __init__(self, stack: Stack, fitter: Fitter, run: Run) -> None:
         self.stack, self.fitter, self._run = stack, fitter, run
+        self.anywhere = Sampler(stack, None)
+        """Draws segments with no regard to the mask."""
         self._first_batch(stack.inside)
         is_sparse = self._with_tissue < _SPARSE_TISSUE * self.sample.segments.drawn
         if is_sparse and (bright := self._bright_voxels()).any():
@@ -63,7 +65,7 @@ class Pilot:
 
     def _first_batch(self, candidates: NDArray[np.bool_] | None) -> None:
         """Fits segments centred on the flat `candidates`, and finds a model, a rough σ² and the tissue."""
-        sampler = Sampler(self.stack, candidates)
+        sampler = self.anywhere if candidates is None else Sampler(self.stack, candidates)
         values = (1 + self.fitter.is_complex) * (len(self.fitter.protocol) - 1)
         spare = [values - len(model.parameters) for model in self.fitter.models]
         count = min(max(_BATCH // max(spare[0], 2), _SMALLEST_BATCH), sampler.voxels // 2 + 3 * LENGTH)

@@ -123,8 +123,11 @@ class Sample:
 
 def near_largest(values: NDArray[np.floating]) -> float:
     """The largest but for a few wild voxels; 0 if there are none."""
-    rank = values.size - 1 - min(values.size // 4, 2 * LENGTH)
-    return float(np.partition(values, rank)[rank]) if values.size else 0.0
+    if not values.size:
+        return 0.0
+    rank, values = values.size - 1 - min(values.size // 4, 2 * LENGTH), values.copy()
+    values.partition(rank)
+    return float(values[rank])
 
 
 def _residuals(
