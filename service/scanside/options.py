@@ -93,13 +93,14 @@ class Options(BaseModel):
     @field_validator("*")
     @classmethod
     def _refuse_nan(cls, value: object) -> object:
-        if _holds_nan(value):
+        if value is not None and _holds_nan(value):
             raise ValueError("is NaN. Give a number")
         return value
 
     @field_serializer("*", mode="wrap", when_used="json")
     def _write_infinity(self, value: object, serialize: SerializerFunctionWrapHandler) -> object:
-        return _spell_infinity(serialize(value))
+        plain = serialize(value)
+        return plain if plain is None or type(plain) is str else _spell_infinity(plain)
 
     @classmethod
     def parse(cls, given: Mapping[str, object] | Iterable[tuple[str, object]]) -> Self:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from scanside.runtime.gpu.driver import Channel, Context
 from scanside.runtime.gpu.layout import Layout, Place
-from scanside.runtime.simd.cpu import LANES, padded
+from scanside.runtime.simd.cpu import LANES, Floats, padded
 from scanside.runtime.simd.cuda import Indexed
 from scanside.runtime.simd.language import Rows
 from scanside.runtime.simd.tracing import Nest, leaves, rebuilt
@@ -52,8 +52,16 @@ class Form(NamedTuple):
     """The length of each of the shared tables, nested as `_fit` takes them."""
 
 
-def _lengths(tables: Nest) -> Nest:
-    return tuple([_lengths(each) if type(each) is tuple else each.size for each in tables])
+def _lengths(tables: Nest, found: list[Floats]) -> Nest:
+    """The tables' lengths, nested as they are. Adds the tables themselves to `found`."""
+    lengths: Nest = ()
+    for each in tables:
+        if type(each) is tuple:
+            lengths += (_lengths(each, found),)
+        else:
+            lengths += (each.size,)
+            found += [each]
+    return lengths
 
 
 class Feed:
@@ -67,6 +75,7 @@ class Feed:
         dtype, strides = stack.images.dtype, stack.images.strides
         wide = np.dtype(np.complex64 if fitter.is_complex else np.float32)
         shared = fitter.tables(noise), tuple([each.tables if each else () for each in fitter.starters])
+        tables: list[Floats] = []
         self._form = form = Form(
             voxels,
             len(fitter.protocol),
@@ -77,9 +86,9 @@ class Feed:
             fitter.variant(noise),
             len(fitter.codes),
             tuple([each.widths if each else () for each in fitter.starters]),
-            _lengths(shared),
+            _lengths(shared, tables),
         )
-        self._plan, self._shared = _plan(context, form), np.concatenate(leaves(shared)).view(np.uint8)
+        self._plan, self._shared = _plan(context, form), np.concatenate(tables).view(np.uint8)
         self.spans = stack.spans_of(self._plan.voxels)
         is_dense = stack.is_flat and stack.source.strides[-1] == self._plan.signals.strides[0]
         is_dense &= (
