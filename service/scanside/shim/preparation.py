@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from operator import call
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,7 +52,8 @@ def prepare_regions(
         for first in range(0, len(groups), size)
     ]
     # The regions come last, since their work is in small tiles that fill the gaps.
-    *batches, regions = run.map(call, [*steps, make_regions])
+    steps.append(make_regions)
+    *batches, regions = run.map(lambda step: step(), steps)
     starts = np.concatenate(batches)
     if options.method == "hybrid":
         proposals, starts = starts, np.tile(seeded_starts(baseline, options.phase_only), (len(groups), 1, 1))
