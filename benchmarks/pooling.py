@@ -4,6 +4,7 @@
 """
 
 import sys
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -16,13 +17,15 @@ from scipy import ndimage
 from scanside import fit_t1rho
 from tests.measured import DATA
 from tests.motion.subjects import phantom
-from tests.t1rho import cartilage
+from tests.t1rho import cartilage, studies
 from tests.t1rho.cartilage import MAIN_MAP, Joint, contrast_kept, coverage, maps_of, median_error, spots
 
 KNEE = DATA / "t1rho" / "knee-3d"
 SNR = {"mono": 15, "biexp": 30}
 NOISES = {"zero-filled": 2, "white": 1}
 BOTH = ("hybrid", "rnls")
+# Not the noise on which the caution was chosen.
+_SEED = 1
 RADII = (1, 2, 3, 4, 6)
 _AROUND_CARTILAGE = np.s_[72:224, 52:172, 4:12]
 
@@ -40,35 +43,46 @@ def knee_joint():
 
 
 def after_mppca(cartilage, images, model):
-    """DIPY's MP-PCA on 5×5 patches around the cartilage, and then least squares."""
+    """DIPY's MP-PCA on 5×5 patches around the cartilage, and then least squares, given the true floor."""
     mask = ndimage.maximum_filter(cartilage, (5, 5, 1))
     denoised = mppca(images, mask=mask, patch_radius=np.array([2, 2, 0]), suppress_warning=True)
-    return maps_of(denoised, model, mask=cartilage, noise="gaussian")
+    return maps_of(denoised, model, mask=cartilage, noise_coils=1, noise_sigma=1000 / SNR[model])
 
 
 def compare(joint, model, zero_fill):
+    """Where the anatomy is blurred too, the truth is the fit of the same images without noise."""
     name, errors = MAIN_MAP[model], []
     methods = {
         "least squares": maps_of,
         "MP-PCA": partial(after_mppca, joint.cartilage),
         "rnls": partial(maps_of, method="rnls", uncertainty=True),
     }
-    for method, fit in methods.items():
 
-        def maps_for(each, fit=fit):
-            return fit(each.scan(model, SNR[model], zero_fill), model)
+    def exact(each):
+        if not each.is_band_limited:
+            return each.time_ms
+        return maps_of(each.scan(model, 1e6, zero_fill), model, noise="gaussian")[name]
 
-        maps = maps_for(joint)
-        errors.append(median_error(joint, maps[name]))
-        kept = partial(
-            contrast_kept, joint, lambda each, maps=maps: (maps if each is joint else maps_for(each))[name]
+    def kept(radius, shape="disc"):
+        found = contrast_kept(
+            joint, lambda each: (maps if each is joint else maps_for(each))[name], radius, shape
         )
+        return found / contrast_kept(joint, exact, radius, shape)
+
+    def maps_for(each):
+        return methods[method](each.scan(model, SNR[model], zero_fill, _SEED), model)
+
+    truth = replace(joint, time_ms=exact(joint))
+    layers = [volume("labels_on_dess")[_AROUND_CARTILAGE] == label for label in range(1, 5)]
+    for method in methods:
+        maps = maps_for(joint)
+        errors.append(median_error(truth, maps[name]))
         print(f"  {method}: error {errors[-1]:.2%}, gain {errors[0] / errors[-1]:.2f}, keeps {kept(4):.0%}")
-    covered = (coverage(joint, maps, name, part) for part in (joint.cartilage, joint.amplitude > 0.5))
+        means = (maps[name][layer].mean() / truth.time_ms[layer].mean() - 1 for layer in layers)
+        print("    the layers' means are off by", *(f"{each:+.1%}" for each in means))
+    covered = (coverage(truth, maps, name, part) for part in (joint.cartilage, joint.amplitude > 0.5))
     print("  intervals cover {:.0%} of cartilage and {:.0%} of tissue".format(*covered))
-    print(
-        f"  effective neighbours in cartilage: {np.median(maps['effective_neighbours'][joint.cartilage]):.1f}"
-    )
+    print(f"  effective neighbours: {np.median(maps['effective_neighbours'][joint.cartilage]):.1f}")
     print("  keeps by radius", *(f"{radius}: {kept(radius):.0%}," for radius in RADII), end=" ")
     print(f"squares: {kept(4, 'square'):.0%}", flush=True)
 
@@ -78,12 +92,17 @@ def simulated(joint):
         for noise, zero_fill in NOISES.items():
             print(f"{model} at SNR {snr}, {noise} noise")
             compare(joint, model, zero_fill)
+        print(f"{model} at SNR {snr}, zero-filled noise and anatomy")
+        compare(replace(joint, is_band_limited=True), model, 2)
         fits = (maps_of(joint.scan(model, 200, 2), model, method=method) for method in BOTH)
         errors = (median_error(joint, maps[MAIN_MAP[model]]) for maps in fits)
         print("{} at SNR 200: least squares {:.2%}, rnls {:.2%}".format(model, *errors))
     for noise, zero_fill in NOISES.items():
         images = Joint(*np.multiply.outer([1, 40, 1], np.ones((256, 256, 2)))).scan("mono", 15, zero_fill)
         print(f"Spots in even tissue, {noise}:", *(f"{m} {spots(images, 40, method=m)}" for m in BOTH))
+    for contrast in studies.CONTRASTS:
+        _, *worst = np.max([studies.thin_structures(shape, contrast) for shape in ("stripes", "rings")], 0)
+        print("Three-voxel layers, {}: worst mean {:.1%} off, least squares {:.1%}".format(contrast, *worst))
 
 
 def measured(folder):

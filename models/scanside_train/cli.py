@@ -1,6 +1,7 @@
 """`scanside-train`."""
 
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib.util import find_spec
 
@@ -8,14 +9,16 @@ from pydantic import ValidationError
 
 from scanside import __version__
 from scanside.cli import fail
-from scanside.errors import InputError, ScansideError, SetupError
+from scanside.errors import InputError, ScansideError, ScansideWarning, SetupError
 from scanside.options import describe
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs one command, and returns its exit code: 2 for bad input, 1 for any other failure."""
     try:
-        _dispatch(arguments)
+        # Training makes thousands of results, and nobody reads their warnings.
+        with warnings.catch_warnings(action="ignore", category=ScansideWarning):
+            _dispatch(arguments)
     except (ScansideError, OSError) as error:
         return fail(error)
     return 0
@@ -26,12 +29,14 @@ def _dispatch(arguments: Sequence[str] | None) -> None:
         raise SetupError('Training needs the `train` extra. In the checkout, run: pip install ".[train]"')
     from cyclopts import App, CycloptsError
 
+    from scanside_train.neighbours import commands as neighbours
     from scanside_train.pulse import commands as pulse
     from scanside_train.shim import commands as shim
     from scanside_train.t1rho import commands as t1rho
 
     app = App(name="scanside-train", help="Train the networks that scanside serves.", version=__version__)
     app.command(t1rho.train, name="t1rho")
+    app.command(neighbours.train, name="neighbours")
     app.command(shim.train, name="shim")
     app.command(shim.universal, name="universal")
     app.command(pulse.universal, name="universal-pulse")

@@ -175,11 +175,19 @@ def test_under_auto_real_timings_give_a_choice_and_no_fault(gpu, monkeypatch):
 
 
 @pytest.mark.parametrize("setting", ["auto", "cuda"])
-def test_what_the_kernel_does_not_cover_runs_on_the_cpu(gpu, site, every_job_is_large, setting):
+def test_the_network_that_chooses_neighbours_runs_on_the_gpu(gpu, site, every_job_is_large, setting):
     site(device=setting)
     result = fitted(method="rnls")
-    assert (result.device[:3], result.cpu_fallback, gpu.calls["launch"]) == ("cpu", "uncovered", 0)
-    assert "spatial penalty" in result.warnings[-1]
+    assert (result.device, result.cpu_fallback, gpu.calls["launch"]) == ("cpu, network on cuda:0", None, 0)
+
+
+@pytest.mark.parametrize("answer", [broken, lambda: [np.ones(1)]], ids=["fails", "differs"])
+def test_under_auto_the_cpu_takes_that_network_over_from_a_faulty_gpu(gpu, site, answer):
+    gpu.faults["session"] = lambda work: SimpleNamespace(run=lambda names, inputs: answer())
+    found = fitted(method="rnls")
+    assert (found.device, gpu.calls["session"]) == ("cpu", 1)
+    site(device="cpu")
+    assert_same(found.maps, fitted(method="rnls").maps)
 
 
 @pytest.mark.parametrize("has_served", [False, True], ids=["at once", "later"])
@@ -293,7 +301,7 @@ def test_an_upload_lands_in_pinned_memory_and_goes_up_from_there(gpu, site, serv
 def test_under_cuda_a_network_must_run_and_match_the_cpu(gpu, site, answer, cause):
     site(device="cuda")
     gpu.faults["session"] = lambda work: SimpleNamespace(run=lambda names, inputs: answer())
-    session, _ = device.open_session((SHIPPED_MODELS / "t1rho-mono/voxels.onnx").read_bytes())
+    session, _ = device.open_session((SHIPPED_MODELS / "t1rho-mono/voxels.onnx").read_bytes(), wants_gpu=True)
     shapes = [(12, 6), (12, 1), (12, 12), (12, 1), (1, 12), (1, 1), (6, 32)]
     inputs = {
         name: np.ones(shape, np.float32)

@@ -23,6 +23,8 @@ class Joint:
     amplitude: np.ndarray
     time_ms: np.ndarray
     cartilage: np.ndarray
+    is_band_limited: bool = False
+    """Whether zero-filling also blurs the anatomy, as a scanner's does."""
 
     @classmethod
     def of(cls, tissues):
@@ -57,7 +59,12 @@ class Joint:
         decay = np.exp(-TSL_MS[model] / self.time_ms[..., None])
         if model == "biexp":
             decay = _LONG_FRACTION * decay + (1 - _LONG_FRACTION) * np.exp(-TSL_MS[model] / _SHORT_MS)
-        return scanned(1000 * self.amplitude[..., None] * decay, 1000 / snr, 1, zero_fill, seed)
+        clean = 1000 * self.amplitude[..., None] * decay
+        if self.is_band_limited:
+            x, y = (np.abs(np.fft.fftfreq(length)) < 0.5 / zero_fill for length in clean.shape[:2])
+            spectrum = np.fft.fft2(clean, axes=(0, 1)) * np.outer(x, y)[..., None, None]
+            clean = np.fft.ifft2(spectrum, axes=(0, 1)).real
+        return scanned(clean, 1000 / snr, 1, zero_fill, seed)
 
 
 def arcs(slices):

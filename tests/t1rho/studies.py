@@ -96,7 +96,7 @@ def choices(model, noise):
 
 
 def thin_structures(shape, contrast):
-    """How much `rnls` lowers short_ms's MNAD, and the worst error of a structure's mean of any map."""
+    """How much `rnls` lowers short_ms's MNAD; the worst error of a structure's mean; and least squares'."""
     x, y = np.mgrid[:96, :96]
     inside = {"stripes": x % 6, "rings": np.hypot(x - 47.5, y - 47.5) % 10}[shape] < 3
     values = np.moveaxis(np.array(CONTRASTS[contrast])[inside.astype(int)], -1, 0)
@@ -105,11 +105,11 @@ def thin_structures(shape, contrast):
     plain, smooth = (fitted(images, model="biexp", method=method).maps for method in ("hybrid", "rnls"))
     gain = 1 - mnad(smooth["short_ms"], truth["short_ms"]) / mnad(plain["short_ms"], truth["short_ms"])
     errors = [
-        smooth[name][part].mean() / truth[name][part].mean() - 1
+        [maps[name][part].mean() / truth[name][part].mean() - 1 for maps in (smooth, plain)]
         for name in truth
         for part in (inside, ~inside)
     ]
-    return gain, np.abs(errors).max()
+    return gain, *np.abs(errors).max(axis=0)
 
 
 def pooled_coverage(model):

@@ -1,7 +1,6 @@
 """The training loop: progress, checkpoints and the device."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -12,7 +11,7 @@ from rich.progress import Progress
 
 from scanside.errors import SetupError
 from scanside_train.checkpoints import load_checkpoint, save_checkpoint
-from scanside_train.device import training_device
+from scanside_train.device import training_device, tuned_cpu
 from scanside_train.t1rho.adaptive import AdaptiveLesson
 from scanside_train.t1rho.paper import PaperLesson
 
@@ -41,7 +40,7 @@ def epochs(lesson: Lesson, checkpoint: Path | None = None) -> Iterator[Losses]:
         history = [Losses(*losses) for losses in state["history"]]
     yield from history
     for epoch in range(len(history), recipe.epochs):
-        with _tuned_cpu(lesson.threads):
+        with tuned_cpu(lesson.threads):
             history.append(Losses(_train_epoch(lesson, optimiser, epoch, device), _validate(lesson, device)))
         if checkpoint:
             state = {"network": network.state_dict(), "optimiser": optimiser.state_dict()}
@@ -91,16 +90,3 @@ def _validate(lesson: Lesson, device: torch.device) -> float:
     lesson.network.eval()
     losses = [lesson.loss(batch.to(device)).item() for batch in lesson.validation]
     return float(np.average(losses, weights=[batch.sigma.numel() for batch in lesson.validation]))
-
-
-@contextmanager
-def _tuned_cpu(threads: int | None) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads or before)
-    # Signals that have decayed to almost nothing would slow a CPU down several times.
-    torch.set_flush_denormal(True)
-    try:
-        yield
-    finally:
-        torch.set_flush_denormal(False)
-        torch.set_num_threads(before)

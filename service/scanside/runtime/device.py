@@ -1,6 +1,7 @@
 """The device that the site chose, and ONNX Runtime sessions on it."""
 
 import threading
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -52,15 +53,16 @@ def solved_on_cpu(network_device: str) -> str:
     return "cpu" if network_device == "cpu" else f"cpu, network on {network_device}"
 
 
-def open_session(graph: bytes, *, per_voxel: bool = False, cpu_only: bool = False) -> tuple[Any, str]:
+def open_session(graph: bytes, *, per_voxel: bool = False, wants_gpu: bool = False) -> tuple[Any, str]:
     """A session for the host's arrays, and where it runs: `cpu` or `cuda:N`.
 
-    Under `auto` that is the CPU: for networks this small, the way to the GPU and back costs too much.
+    Under `auto`, a GPU that ONNX Runtime cannot use leaves the network on the CPU.
     """
     on_cpu = _PerThread(graph) if per_voxel else _session(graph, _CPU)
-    if cpu_only or not is_forced() or (index := gpu_index()) is None:
-        return on_cpu, "cpu"
-    return _CheckedSession(cuda_session(graph, index), on_cpu), f"cuda:{index}"
+    if wants_gpu and (index := gpu_index()) is not None:
+        with suppress(*() if is_forced() else (SetupError,)):
+            return _CheckedSession(cuda_session(graph, index), on_cpu), f"cuda:{index}"
+    return on_cpu, "cpu"
 
 
 def cuda_session(graph: bytes, index: int) -> Any:

@@ -111,7 +111,7 @@ def _about_options(survey: Survey, fitter: Fitter) -> Iterator[str]:
         yield f"This fit cannot remove the images' noise floor, so short times read high. {remedy}."
     if survey.faintest_snr < _CLEAR_OF_ANY_FLOOR:
         yield (
-            "No noise floor was removed, since these images hold no plain air to measure it in. In typical "
+            "The noise floor could not be measured, since these images hold no plain air. In typical "
             f"tissue the faintest image is only {survey.faintest_snr:.0f} times the noise, so times may read "
             "several percent higher than in scans that have air. Send the images uncropped and unmasked, "
             "give noise_coils, or set noise=gaussian for the whole study."

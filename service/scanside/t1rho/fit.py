@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from scanside.errors import InputError, StoppedError
 from scanside.runtime.blas import one_blas_thread
+from scanside.runtime.device import solved_on_cpu
 from scanside.runtime.networks import load_network
 from scanside.runtime.pool import shared_pool
 from scanside.runtime.run import Run
@@ -20,10 +21,9 @@ from scanside.t1rho.advice import about_regions, advise
 from scanside.t1rho.counting import count_statuses
 from scanside.t1rho.fitter import Fitter, map_names
 from scanside.t1rho.gpu import choice
-from scanside.t1rho.kernels.scaling import NOISE_SHARE
 from scanside.t1rho.layers import with_layers
-from scanside.t1rho.map_names import EFFECTIVE_NEIGHBOURS
 from scanside.t1rho.models import TRAINED_MODELS
+from scanside.t1rho.neighbours.fit import PooledFit, block_bytes
 from scanside.t1rho.noise.neighbours import judge_by_size, mark_air, settle_misfit
 from scanside.t1rho.noise.segments import LENGTH
 from scanside.t1rho.noise.survey import survey
@@ -32,7 +32,6 @@ from scanside.t1rho.one_decay import refuse_mixed_decays
 from scanside.t1rho.options import T1rhoOptions
 from scanside.t1rho.protocol import Protocol
 from scanside.t1rho.regions import find_regions, summarise
-from scanside.t1rho.spatial import Bands
 from scanside.t1rho.status import Status
 from scanside.t1rho.sweep import fit_tiles
 from scanside.t1rho.tiles import TILE_VOXELS, FlatMaps, Stack, is_read_in_place
@@ -92,7 +91,7 @@ def fit(
 
     def fit_as_given() -> T1rhoFit | None:
         with suppress(StoppedError):
-            return _fit_aligned(images, inside, numbered, layers, fitter, early)
+            return _fit_aligned(images, inside, numbered, layers, voxel_mm, fitter, early)
         return None
 
     echoes = None if excitations is None else np.array(excitations)[kept].tolist()
@@ -107,7 +106,9 @@ def fit(
         inside = aligned.inside if inside is None else inside & aligned.inside
     if protocol.t2_prep_ms is None and protocol.is_one_decay:
         refuse_mixed_decays(aligned.images, inside, times)
-    found = found or _fit_aligned(aligned.images, inside, numbered, layers, fitter, run, aligned.misaligned)
+    found = found or _fit_aligned(
+        aligned.images, inside, numbered, layers, voxel_mm, fitter, run, aligned.misaligned
+    )
     found.summary.update(motion=aligned.report, warnings=[*aligned.warnings, *found.summary["warnings"]])
     return found
 
@@ -117,20 +118,27 @@ def _fit_aligned(
     inside: NDArray[np.bool_] | None,
     labels: NDArray[Any] | None,
     layers: NDArray[np.uint8] | None,
+    voxel_mm: tuple[float, ...] | None,
     fitter: Fitter,
     run: Run,
     misaligned: NDArray[np.bool_] | None = None,
 ) -> T1rhoFit:
     options = fitter.options
     with run.stage("noise"):
-        stack = (Bands if options.pools else Stack)(images, inside)
+        stack = Stack(images, inside)
         regions = {} if labels is None else find_regions(stack.flat(labels))
         surveyed = survey(stack, fitter, run)
     noise = surveyed.noise
     if noise.sigma is None and len(fitter.protocol) == fitter.models[0].unknowns:
         _refuse_without_noise(options)
+    networks = [network.identity for network in fitter.networks]
     with run.stage("fit"):
-        gpu = choice.fit_stack(stack, fitter, noise, run, _fit_tiles)
+        if options.pools:
+            pooled = PooledFit(stack, fitter, noise, voxel_mm)
+            gpu = choice.Outcome(pooled.maps(run).by_name, solved_on_cpu(pooled.chooser.network.device))
+            networks.append(pooled.chooser.network.card.identity)
+        else:
+            gpu = choice.fit_stack(stack, fitter, noise, run, _fit_tiles)
         flat = gpu.maps
         flat["status"] = settle_misfit(flat["status"], stack, surveyed.correlation, run)
         if not options.noise_sigma and stack.fitted < LENGTH:
@@ -162,7 +170,7 @@ def _fit_aligned(
         "warnings": [*advise(flat, counts, surveyed, fitter), *about_regions(described), *gpu.warnings],
         "device": gpu.device,
         "cpu_fallback": gpu.fallback,
-        "model": ", ".join(network.identity for network in fitter.networks) or None,
+        "model": ", ".join(networks) or None,
         "timing_ms": run.timing_ms,
     }
     return T1rhoFit({name: stack.volume(values) for name, values in flat.items()}, summary, images)
@@ -178,25 +186,15 @@ def _refuse_without_noise(options: T1rhoOptions) -> None:
 
 def _fit_tiles(stack: Stack, fitter: Fitter, noise: Noise, run: Run) -> dict[str, NDArray[Any]]:
     """Flat maps, in the stack's memory order."""
-    pools = isinstance(stack, Bands)
-    if not pools and all(network.tables for network in fitter.networks):
+    if all(network.tables for network in fitter.networks):
         return fit_tiles(stack, fitter, noise, run).by_name
-    maps = FlatMaps(stack, (*fitter.names, *[EFFECTIVE_NEIGHBOURS] * pools), fitter.codes)
+    maps = FlatMaps(stack, fitter.names, fitter.codes)
 
     def fit_tile(span: slice) -> None:
-        if (voxels := maps.to_fit(span)) is None:
-            return
-        if isinstance(stack, Bands) and noise.is_present:
-            tile, pooled = stack.with_pooled(span, voxels, noise, fitter.options.spatial_weight)
-        else:
-            tile, pooled = stack.tile(voxels), None
-        found = fitter.fit(tile, noise.at(voxels), pooled)
-        if pools:
-            worth = np.where(np.isnan(found[0]), np.nan, 1 / tile.scales[NOISE_SHARE, : tile.count])
-            found = np.insert(found, len(fitter.names), worth, axis=0)
-        maps.store(voxels, found)
+        if (voxels := maps.to_fit(span)) is not None:
+            maps.store(voxels, fitter.fit(stack.tile(voxels), noise.at(voxels)))
 
-    run.map(fit_tile, stack.spans() if isinstance(stack, Bands) else stack.spans_of(TILE_VOXELS))
+    run.map(fit_tile, stack.spans_of(TILE_VOXELS))
     return maps.by_name
 
 
@@ -234,8 +232,9 @@ def working_bytes(
     models = options.signal_models if protocol is None else options.models_for(protocol)
     stacks = bool(options.skip) + (not is_read_in_place(np.dtype(dtype)))
     maps = 4 * len(map_names(models, is_complex=is_complex, uncertainty=options.uncertainty)) + 4
-    maps += 4 * options.pools
-    tile = max(3 * TILE_VOXELS, 128 * shape[1]) if options.method == "rnls" else 2 * TILE_VOXELS
-    in_flight = min(voxels, shared_pool().threads * tile) * (8 * signal + _TILE_BYTES_PER_VOXEL)
+    threads = shared_pool().threads
+    in_flight = min(voxels, threads * 2 * TILE_VOXELS) * (8 * signal + _TILE_BYTES_PER_VOXEL)
+    if options.pools:
+        maps, in_flight = maps + 4, in_flight + block_bytes(shape, threads)
     regions = _REGION_BYTES_PER_VOXEL * (labelled or options.valid_ms is not None)
     return voxels * (maps + stacks * signal + regions) + in_flight

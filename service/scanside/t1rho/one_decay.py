@@ -70,7 +70,7 @@ def _bright_signals(images: NDArray[Any], inside: NDArray[np.bool_] | None) -> N
     signals = signals[(np.abs(signals) < np.finfo(np.float32).max).all(axis=1)]
     level = signals.sum(axis=1) / images.shape[-1]
     if not len(levels := np.sort(np.abs(level[level != 0]))):
-        return signals[:0]
+        return np.empty((0, images.shape[-1]))
     typical = levels[(len(levels) - 1) * _TISSUE_PERCENTILE // 100]
     # Each voxel counts the same, so that a few wild ones cannot decide.
     bright = np.abs(level) > _BRIGHT_SHARE * typical

@@ -61,7 +61,7 @@ class T1rhoOptions(Options):
     of the first three that its data support."""
     method: Annotated[Literal["hybrid", "dl", "nls", "rnls"], AnyCase] = "hybrid"
     """`hybrid`: the network's start, refined. `dl`: the network alone. `nls`: a closed-form start, refined.
-    `rnls`: regularised by an in-voxel prior and an edge-preserving spatial penalty."""
+    `rnls`: less noise, from a weak prior and from the neighbours that a network finds alike."""
     preset: Annotated[Literal["ultrafast", "superfast", "standard", "relaxed"], AnyCase] = "standard"
     """The cap on iterations: 10 for `ultrafast`, 50 for `superfast`, 200 for `standard` (300 with the
     stretched model) and 500 for `relaxed`. Most voxels need under five."""
@@ -89,7 +89,7 @@ class T1rhoOptions(Options):
     prior_weight: Weight = 1.0
     """For `rnls`: the strength of the in-voxel prior. 0 turns it off."""
     spatial_weight: Weight = 1.0
-    """For `rnls`: the strength of the spatial penalty. 0 turns it off."""
+    """For `rnls`: the most that a neighbour counts, where the voxel counts 1. 0 turns pooling off."""
 
     @field_validator("bounds", mode="before")
     @classmethod

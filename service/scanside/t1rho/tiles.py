@@ -107,17 +107,14 @@ def _gather(signals: Floats, source: Source, positions: NDArray[np.int64]) -> No
 class Stack:
     """Images `(*grid, n)` as a flat list of voxels. A voxel's *position* is its index in that list."""
 
-    def __init__(
-        self, images: NDArray[Any], mask: NDArray[np.bool_] | None, axes: list[int] | None = None
-    ) -> None:
-        """`axes` gives the order to walk the grid in, slowest first, where not the images' memory order."""
+    def __init__(self, images: NDArray[Any], mask: NDArray[np.bool_] | None) -> None:
         if not is_read_in_place(images.dtype):
             with np.errstate(over="ignore"):
                 images = images.astype(np.complex64 if images.dtype.kind == "c" else np.float32)
         self.images, self.mask = images, mask
         self.shape: tuple[int, ...] = images.shape[:-1]
         self.size = math.prod(self.shape)
-        self.axes = axes or sorted(range(len(self.shape)), key=lambda axis: -abs(images.strides[axis]))
+        self.axes = sorted(range(len(self.shape)), key=lambda axis: -abs(images.strides[axis]))
         self._places = [*map(self.axes.index, range(len(self.shape)))]
         self._ordered = images.transpose(*self.axes, -1)
         self._signals = None

@@ -21,7 +21,6 @@ from scanside.t1rho.fitter import Fitter
 from scanside.t1rho.gpu import checks, costs
 from scanside.t1rho.noise_model import UNKNOWN_NOISE, Noise
 from scanside.t1rho.program import Variant
-from scanside.t1rho.spatial import Bands
 from scanside.t1rho.tiles import Stack
 
 if TYPE_CHECKING:
@@ -60,7 +59,7 @@ def fit_stack(stack: Stack, fitter: Fitter, noise: Noise, run: Run, on_cpu: CpuF
         device.may_have_gpu() and _card(0).would_gain(stack, fitter, noise, run)
     )
     if is_wanted and (index := device.gpu_index()) is not None:
-        if uncovered := _uncovered(stack, fitter):
+        if uncovered := _uncovered(fitter):
             fallback, warnings = (
                 "uncovered",
                 (f"The GPU does not cover {uncovered}, so this fit ran on the CPU.",),
@@ -80,7 +79,7 @@ def fit_stack(stack: Stack, fitter: Fitter, noise: Noise, run: Run, on_cpu: CpuF
 
 def warm_up(fitter: Fitter, on_cpu: CpuFit) -> None:
     """Readies the fitter's kernels, with a noise floor and without, so that no request has to."""
-    if (index := device.gpu_index()) is not None and not _uncovered(None, fitter):
+    if (index := device.gpu_index()) is not None and not _uncovered(fitter):
         card = _card(index)
         with suppress(*() if device.is_forced() else (DeviceError,)), card.guarded():
             for noise in (UNKNOWN_NOISE, Noise(checks.KNOWN_SIGMA, coils=1)):
@@ -109,9 +108,7 @@ def _kernel(fitter: Fitter, noise: Noise) -> Kernel:
     return fitter.variant(noise), bool(fitter.networks)
 
 
-def _uncovered(stack: Stack | None, fitter: Fitter) -> str | None:
-    if isinstance(stack, Bands):
-        return "the spatial penalty of method=rnls"
+def _uncovered(fitter: Fitter) -> str | None:
     return None if all(each.tables for each in fitter.networks) else "a model of the paper's architecture"
 
 
@@ -150,7 +147,7 @@ class _Card:
         if costs.fitted_values(stack) < _SMALL_VALUES:
             return False
         spent_s = self._forgone_s[kernel] + _forecast_s(stack, fitter, noise, run)
-        if not _uncovered(stack, fitter):
+        if not _uncovered(fitter):
             self._forgone_s[kernel] = spent_s
         return spent_s > self._setup_s or self.fault is not None
 

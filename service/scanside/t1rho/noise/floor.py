@@ -37,9 +37,12 @@ _HIGH_FLOOR = 5.0
 _FIRST_GUESS, _SECOND_GUESS = 0.5, 0.8
 
 Finding: TypeAlias = Literal[
-    "measured", "given", "ignored", "not_magnitude", "no_air", "implausible", "not_removable"
+    "measured", "given", "least", "ignored", "not_magnitude", "no_air", "implausible", "not_removable"
 ]
-"""Why a floor is removed, which is so for the first two, or why none is."""
+"""Why a floor is removed, which is so for the first three, or why none is.
+
+`least` is that of one channel, which every magnitude has. Only a pooled fit without air assumes it.
+"""
 
 
 class Floor(NamedTuple):
@@ -75,7 +78,16 @@ def find_floor(pilot: Pilot, run: Run) -> Floor:
         return floor("ignored")
     if pilot.fitter.is_complex or is_signed:
         return floor("not_magnitude")
-    if not pilot.tissue.any() or (air := _find_air(pilot, run)) is None:
+    if not pilot.tissue.any():
+        return floor("no_air")
+    if (air := _find_air(pilot, run)) is None:
+        # Pooling shrinks the noise but not the floor, which would then make faint tissue precisely wrong.
+        if (
+            options.pools
+            and (least := floor("least", 1.0)).level
+            and not _fits_worse(pilot, least.level, 1.0)
+        ):
+            return least
         return floor("no_air")
     if options.method == "dl" or (level := floor("measured", air.coils, air).level) is None:
         return floor("not_removable")._replace(air=air)

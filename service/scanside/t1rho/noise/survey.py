@@ -87,7 +87,7 @@ def survey(stack: Stack, fitter: Fitter, run: Run) -> Survey:
     measured = None if pilot.variance is None else unit * math.sqrt(pilot.variance)
     next_door = [0.0] * len(stack.shape) if correlation is None else correlation[:, 1].round(2).tolist()
     bias, faintest_snr, most = _network_bias(sample, fitter, tissue), math.inf, None
-    if finding in ("no_air", "implausible") and level and level.typical and tissue.any():
+    if finding in ("least", "no_air", "implausible") and level and level.typical and tissue.any():
         faintest = sample.signals.min(axis=0)
         if faintest.min() >= 0:
             faintest_snr = median(faintest[tissue]) / math.sqrt(level.typical)
