@@ -200,7 +200,6 @@ T1RHO_CASES = [
         "measured phantom's DICOM in, 32 times",
         subject=subjects.t2_phantom,
         images=as_acquired("t1rho/phantom-t2/philips_dicom.zip"),
-        tsl_tag="EchoTime",
         **AS_ACQUIRED,
     ),
     fit("measured prostate", subjects.prostate, **AS_ACQUIRED),

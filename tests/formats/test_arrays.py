@@ -192,8 +192,7 @@ def test_sidecars_give_times_in_seconds(images, affine, tmp_path):
             found = t1rho_input(sent, tsl_ms=typed)
             np.testing.assert_array_equal(found.values, images)
             assert (found.tsl_ms, found.warnings) == (TSL_MS, [])
-    refused("may be of T2.*tsl_tag=EchoTime", t1rho_input, echoes := per_time(images, affine, "EchoTime"))
-    assert t1rho_input(echoes, tsl_tag="EchoTime").tsl_ms == TSL_MS
+    assert "T2" in t1rho_input(per_time(images, affine, "EchoTime")).warnings[0]
     assert t1rho_input(per_time(images, affine, "Prep"), tsl_tag="Prep").tsl_ms == TSL_MS
     whole = [
         nifti(images, affine),

@@ -73,14 +73,12 @@ def test_the_knee_from_dicom(measured):
 def test_the_phantoms_from_dicom(vendor, measured):
     folder = measured / "t1rho/phantom-t2"
     spheres = folder / f"{vendor}_spheres.npz"
-    result = scanside.fit_t1rho(
-        folder / f"{vendor}_dicom.zip", labels=spheres, skip="first", tsl_tag="EchoTime"
-    )
+    result = scanside.fit_t1rho(folder / f"{vendor}_dicom.zip", labels=spheres, skip="first")
     published = np.load(spheres)["published_ms"]
     fitted = np.array([region.mean_signal_fit.t1rho_ms for region in result.regions])
     assert fitted == pytest.approx(published, rel=0.03)
     # The published values come from a Rician model whose noise is at most 20.
-    options = {"tsl_tag": "EchoTime", "skip": "first", "noise": "rician", "noise_sigma": 20}
+    options = {"skip": "first", "noise": "rician", "noise_sigma": 20}
     like_theirs = scanside.fit_t1rho(folder / f"{vendor}_dicom.zip", labels=spheres, **options)
     fitted = np.array([region.mean_signal_fit.t1rho_ms for region in like_theirs.regions])
     assert fitted[published <= 1000] == pytest.approx(published[published <= 1000], rel=0.028)

@@ -78,17 +78,20 @@ def series_per_echo(images, affine):
 )
 def test_another_series_on_the_same_slices_is_no_echo(tags, layout, read, images, affine):
     datasets = layout(images, affine) + volume(images[..., 0] // 3, affine, 20, **tags)
-    for options in ({"tsl_tag": "EchoTime"}, {"tsl_ms": TSL_MS}):
+    for options in ({}, {"tsl_tag": "EchoTime"}, {"tsl_ms": TSL_MS}):
         found = read(datasets, **options)
         np.testing.assert_array_equal(found.values, images)
         assert found.tsl_ms == TSL_MS
 
 
-def test_echo_times_are_spin_lock_times_only_if_the_series_or_the_user_says_so(read, images, affine):
+def test_an_echo_train_is_fitted_and_called_t2_unless_the_series_or_the_user_says_otherwise(
+    read, images, affine
+):
     echoes = one_series(images, affine, SeriesDescription="Sag T2 map")
-    refused("only EchoTime varies.*tsl_tag=EchoTime", read, echoes)
-    assert read(echoes, tsl_tag="EchoTime").tsl_ms == read(echoes, tsl_ms=TSL_MS).tsl_ms == TSL_MS
-    assert read(one_series(images, affine, SeriesDescription="3D spin-lock")).tsl_ms == TSL_MS
+    named = one_series(images, affine, SeriesDescription="3D spin-lock")
+    found = [read(echoes), read(echoes, tsl_tag="EchoTime"), read(named)]
+    assert [each.tsl_ms for each in found] == [TSL_MS] * 3
+    assert ["of T2" in "".join(each.warnings) for each in found] == [True, False, False]
 
 
 def test_a_copy_that_stopped_before_the_last_time_is_refused(images, affine):
@@ -231,7 +234,7 @@ def test_the_scanners_magnitudes_are_kept_beside_real_and_imaginary_images(image
     def per_echo(order):
         stacked = np.stack([parts[letter] for letter in order], -1)
         pairs = (
-            (nifti(stacked[..., n, :], affine, f"e{n}.nii"), sidecar(f"e{n}.json", SpinLockTime=time / 1e3))
+            (nifti(stacked[..., n, :], affine, f"e{n}.nii"), sidecar(f"e{n}.json", EchoTime=time / 1e3))
             for n, time in enumerate(TSL_MS)
         )
         return [file for pair in pairs for file in pair]
@@ -314,8 +317,6 @@ def test_a_series_per_frequency_is_one_scan(read, images, affine):
 
 
 def test_only_an_echo_train_is_one_excitation(read, images, affine):
-    assert (
-        read(one_series(images, affine, SeriesDescription="mese"), tsl_tag="EchoTime").excitations == (7,) * 4
-    )
+    assert read(one_series(images, affine, SeriesDescription="mese")).excitations == (7,) * 4
     assert read(one_series(images, affine)).excitations is None
-    assert read(series_per_echo(images, affine), tsl_tag="EchoTime").excitations is None
+    assert read(series_per_echo(images, affine)).excitations is None

@@ -120,10 +120,9 @@ def settled_times(inputs: RequestFiles, timing: Timing, scan: Recording) -> Time
         elif recorded.t2_prep_ms:
             times = recorded
     elif times.source == ECHO_TIME and not (timing.names_echo_time or names_spin_lock(scan.facts)):
-        raise InputError(
-            "tsl_ms: only EchoTime varies, and the series does not call itself T1ρ, so its maps may be of "
-            "T2 or T2*. If EchoTime holds the spin-lock time, or to fit the echoes all the same, set "
-            "tsl_tag=EchoTime."
+        inputs.reading.warn(
+            "The times were read from EchoTime. Unless the sequence stores its spin-lock time there, "
+            "the maps are of T2 or T2*, not of T1ρ."
         )
     if len(times.ms) != stack.count:
         elsewhere = ", or set time_axis" if len(times.ms) in stack.grid.shape else ""
