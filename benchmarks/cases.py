@@ -365,7 +365,7 @@ PULSE_CASES = [
         )
         for numbering in ("default", "reversed")
     ),
-    pulse("AdjDataUser and SysDataUser in", b1_unit=None, **ADJUSTMENT),
+    pulse("AdjDataUser and SysDataUser in", b1_unit=None, map_axes="SAL", **ADJUSTMENT),
 ]
 
 CASES = T1RHO_CASES + SHIM_CASES + PULSE_CASES

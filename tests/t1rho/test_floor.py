@@ -142,7 +142,7 @@ def test_a_floor_that_cannot_be_is_refused(images, options, words):
 def test_a_floor_that_may_matter_and_cannot_be_measured_gets_a_warning(snr, options, warns):
     cropped = scanned(decays(np.full((45, 45, 3), snr), 40), 1, 8)
     warnings = fitted(cropped, TSL_MS, **options).summary["warnings"]
-    assert any("No noise floor was removed" in warning for warning in warnings) == warns
+    assert any("noise floor could not be measured" in warning for warning in warnings) == warns
 
 
 @pytest.mark.parametrize("coils", [1, 8])

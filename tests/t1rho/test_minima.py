@@ -54,7 +54,7 @@ def test_intensity_only_scales_the_amplitude(model, scale):
 @pytest.mark.parametrize("model", BOUNDS)
 def test_nrmsr_is_that_of_the_maps(model, method):
     images, _ = simulate(model, (40, 40))
-    maps = fitted(images, model=model, method=method).maps
+    maps = fitted(images, model=model, method=method, noise="gaussian").maps
     residual = np.linalg.norm(signals_of(model, PAPER_TSL_MS, maps) - images, axis=-1)
     np.testing.assert_allclose(
         maps["nrmsr"], residual / np.linalg.norm(images, axis=-1), rtol=0.01, atol=3e-5

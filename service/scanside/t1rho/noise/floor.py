@@ -82,12 +82,9 @@ def find_floor(pilot: Pilot, run: Run) -> Floor:
         return floor("no_air")
     if (air := _find_air(pilot, run)) is None:
         # Pooling shrinks the noise but not the floor, which would then make faint tissue precisely wrong.
-        if (
-            options.pools
-            and (least := floor("least", 1.0)).level
-            and not _fits_worse(pilot, least.level, 1.0)
-        ):
-            return least
+        level = floor("least", 1.0).level if options.pools and sample.signals.min() >= 0 else None
+        if level and level.typical and not _fits_worse(pilot, level, 1.0):
+            return Floor("least", 1.0, level)
         return floor("no_air")
     if options.method == "dl" or (level := floor("measured", air.coils, air).level) is None:
         return floor("not_removable")._replace(air=air)
