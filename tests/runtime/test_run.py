@@ -199,10 +199,10 @@ def _overlap_two_requests():
         return min(library["num_threads"] for library in blas.info())
 
     first, second = Run().stage("first"), Run().stage("second")
-    with blas.limit(limits=2):
-        first.__enter__()
+    with blas.limit(limits=2), ThreadPoolExecutor(1) as caller:
+        caller.submit(first.__enter__).result()
         with second:
-            first.__exit__(None, None, None)
+            caller.submit(first.__exit__, None, None, None).result()
             assert fewest_threads() == 1
         assert fewest_threads() == 2
 

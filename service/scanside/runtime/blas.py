@@ -4,13 +4,14 @@ Its idle threads spin against our workers, and its sums would depend on how many
 """
 
 import threading
+from contextlib import ContextDecorator
 from functools import cache
 
 import numpy  # noqa: F401  (only a library that is loaded can be found)
-from threadpoolctl import LibController, ThreadpoolController
+from threadpoolctl import LibController, OpenBLASController, ThreadpoolController
 
 
-class _Limit:
+class _Limit(ContextDecorator):
     """The setting is the whole process's, so the first request in sets it and the last one out lifts it."""
 
     def __init__(self) -> None:
@@ -25,7 +26,7 @@ class _Limit:
                     (each, threads) for each in _libraries() if (threads := each.num_threads) != 1
                 ]
                 for library, _ in self._before:
-                    library.set_num_threads(1)
+                    _set_threads(library, 1)
             self._holders += 1
 
     def __exit__(self, *error: object) -> None:
@@ -33,7 +34,14 @@ class _Limit:
             self._holders -= 1
             if not self._holders:
                 for library, threads in self._before:
-                    library.set_num_threads(threads)
+                    _set_threads(library, threads)
+
+
+def _set_threads(library: LibController, threads: int) -> None:
+    """threadpoolctl heeds only the first thread that asks, but our requests begin and end on any."""
+    OpenBLASController.clear_controlling_thread(force=True)
+    library.set_num_threads(threads)
+    OpenBLASController.clear_controlling_thread()
 
 
 @cache

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from scanside.errors import InputError
 from scanside.ptx import inputs
+from scanside.runtime.blas import one_blas_thread
 from scanside.runtime.run import Run
 from scanside.shim import messages
 from scanside.shim.options import ShimOptions
@@ -19,6 +20,7 @@ from scanside.shim.result import ShimDesign
 from scanside.shim.tradeoff import trace_tradeoff
 
 
+@one_blas_thread  # Once, for all the stages.
 def design(
     b1: ArrayLike, options: ShimOptions, run: Run, *, weights: ArrayLike | None = None, **parts: Any
 ) -> ShimDesign:
