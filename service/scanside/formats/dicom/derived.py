@@ -120,8 +120,8 @@ def series_files(
         shared | {"SeriesInstanceUID": series_uid, "Rows": rows, "Columns": columns}, images
     )
     return [
-        Encoded("application/dicom", f"{name}/{number:04}.dcm", chunks)
-        for number, chunks in enumerate(contents, 1)
+        Encoded("application/dicom", f"{name}/{number:04}.dcm", [content])
+        for number, content in enumerate(contents, 1)
     ]
 
 

@@ -8,8 +8,8 @@ from typing import IO
 
 from pynetdicom.association import Association
 from pynetdicom.dimse_messages import DIMSEMessage
+from pynetdicom.dsutils import create_file_meta, encode_file_meta
 
-from scanside.formats.dicom.elements import file_start
 from scanside.gateways.dicom.spool import DRAFT
 from scanside.settings import settings
 
@@ -71,9 +71,12 @@ class Draft(io.BytesIO):
     def _begin(self) -> IO[bytes]:
         command, contexts = self._message.command_set, self._association.accepted_contexts
         (syntax,) = (c.transfer_syntax[0] for c in contexts if c.context_id == self._message.context_id)
-        start = file_start(
-            command.AffectedSOPClassUID, self.uid, syntax, self._association.requestor.ae_title
+        meta = create_file_meta(
+            sop_class_uid=command.AffectedSOPClassUID,
+            sop_instance_uid=command.AffectedSOPInstanceUID,
+            transfer_syntax=syntax,
         )
+        meta.SourceApplicationEntityTitle = self._association.requestor.ae_title
         self._file = tempfile.NamedTemporaryFile(suffix=DRAFT, dir=self._folder, delete=False)  # noqa: SIM115
-        self._file.write(start)
+        self._file.write(bytes(128) + b"DICM" + encode_file_meta(meta))
         return self._file
