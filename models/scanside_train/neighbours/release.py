@@ -31,7 +31,7 @@ def train_and_release(recipe: Recipe, output: Path) -> ModelCard:
         name=MODEL_NAME,
         command=recipe.command,
         seed=recipe.seed,
-        data=f"{patches:,} simulated patches of {SIDE}×{SIDE} voxels, each seen once: curved layers with "
+        data=f"{patches:,} simulated patches of {SIDE}×{SIDE} voxels: curved layers with "
         "gradients, texture and lesions, under random protocols, at an SNR of 5 to 400, with white or "
         f"zero-filled noise. Training took {spent}. The errors are of {len(test.noisy)} unseen patches "
         "of that kind, in the component of the signal that follows its main time.",
